@@ -1,0 +1,1 @@
+"""Dissimilarities between the rows of numeric and mixed tables."""

@@ -1,0 +1,112 @@
+"""What each metric learns from a table, and how it turns rows into numbers to compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.inputs.parameters import MAPPING, NONE, one_of
+from torchreduce.inputs.tables import as_matrix, check_columns
+from torchreduce.ops import distances
+from torchreduce.ops.centring import Centred
+
+COLUMN_RULES = {
+    "euclidean": distances.SQUARE,
+    "euclidean_sd": distances.SQUARE,
+    "euclidean_range": distances.SQUARE,
+    "manhattan": distances.ABSOLUTE,
+    "cosine": distances.SQUARE,
+    "correlation": distances.SQUARE,
+    "braycurtis": distances.ABUNDANCE,
+    "hamming": distances.CATEGORY,
+    "jaccard": distances.PRESENCE,
+    "czekanowski": distances.ABUNDANCE,
+    "matching": distances.CATEGORY,
+    "gower": distances.INTERVAL,
+}
+METRICS = tuple(COLUMN_RULES)
+EUCLIDEAN = ("euclidean", "euclidean_sd", "euclidean_range")
+ANGULAR = ("cosine", "correlation")  # half the squared distance between unit vectors
+MIXED = ("hamming", "matching", "gower")  # these take text and categories
+COUNTED = ("braycurtis", "jaccard", "czekanowski")
+METRIC_RULES = {"metric": one_of(*METRICS, "precomputed"), "types": NONE | MAPPING}
+
+
+@dataclass
+class Coding:
+    """A metric with the deviations, ranges or levels of one table. Its fields are plain data."""
+
+    metric: str
+    centres: list[float] = field(default_factory=list)
+    factors: list[float] = field(default_factory=list)
+    columns: list[Any] = field(default_factory=list)  # of `mixed.Column`
+
+    @classmethod
+    def learn(cls, x: Any, metric: str, types: Mapping[Any, Any] | None = None) -> "Coding":
+        if types and metric != "gower":
+            raise ValueError(f"types applies to metric='gower' only; the metric is {metric!r}.")
+        if metric in MIXED:
+            from torchreduce.dissimilarities import mixed  # noqa: PLC0415  # loads pandas
+
+            frame = mixed.as_frame(x)
+            declared = types or {} if metric == "gower" else dict.fromkeys(frame.columns, "nominal")
+            return cls(metric, columns=mixed.learn_columns(frame, declared))
+        if metric not in ("euclidean_sd", "euclidean_range"):
+            return cls(metric)
+        matrix = as_matrix(x).detach()
+        data = Centred(matrix)
+        spans = matrix.amax(0).double() - matrix.amin(0).double()
+        scale = data.deviation if metric == "euclidean_sd" else spans
+        return cls(metric, data.mean.tolist(), (1 / scale).where(spans > 0, 0).tolist())
+
+    def encode(self, x: Any) -> Tensor:
+        """Checked rows that `rules` compare. They may share memory with `x`."""
+        if self.metric in MIXED:
+            return self._encode_mixed(x)
+        counted = f"metric={self.metric!r}" if self.metric in COUNTED else None
+        rows = as_matrix(x, missing=bool(counted), non_negative_for=counted)
+        if counted and (empty := rows.isnan().all(1)).any():
+            raise ValueError(f"Every value of row {int(empty.nonzero()[0])} is missing. Drop the row.")
+        if self.metric in ("jaccard", "czekanowski"):
+            return rows.where(~(rows > 0), 1)
+        if self.metric in ANGULAR:
+            return self._unit_rows(rows)
+        if self.factors:
+            check_columns(None, rows.shape[1], None, len(self.factors), "the metric")
+            wide = rows.double()
+            return ((wide - wide.new_tensor(self.centres)) * wide.new_tensor(self.factors)).to(rows.dtype)
+        return rows
+
+    def rules(self, rows: Tensor) -> Tensor:
+        """The rule of `ops.distances` for each column of encoded rows."""
+        if self.metric != "gower":
+            return torch.full((rows.shape[1],), COLUMN_RULES[self.metric], device=rows.device)
+        from torchreduce.dissimilarities.mixed import RULES  # noqa: PLC0415  # loads pandas
+
+        return torch.tensor([RULES[column["type"]] for column in self.columns], device=rows.device)
+
+    def _encode_mixed(self, x: Any) -> Tensor:
+        from torchreduce.dissimilarities import mixed  # noqa: PLC0415  # loads pandas
+
+        frame = mixed.as_frame(x)
+        check_columns(None, frame.shape[1], None, len(self.columns), "the metric")
+        codes = torch.from_numpy(mixed.encode_columns(frame, self.columns))
+        narrow = all(dtype == "float32" for dtype in frame.dtypes)
+        device = x.device if isinstance(x, Tensor) else codes.device
+        return codes.to(device, torch.float32 if narrow else torch.float64)
+
+    def _unit_rows(self, rows: Tensor) -> Tensor:
+        wide = rows.double()
+        if self.metric == "correlation":
+            wide = wide - wide[:, :1]  # so that a constant row becomes exactly zero
+            wide = wide - wide.mean(1, keepdim=True)
+        lengths = wide.norm(dim=1, keepdim=True)
+        if not lengths.all():
+            fault = "all zeros" if self.metric == "cosine" else "constant"
+            raise ValueError(
+                f"Row {int(lengths.argmin())} is {fault}, so its {self.metric} distance to other rows "
+                "is undefined. Drop the row or use another metric."
+            )
+        return (wide / lengths).to(rows.dtype)

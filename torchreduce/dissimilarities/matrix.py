@@ -1,0 +1,82 @@
+"""The public function that gives a whole matrix of dissimilarities."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, MIXED, Coding
+from torchreduce.dissimilarities.spaces import TableSpace
+from torchreduce.inputs.parameters import DEVICE, one_of, resolve_device
+from torchreduce.inputs.tables import as_matrix, check_columns, column_names, like_input
+from torchreduce.ops import distances
+from torchreduce.ops.memory import require_memory
+from torchreduce.ops.precision import full_precision
+from torchreduce.ops.tiles import row_tiles
+
+
+def dissimilarity(
+    x: Any,
+    y: Any = None,
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    *,
+    device: str | torch.device = "auto",
+) -> Any:
+    """The dissimilarity of each row of `x` to each row of `y` (or of `x`), as (len(x), len(y)).
+
+    Deviations, ranges and levels are taken over `x` and `y` together. `types` maps columns to their
+    types for `metric="gower"`. A pair with no column in common is NaN. A tensor gives a tensor, with
+    a gradient if it needs one; anything else gives an array.
+    """
+    one_of(*METRICS).check("metric", metric)
+    METRIC_RULES["types"].check("types", types)
+    DEVICE.check("device", device)
+    needs_grad = torch.is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in (x, y))
+    with full_precision(needs_grad):
+        table, split = (x, None) if y is None else _stack(x, y, metric)
+        coding = Coding.learn(table, metric, types)
+        rows = coding.encode(table)
+        if needs_grad and not rows.requires_grad:
+            raise ValueError(f"metric={metric!r} has no gradient. Detach the input.")
+        home = rows.device
+        rows = rows.to(resolve_device(device, home))
+        first, second = rows[:split], rows[split:]
+        needed = len(first) * len(second) * rows.element_size()
+        advice = "Ask for a block of rows at a time, or give a method the rows and the metric."
+        require_memory(needed, home, "The dissimilarity matrix", advice)
+        if needs_grad:
+            return like_input(differentiable(first, second, coding), x)
+        space = TableSpace(rows, coding)
+        among = None if split is None else torch.arange(split, len(rows), device=rows.device)
+        if rows.device == home:
+            result = space.to_rows(first, among)
+        else:
+            result = first.new_empty(len(first), len(second), device=home)
+            for tile in row_tiles(*result.shape, rows.device):
+                result[tile] = space.to_rows(first[tile], among)
+        return like_input(result if space.unit == 1 else result.mul_(space.unit), x)
+
+
+def differentiable(a: Tensor, b: Tensor, coding: Coding) -> Tensor:
+    """Dissimilarities of encoded rows by their torch definitions. At 0 the gradient is 0."""
+    space = TableSpace(torch.cat([a, b]).detach(), coding)
+    if not space.has_coordinates:
+        return distances.between.definition(a, b, space.rules)
+    lengths = distances.euclidean.definition(a / space.unit, b / space.unit) * space.unit
+    return lengths.square() / 2 if space.is_angular else lengths
+
+
+def _stack(x: Any, y: Any, metric: str) -> tuple[Any, int]:
+    if metric in MIXED:
+        from torchreduce.dissimilarities.mixed import as_frame, stack_frames  # noqa: PLC0415  # pandas
+
+        frames = as_frame(x), as_frame(y)
+        check_columns(y, frames[1].shape[1], column_names(x), frames[0].shape[1], "the metric")
+        return stack_frames(*frames), len(frames[0])
+    first, second = (as_matrix(t, missing=True) for t in (x, y))
+    check_columns(y, second.shape[1], column_names(x), first.shape[1], "the metric")
+    for table in (x, y):  # each alone first, so that an error gives the right row
+        Coding(metric).encode(table)
+    return torch.cat([first, second.to(first.device)]), len(first)

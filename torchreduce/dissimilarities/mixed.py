@@ -1,0 +1,159 @@
+"""The columns of a mixed table: their types, and their values as numbers that `ops.distances` compares."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from torch import Tensor
+
+from torchreduce.inputs.parameters import Rule, one_of
+from torchreduce.inputs.tables import as_matrix, check_shape, is_frame, listing, name_cell
+from torchreduce.ops import distances
+
+RULES = {
+    "numeric": distances.INTERVAL,
+    "ordinal": distances.INTERVAL,
+    "nominal": distances.CATEGORY,
+    "symmetric_binary": distances.CATEGORY,
+    "asymmetric_binary": distances.PRESENCE,
+}
+TYPE = one_of(*RULES) | Rule("a list of levels in order", lambda v: isinstance(v, list | tuple))
+
+
+class Column(TypedDict):
+    """What a fit learns of one column, as plain data."""
+
+    type: str
+    levels: list[Any]  # empty for numeric and asymmetric columns
+    low: float
+    span: float
+
+
+def as_frame(x: Any) -> pd.DataFrame:
+    if isinstance(x, Tensor) or scipy.sparse.issparse(x) or isinstance(x, np.ma.MaskedArray):
+        x = as_matrix(x, missing=True).detach().cpu().numpy()
+    elif not is_frame(x):
+        x = np.asarray(x, dtype=object if isinstance(x, list) else None)
+    check_shape(x.shape)
+    if is_frame(x) and not isinstance(x, pd.DataFrame):
+        x = {name: x[name].to_numpy() for name in x.columns}
+    return pd.DataFrame(x).infer_objects()
+
+
+def stack_frames(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    stacked = pd.concat([first, second.set_axis(first.columns, axis=1)])
+    for name, before, after in zip(first.columns, first.dtypes, stacked.dtypes, strict=True):
+        if isinstance(before, pd.CategoricalDtype) and before != after:  # pandas drops the type
+            known = stacked[name].dropna().isin(before.categories).all()
+            if before.ordered and not known:
+                raise ValueError(f"Column {name!r} has other ordered categories in y than in x.")
+            stacked[name] = stacked[name].astype(before if known else "category")
+    return stacked
+
+
+def learn_columns(frame: pd.DataFrame, types: Mapping[Any, Any]) -> list[Column]:
+    """Each column's declared or inferred type, with its levels and range."""
+    declared = {str(name): kind for name, kind in types.items()}
+    if unknown := sorted(declared.keys() - set(map(str, frame.columns))):
+        raise ValueError(f"types names {listing(unknown)}, but the columns are {listing(list(frame))}.")
+    columns = []
+    for position, name in enumerate(frame.columns):
+        values = frame.iloc[:, position]
+        kind = declared[str(name)] if str(name) in declared else _infer_type(values)
+        TYPE.check(f"types[{name!r}]", kind)
+        levels = _levels(values, kind)
+        column = Column(type=kind if isinstance(kind, str) else "ordinal", levels=levels, low=0, span=1)
+        if RULES[column["type"]] == distances.INTERVAL:
+            numbers = _encode_column(frame, position, column)
+            if len(seen := numbers[~np.isnan(numbers)]):
+                column["low"], column["span"] = float(seen.min()), float(np.ptp(seen))
+        columns.append(column)
+    return columns
+
+
+def encode_columns(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray:
+    """Float64 codes, with NaN where a value is missing and ranges scaled to 1."""
+    codes = np.column_stack([_encode_column(frame, *column) for column in enumerate(columns)])
+    if (empty := np.isnan(codes).all(1)).any():
+        raise ValueError(f"Every value of row {empty.argmax()} is missing. Drop the row.")
+    return codes
+
+
+def _infer_type(values: pd.Series) -> str:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return "ordinal" if values.dtype.ordered else "nominal"
+    seen = values.dropna().infer_objects()
+    if seen.dtype.kind in "biuf":
+        return "asymmetric_binary" if np.isin(seen.to_numpy(float), (0, 1)).all() else "numeric"
+    return "numeric" if seen.dtype.kind in "mM" else "nominal"
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return value if type(value) in (bool, int, float) else str(value)
+
+
+def _levels(values: pd.Series, kind: Any) -> list[Any]:
+    if not isinstance(kind, str):
+        return list(dict.fromkeys(map(_plain, kind)))
+    if kind in ("numeric", "asymmetric_binary"):
+        return []
+    if kind == "ordinal" and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+        return list(map(_plain, values.dtype.categories))
+    levels = list(dict.fromkeys(map(_plain, values.dropna().unique())))
+    if kind == "symmetric_binary" and len(levels) > 2:
+        raise ValueError(f"Column {values.name!r} is declared binary, but holds {listing(levels)}.")
+    if kind == "ordinal" and any(isinstance(level, str) for level in levels):
+        raise ValueError(
+            f"Column {values.name!r} is declared ordinal, but the order of {listing(levels)} is not "
+            "known. Give the levels as a list in types, or use an ordered Categorical."
+        )
+    return sorted(levels) if kind == "ordinal" else levels
+
+
+def _encode_column(frame: pd.DataFrame, position: int, column: Column) -> np.ndarray:
+    values, kind, levels = frame.iloc[:, position], column["type"], column["levels"]
+    if kind == "numeric":
+        numbers, expected = _as_numbers(values), "a finite number"
+    elif kind == "asymmetric_binary":
+        numbers, expected = _as_numbers(values), "0, 1, True or False"
+        numbers = np.where(np.isin(numbers, (0, 1)), numbers, np.nan)
+    else:
+        numbers, expected = _as_codes(values, levels, kind == "ordinal"), f"one of {listing(levels)}"
+    if (wrong := ~np.isfinite(numbers) & values.notna().to_numpy()).any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"The data has {_plain(values.iloc[row])!r} at {name_cell(frame, row, position)}, which is "
+            f"{kind} and must be {expected}. Mend the value, or declare another type in types."
+        )
+    offsets = numbers - column["low"]
+    # A column that never varied has no range: any other value is wholly different.
+    return offsets / column["span"] if column["span"] else np.sign(offsets)
+
+
+def _as_numbers(values: pd.Series) -> np.ndarray:
+    if values.dtype.kind == "M":
+        values = values - pd.Timestamp(0, tz=values.dt.tz)
+    if values.dtype.kind == "m":
+        values = values.dt.total_seconds()
+    if values.dtype.kind not in "biuf":
+        values = pd.to_numeric(values.astype(object), errors="coerce")
+    return values.to_numpy(np.float64, na_value=np.nan)
+
+
+def _as_codes(values: pd.Series, levels: list[Any], ordered: bool) -> np.ndarray:
+    which, found = pd.factorize(values)
+    code_of = {level: float(code) for code, level in enumerate(levels)}
+    graded = ordered and bool(levels) and all(not isinstance(level, str) for level in levels)
+    graded = graded and levels == sorted(levels)
+
+    def code(value: Any) -> float:
+        if value in code_of or not ordered:
+            return code_of.get(value, -1.0)  # a new category differs from every known one
+        if graded and not isinstance(value, str) and np.isfinite(value):
+            return float(np.interp(value, levels, range(len(levels))))
+        return np.nan
+
+    return np.array([*(code(_plain(value)) for value in found), np.nan])[which]

@@ -1,0 +1,120 @@
+"""A set of rows with their dissimilarities, which are computed when asked for."""
+
+import abc
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
+from torchreduce.ops import distances
+from torchreduce.ops.neighbours import nearest_neighbours, smallest_in_rows
+from torchreduce.ops.scaling import distance_unit, power_of_two_unit
+from torchreduce.ops.shard import ALONE, Shard
+
+
+class Space(abc.ABC):
+    """Dissimilarities come divided by `unit`, so that their squares are safe in float32.
+
+    A query is a row in the form of `rows`: encoded, or its dissimilarities to all the rows.
+    """
+
+    rows: Tensor
+    unit: float
+    n: int
+    is_euclidean = False  # the dissimilarities are the distances between `rows`
+    has_coordinates = False  # `rows` are points whose distances order the dissimilarities
+
+    @abc.abstractmethod
+    def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
+        """A new matrix of the dissimilarities of queries to all rows, or to the rows `among`."""
+
+    @abc.abstractmethod
+    def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
+        """Entry (s, i) is the dissimilarity of rows `order[i]` and `order[(i + offsets[s]) % n]`."""
+
+    def neighbours(
+        self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
+    ) -> tuple[Tensor, Tensor]:
+        """As `ops.neighbours.nearest_neighbours`. An undefined dissimilarity counts as infinite."""
+        asked = self.rows if queries is None else queries
+
+        def matrix_rows(tile: slice) -> Tensor:
+            return self.to_rows(asked[tile]).nan_to_num_(torch.inf)
+
+        return smallest_in_rows(matrix_rows, (len(asked), self.n), k, asked.device, queries is None, shard)
+
+
+class TableSpace(Space):
+    """Encoded rows of a table, under a metric."""
+
+    def __init__(self, rows: Tensor, coding: Coding) -> None:
+        self.rows, self.n, self.rules = rows, len(rows), coding.rules(rows)
+        self.is_euclidean, self.is_angular = coding.metric in EUCLIDEAN, coding.metric in ANGULAR
+        self.has_coordinates = self.is_euclidean or self.is_angular
+        has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
+        self.unit = distance_unit(rows) if has_units else 1.0
+        # Measured from a row, a constant column is zero however small the unit.
+        self._origin = rows.median(0).values if has_units else rows.new_zeros(())
+        self._scaled = self._scale(rows)
+
+    def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
+        a, b = self._scale(queries), self._scaled if among is None else self._scaled[among]
+        if self.has_coordinates:
+            return self._finish(distances.euclidean(a, b))
+        return distances.between(a, b, self.rules)
+
+    def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
+        return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
+
+    def neighbours(
+        self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
+    ) -> tuple[Tensor, Tensor]:
+        if not self.has_coordinates:
+            return super().neighbours(k, queries, shard)
+        asked = None if queries is None else self._scale(queries)
+        found, indices = nearest_neighbours(self._scaled, k, asked, shard)
+        return self._finish(found), indices
+
+    def _scale(self, rows: Tensor) -> Tensor:
+        if self.unit == 1 and rows.dtype == self.rows.dtype:
+            return rows
+        wide = torch.promote_types(rows.dtype, self.rows.dtype)
+        # Only columns far from zero are moved: for them the subtraction is exact.
+        origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
+        return ((rows.to(wide) - origin) / self.unit).to(self.rows.dtype)
+
+    def _finish(self, lengths: Tensor) -> Tensor:
+        return lengths.square_().div_(2).clamp_max_(2) if self.is_angular else lengths
+
+
+class MatrixSpace(Space):
+    """A ready matrix. To place new rows only its size and unit are needed, so `rows` may be empty."""
+
+    def __init__(self, rows: Tensor, unit: float | None = None) -> None:
+        self.rows, self.n = rows, rows.shape[1]
+        self.unit = unit or float(power_of_two_unit(max(t.nan_to_num().max() for t in rows.split(256))))
+
+    def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
+        return ((queries if among is None else queries[:, among]) / self.unit).to(self.rows.dtype)
+
+    def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
+        return matrix_at_offsets(self.rows, order, offsets).div_(self.unit)
+
+
+def matrix_at_offsets(matrix: Tensor, order: Tensor, offsets: Tensor) -> Tensor:
+    result, twice = matrix.new_empty(len(offsets), len(order)), order.repeat(2)
+    for start in range(0, len(offsets), 64):
+        partners = twice.unfold(0, len(order), 1)[offsets[start : start + 64]]
+        result[start : start + 64] = matrix[order, partners]
+    return result
+
+
+def refuse_undefined(values: Tensor, pair: Callable[[int, int], tuple[int, int]], method: str) -> None:
+    """For methods that cannot skip a pair. `pair` names the rows behind an entry of `values`."""
+    if (undefined := values.isnan()).any():
+        first, second = pair(*undefined.nonzero()[0].tolist())
+        raise ValueError(
+            f"The dissimilarity of rows {first} and {second} is missing (NaN, or no column in common), "
+            f"and {method} needs every pair. Drop a row, or use MetricMDS, Sammon or NonmetricMDS."
+        )

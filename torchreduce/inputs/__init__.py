@@ -1,0 +1,1 @@
+"""Every check of what users pass in: data in `tables`, arguments in `parameters`."""

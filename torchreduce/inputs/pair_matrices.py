@@ -1,0 +1,121 @@
+"""Checks of matrices with a value for each pair of rows: dissimilarities, weights and kernels."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from torchreduce.inputs.tables import as_matrix, column_names, name_cell
+from torchreduce.ops.matrices import is_sparse
+from torchreduce.ops.memory import require_memory
+from torchreduce.ops.tiles import row_tiles
+
+ROUNDING = 1e-5  # of the largest entry: asymmetry below this is averaged away
+
+
+def as_dissimilarities(x: Any) -> Tensor:
+    """A symmetric matrix with a zero diagonal, from a square or condensed one. NaN is missing."""
+    matrix = as_square(x, "A precomputed dissimilarity matrix", missing=True)
+    diagonal, largest = matrix.diagonal().nan_to_num(), _largest(matrix)
+    # Distances made with a matrix product have a diagonal near the root of the rounding error.
+    if (wrong := diagonal.abs() > 100 * ROUNDING * largest).any():
+        row = int(wrong.nonzero()[0])
+        raise ValueError(
+            f"A dissimilarity matrix has zeros on its diagonal, but {name_cell(x, row, row)} is "
+            f"{float(diagonal[row]):g}. If these are similarities or correlations, convert them "
+            "first, as with 1 - r."
+        )
+    matrix.fill_diagonal_(0)
+    return _without_negatives(matrix, x, "dissimilarities")
+
+
+def as_cross_dissimilarities(x: Any) -> Tensor:
+    """The dissimilarities of new rows (down) to the training rows (across)."""
+    _refuse_sparse(x)
+    return _without_negatives(as_matrix(x, missing=True), x, "dissimilarities")
+
+
+def as_pair_weights(x: Any, n: int) -> Tensor:
+    matrix = _without_negatives(as_square(x, "weights"), x, "weights")
+    if len(matrix) != n:
+        raise ValueError(f"weights has {len(matrix)} rows, but the data has {n}.")
+    return matrix
+
+
+def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
+    """A new symmetric matrix. A vector is read as the upper triangle, row by row, as scipy's."""
+    _refuse_sparse(x)
+    x = x if hasattr(x, "ndim") else np.asarray(x)
+    if x.ndim == 1:
+        condensed = (x if isinstance(x, Tensor) else np.asarray(x))[:, None]
+        return _expand(as_matrix(condensed, missing=missing).detach()[:, 0], subject)
+    given = as_matrix(x, missing=missing).detach()
+    if given.shape[0] != given.shape[1]:
+        raise ValueError(f"{subject} must be square; got shape {tuple(given.shape)}.")
+    _check_labels(x, subject)
+    matrix, allowed = _new_square(given, len(given), subject), ROUNDING * _largest(given)
+    for tile in row_tiles(*given.shape, given.device):
+        across, down = given[tile], given[:, tile].T.contiguous()
+        if (wrong := (across - down).abs() > allowed).any():
+            row, column = wrong.nonzero()[0].tolist()
+            row += tile.start
+            raise ValueError(
+                f"{subject} must be symmetric, but {name_cell(x, row, column)} is "
+                f"{float(given[row, column]):g} and its mirror is {float(given[column, row]):g}. "
+                "Average the matrix with its transpose if that suits the data."
+            )
+        matrix[tile] = across.fmin(down).add_(across.fmax(down)).div_(2)  # one triangle is enough
+    return matrix
+
+
+def _new_square(like: Tensor, n: int, subject: str) -> Tensor:
+    require_memory(n * n * like.element_size(), like.device, subject, "Pass the rows and a metric instead.")
+    return like.new_zeros(n, n)
+
+
+def _expand(condensed: Tensor, subject: str) -> Tensor:
+    n = (1 + math.isqrt(1 + 8 * len(condensed))) // 2
+    if n * (n - 1) // 2 != len(condensed):
+        raise ValueError(
+            f"{subject} given as a vector must have n(n-1)/2 entries; got {len(condensed)}. "
+            "Reshape your data if it is a matrix."
+        )
+    matrix = _new_square(condensed, n, subject)
+    for row, entries in enumerate(condensed.split(list(range(n - 1, 0, -1)))):
+        matrix[row, row + 1 :] = matrix[row + 1 :, row] = entries
+    return matrix
+
+
+def _largest(matrix: Tensor) -> float:
+    tiles = row_tiles(*matrix.shape, matrix.device)
+    return max(float(matrix[tile].nan_to_num().abs_().max()) for tile in tiles)
+
+
+def _without_negatives(matrix: Tensor, given: Any, noun: str) -> Tensor:
+    if not (negative := matrix < 0).any():
+        return matrix
+    row, column = divmod(int(matrix.where(negative, 0).argmin()), matrix.shape[1])
+    if matrix[row, column] < -4 * torch.finfo(matrix.dtype).eps * max(_largest(matrix), 0):
+        raise ValueError(
+            f"Negative values in data cannot be {noun}: found {float(matrix[row, column]):g} at "
+            f"{name_cell(given, row, column)}."
+        )
+    return matrix.clamp_min(0)
+
+
+def _check_labels(x: Any, subject: str) -> None:
+    columns = column_names(x)
+    rows = [str(label) for label in x.index] if columns and hasattr(x, "index") else None
+    if rows and columns and rows != columns and set(rows) == set(columns):
+        raise ValueError(f"{subject} has its rows and its columns in different orders.")
+
+
+def _refuse_sparse(x: Any) -> None:
+    if scipy.sparse.issparse(x) or (isinstance(x, Tensor) and is_sparse(x)):
+        raise ValueError(
+            "A sparse matrix of pairs is ambiguous: an absent entry could be zero or missing. "
+            "Pass a dense one, with NaN for missing pairs."
+        )

@@ -1,0 +1,206 @@
+"""Turning what users pass as data into checked float tensors, and results back into their kind."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.utils import check_array
+from torch import Tensor
+
+from torchreduce.ops.matrices import csr, is_sparse, stored_values
+from torchreduce.ops.memory import require_memory
+from torchreduce.ops.tiles import row_tiles
+
+# Within these magnitudes sums fit the data's own type, and variances fit float64.
+LARGEST = {torch.float32: 1e30, torch.float64: 1e140}
+
+
+def is_frame(x: Any) -> bool:
+    return hasattr(x, "columns") and hasattr(x, "dtypes")
+
+
+def column_names(x: Any) -> list[str] | None:
+    return [str(name) for name in x.columns] if is_frame(x) else None
+
+
+def as_matrix(
+    x: Any, *, sparse: bool = False, missing: bool = False, non_negative_for: str | None = None
+) -> Tensor:
+    """A contiguous float32 or float64 matrix, which may share memory with `x`: never write to it.
+
+    With `sparse`, sparse input stays so, as CSR. With `missing`, NaN is allowed.
+    `non_negative_for` names whatever cannot take negative values.
+    """
+    matrix = _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
+    check_shape(matrix.shape)
+    if is_sparse(matrix) and not sparse:
+        needed = matrix.shape[0] * matrix.shape[1] * matrix.element_size()
+        require_memory(needed, matrix.device, "Making the sparse input dense", "Reduce it with PCA first.")
+        matrix = matrix.to_dense()
+    check_values(matrix.detach(), x, missing, non_negative_for)
+    return matrix
+
+
+def like_input(result: Tensor, given: Any) -> Any:
+    """A tensor on the device of a tensor, and an array for anything else."""
+    return result.to(given.device) if isinstance(given, Tensor) else result.detach().cpu().numpy()
+
+
+def float_type(dtype: torch.dtype) -> torch.dtype:
+    """The narrower float that holds every value of `dtype`."""
+    return torch.float32 if dtype == torch.float32 or dtype.itemsize < 4 else torch.float64
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2-D table with a row for each sample; got shape {tuple(shape)}. Reshape your "
+            "data: x.reshape(len(x), -1) for many samples, or x.reshape(1, -1) for one."
+        )
+    if 0 in shape:
+        what = "0 sample(s)" if shape[0] == 0 else "0 feature(s)"
+        raise ValueError(
+            f"The data is empty: found {what} (shape={tuple(shape)}) while a minimum of 1 is required."
+        )
+
+
+def check_fittable(matrix: Tensor) -> None:
+    """What a fit needs beyond what `as_matrix` checks."""
+    if matrix.shape[0] < 2:
+        raise ValueError("The data has 1 sample, and a fit needs at least 2 rows.")
+    values, smallest = stored_values(matrix), 1 / LARGEST[matrix.dtype]
+    if (values[:8].abs() >= smallest).any() or values.numel() == 0:
+        return
+    low, high = torch.aminmax(values)
+    if 0 < max(-float(low), float(high)) < smallest:
+        raise ValueError(f"Every value is below {smallest:g} in size. Rescale the data.")
+
+
+def check_columns(x: Any, width: int | None, names: list[str] | None, fitted: int, owner: str) -> None:
+    """Refuse columns that differ from those of the fit: by name where both have names."""
+    given = column_names(x)
+    if given is not None and names is not None and given != names:
+        given_set, known = set(given), set(names)
+        faults = {
+            "missing": [name for name in names if name not in given_set],
+            "not seen in fit": [name for name in given if name not in known],
+        }
+        if not any(faults.values()):
+            faults = {"in another order": [a for a, b in zip(given, names, strict=False) if a != b]}
+        listed = "; ".join(f"{fault}: {listing(found)}" for fault, found in faults.items() if found)
+        raise ValueError(f"The columns differ from those that {owner} was fitted on ({listed}).")
+    if width is not None and width != fitted:
+        raise ValueError(f"X has {width} features, but {owner} is expecting {fitted} features as input.")
+
+
+def listing(names: Sequence[Any], most: int = 5) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)) for name in names[:most]) + rest
+
+
+def name_cell(given: Any, row: int, column: int) -> str:
+    """A cell's position, counted from 0, with its names where the table has them."""
+    if not is_frame(given):
+        return f"row {row}, column {column}"
+    label = str(given.index[row]) if hasattr(given, "index") else str(row)
+    row_name = "" if label == str(row) else f" ({label!r})"
+    return f"row {row}{row_name}, column {column} ({str(given.columns[column])!r})"
+
+
+def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: str | None) -> None:
+    values, limit = stored_values(matrix), LARGEST[matrix.dtype]
+    if values.numel() == 0:
+        return
+    low, high = torch.aminmax(values)
+    if low >= (0 if non_negative_for else -limit) and high <= limit:
+        return
+    faults: list[tuple[Callable[[Tensor], Tensor], str]] = [
+        (torch.isinf, "The data has {value} at {cell}. Replace it or drop the row."),
+        (
+            lambda tile: tile.abs() > limit,
+            f"The data has {{value:g}} at {{cell}}, past the limit of {limit:g}. Rescale the data.",
+        ),
+    ]
+    if not missing:
+        faults.append((torch.isnan, "The data has NaN at {cell}. Impute it or drop the row."))
+    if non_negative_for:
+        message = f"Negative values in data cannot be used by {non_negative_for}: "
+        faults.append((lambda tile: tile < 0, message + "found {value:g} at {cell}."))
+    for test, message in faults:
+        for tile in row_tiles(*values.shape, values.device):
+            if (wrong := test(values[tile])).any():
+                row, column = wrong.nonzero()[0].tolist()
+                row += tile.start
+                value = float(values[row, column])
+                if is_sparse(matrix):
+                    column = int(matrix.col_indices()[row])
+                    row = int((matrix.crow_indices() <= row).sum()) - 1
+                raise ValueError(message.format(value=value, cell=name_cell(given, row, column)))
+
+
+def _from_tensor(x: Tensor) -> Tensor:
+    if x.is_complex():
+        raise ValueError("Complex data not supported.")
+    check_shape(x.shape)
+    x = x.to(float_type(x.dtype))
+    if not is_sparse(x):
+        return x.contiguous()
+    entries = x.detach().to_sparse_coo().coalesce()
+    rows, columns = entries.indices()
+    starts = torch.searchsorted(rows, torch.arange(x.shape[0] + 1, device=x.device))
+    return csr(starts, columns, entries.values(), x.shape)
+
+
+def _from_array(x: Any) -> Tensor:
+    if is_frame(x):
+        x = _frame_values(x)
+    elif isinstance(x, np.ma.MaskedArray):
+        x = x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
+    x = check_array(
+        x,
+        accept_sparse="csr",
+        dtype=None,
+        ensure_2d=False,
+        allow_nd=True,
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+        ensure_min_features=0,
+    )
+    check_shape(x.shape)
+    dtype = np.result_type(x.dtype, np.float32) if x.dtype.kind in "biuf" else np.dtype(np.float64)
+    dtype = np.dtype(np.float32 if dtype.itemsize == 4 else np.float64)
+    if scipy.sparse.issparse(x):
+        x = x.astype(dtype, copy=True)
+        x.sum_duplicates()
+        starts, columns, values = map(torch.from_numpy, (x.indptr, x.indices, x.data))
+        return csr(starts, columns, values, x.shape)
+    if x.dtype != dtype or not x.flags.c_contiguous or min(x.strides) < 0:
+        advice = "Store it as float32 in C order, which is used in place."
+        require_memory(x.size * dtype.itemsize, torch.device("cpu"), "Converting the data", advice)
+        x = _to_float(x, dtype)
+    with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
+        return torch.from_numpy(x)
+
+
+def _to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    try:
+        return np.array(x, dtype=dtype, order="C")
+    except ValueError as error:
+        raise ValueError(f"The data must be numbers ({error}). {_TEXT_ADVICE}") from None
+
+
+_TEXT_ADVICE = "Drop such columns, encode them, or use a method that takes metric='gower'."
+
+
+def _frame_values(frame: Any) -> Any:
+    if not hasattr(frame, "iloc") or frame.shape[1] == 0:
+        return frame  # not pandas: scikit-learn converts it
+    frame = frame.infer_objects()
+    text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"]
+    if text:
+        raise ValueError(f"These columns do not hold numbers: {listing(text)}. {_TEXT_ADVICE}")
+    kinds = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in frame.dtypes}
+    return frame.to_numpy(dtype=np.result_type(np.float32, *kinds), na_value=np.nan)

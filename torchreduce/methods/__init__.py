@@ -1,0 +1,1 @@
+"""One file a method: the estimator, and the solver that fits it."""

@@ -1,0 +1,36 @@
+"""Fitted steps, one after another: how a run keeps its preprocessing with its model."""
+
+import os
+from typing import Any
+
+from torch import nn
+
+
+class Chain(nn.Sequential):
+    """Takes raw rows through every step. Fitted attributes are those of the last step."""
+
+    def transform(self, X: Any) -> Any:
+        for step in self._steps():
+            X = step.transform(X)
+        return X
+
+    def inverse_transform(self, X: Any) -> Any:
+        if lacking := [type(step).__name__ for step in self if not hasattr(step, "inverse_transform")]:
+            raise ValueError(f"{lacking[0]} has no inverse_transform.")
+        for step in reversed(self._steps()):
+            X = step.inverse_transform(X)
+        return X
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from torchreduce.saving import save  # noqa: PLC0415  # it imports this file
+
+        save(self, path)
+
+    def _steps(self) -> list[Any]:
+        return list(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.endswith("_") and not name.startswith("_"):
+            describes_input = name in ("n_features_in_", "feature_names_in_", "column_names_")
+            return getattr(self[0 if describes_input else -1], name)
+        return super().__getattr__(name)

@@ -1,0 +1,117 @@
+"""What methods that work from dissimilarities share: reading them, and placing new rows among old."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import COUNTED, MIXED, Coding
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace
+from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.solver import Fitted, Solver
+from torchreduce.ops.twins import fingerprints, first_match
+
+# A row this near a training row, as a share of the usual gap between neighbours, is that row.
+SAME_ROW = 1e-3
+
+
+class PairwiseReducer(Reducer):
+    """A method defines `_embedder`, whose result has `embedding_`, and `_place`."""
+
+    metric: str
+    types: Mapping[Any, Any] | None
+
+    embedding_: Tensor
+    training_rows_: Tensor  # encoded; it has no rows for a precomputed matrix
+    fingerprints_: Tensor
+    coding_: dict[str, Any]
+    unit_: float
+    same_row_gap_: float
+
+    def _embedder(self, space: Space, problem: Problem) -> Solver:
+        raise NotImplementedError
+
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
+        """The positions of rows that are not training rows."""
+        raise NotImplementedError
+
+    def _read_for_fit(self, x: Any) -> tuple[Tensor, Fitted]:
+        coding = Coding.learn(x, self.metric, self.types)
+        rows = as_dissimilarities(x) if self.metric == "precomputed" else coding.encode(x)
+        return rows, {"coding_": dataclasses.asdict(coding)}
+
+    def _read(self, x: Any) -> Tensor:
+        coding = Coding(**self.coding_)
+        return as_cross_dissimilarities(x) if coding.metric == "precomputed" else coding.encode(x)
+
+    def _solver(self, problem: Problem) -> Solver:
+        x, ready = problem.x, self.metric == "precomputed"
+        space = MatrixSpace(x) if ready else TableSpace(x, Coding(**problem.learned["coding_"]))
+        check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
+        problem.learned |= {
+            "n_components_": int(self.n_components),
+            "training_rows_": (x[:0] if ready else x).clone(),
+            "fingerprints_": fingerprints(x),
+            "unit_": space.unit,
+            "same_row_gap_": SAME_ROW * _usual_gap(space),
+        }
+        return self._embedder(space, problem)
+
+    def training_positions(self, problem: Problem) -> Tensor:
+        return self.embedding_.clone()
+
+    def _map(self, x: Tensor) -> Tensor:
+        """A training row keeps its fitted position, even if rounding has touched it on the way."""
+        known = first_match(fingerprints(x), self.fingerprints_)
+        positions = self.embedding_[known]
+        if len(new := (known < 0).nonzero()[:, 0]):
+            space = self._space()
+            gaps, nearest = (column[:, 0] for column in space.neighbours(1, x[new]))
+            if gaps.isinf().any():
+                raise ValueError(
+                    f"Row {int(new[gaps.argmax()])} has no finite dissimilarity to any training row."
+                )
+            positions[new] = self.embedding_[nearest]
+            if len(new := new[gaps > self.same_row_gap_]):
+                positions[new] = self._place(space, x[new]).to(positions.dtype)
+        return positions
+
+    def _space(self) -> Space:
+        coding, rows = Coding(**self.coding_), self.training_rows_
+        return MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else TableSpace(rows, coding)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        ready = self.metric == "precomputed"
+        tags.input_tags.pairwise, tags.input_tags.sparse = ready, not ready
+        tags.input_tags.positive_only = ready or self.metric in COUNTED
+        tags.input_tags.allow_nan = ready or self.metric in COUNTED + MIXED
+        return tags
+
+
+def twin_leaders(problem: Problem) -> Tensor:
+    """For each training row, the first row equal to it."""
+    return first_match(problem.learned["fingerprints_"], problem.learned["fingerprints_"])
+
+
+def given_start(init: Any, n: int, n_components: int, device: torch.device) -> Tensor:
+    """A start that the user supplied, as float64."""
+    start = as_matrix(init).detach()
+    if start.shape != (n, n_components):
+        raise ValueError(f"init must have shape ({n}, {n_components}); got {tuple(start.shape)}.")
+    if (start == start[0]).all(0).any():
+        raise ValueError("init has a constant column, along which the map could never spread.")
+    return start.to(device, torch.float64)
+
+
+def _usual_gap(space: Space) -> float:
+    """The median, over some rows, of the dissimilarity to the nearest different row."""
+    gaps = space.to_rows(space.rows[:: max(1, space.n // 15)])
+    gaps = gaps.where(gaps > 0, torch.inf).amin(1)
+    return float(gaps.median().nan_to_num(posinf=0))

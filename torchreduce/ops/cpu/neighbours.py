@@ -1,0 +1,205 @@
+"""Exact neighbour search that abandons most pairs after a few coordinates.
+
+Rows are turned to their principal axes and sorted into the leaves of a k-d tree. Each leaf of queries
+visits the nearest leaves first, so its thresholds soon tighten; from then on the leading axes alone
+put most pairs out of reach.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
+from torchreduce.ops.cpu.simd import LANES, any_at_most, cell, load, minimum, store, zeros
+from torchreduce.ops.shard import ALONE, Shard
+
+LEAF = 128
+PANEL = 2 * LANES  # rows compared at once with each of a group of queries
+GROUP = 4
+STAGE = 8  # coordinates added between tests of the thresholds
+LEADING = 32  # axes that shape the tree
+BLOCK = 512  # rows turned in one product
+
+
+def nearest_neighbours(x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE) -> tuple[Tensor, Tensor]:
+    frame = _Frame(x)
+    rows = _Leaves(frame.express(x))
+    asked = rows if queries is None else _Leaves(frame.express(queries))
+    leaves = len(asked.points) // LEAF
+    mine = shard.share(leaves)
+    squares = np.full((mine.stop - mine.start, LEAF, k), np.inf, rows.points.dtype)
+    indices = np.full(squares.shape, len(x), np.int32)
+    groups, panels = asked.interleaved(GROUP), rows.interleaved(PANEL)
+    own = rows.order if queries is None else np.full(len(asked.points), -1)
+
+    def search(start: int, stop: int) -> None:
+        for slot in range(start, stop):
+            leaf = mine.start + slot
+            visits, floors = rows.nearest_first(asked, leaf)
+            members = groups.reshape(leaves, -1)[leaf], own.reshape(leaves, LEAF)[leaf]
+            _search_leaf(*members, panels, rows.order, visits, floors, squares[slot], indices[slot])
+
+    in_parallel(search, len(squares), len(squares) * LEAF * len(x) * (1 + x.shape[1] / 50))
+    place = torch.from_numpy(asked.place)
+    found = [shard.gather(torch.from_numpy(a), leaves).flatten(0, 1)[place] for a in (squares, indices)]
+    return found[0].double().sqrt_(), found[1].long().clamp_max_(len(x) - 1)
+
+
+class _Frame:
+    """The principal axes of the data, where finding them pays."""
+
+    def __init__(self, x: Tensor) -> None:
+        sample = x[:: max(1, len(x) // 4096)].double()
+        self.origin = sample.median(dim=0).values
+        self.axes = None
+        if x.shape[1] > STAGE and len(x) >= max(2048, 8 * x.shape[1]):
+            scatter = torch.cov(sample.T)
+            self.axes = torch.linalg.eigh(scatter).eigenvectors.flip(1)
+
+    def express(self, x: Tensor) -> np.ndarray:
+        if self.axes is None:
+            return array(x)
+        result = x.new_empty(x.shape)
+        # A product of one shape rounds a row the same way in any batch, so ties break the same way.
+        block = self.origin.new_zeros(BLOCK, x.shape[1])
+        for given, turned in zip(x.split(BLOCK), result.split(BLOCK), strict=True):
+            block[: len(given)].copy_(given).sub_(self.origin)
+            turned.copy_((block @ self.axes)[: len(given)])
+        return array(result)
+
+
+class _Leaves:
+    """Points in k-d tree order, with the last leaf filled by repeats whose index is -1."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        order = _tree_order(np.ascontiguousarray(points[:, :LEADING]))
+        padding = (0, -len(points) % LEAF)
+        self.place = np.argsort(order)
+        self.order = np.pad(order, padding, constant_values=-1)
+        self.points = points[np.pad(order, padding, mode="edge")]
+        leaves = self.points.reshape(-1, LEAF, points.shape[1])[:, :, :LEADING]
+        self.low, self.high, self.centre = leaves.min(1), leaves.max(1), leaves.mean(1)
+
+    def interleaved(self, rows: int) -> np.ndarray:
+        """Runs of `rows` points, a coordinate at a time: (runs, coordinates, rows)."""
+        runs = self.points.reshape(-1, rows, self.points.shape[1])
+        return np.ascontiguousarray(runs.transpose(0, 2, 1))
+
+    def nearest_first(self, asked: "_Leaves", leaf: int) -> tuple[np.ndarray, np.ndarray]:
+        """The order in which to visit the leaves, and a floor on each one's squared distance."""
+        offsets = self.centre - asked.centre[leaf]
+        gaps = np.maximum(self.low - asked.high[leaf], asked.low[leaf] - self.high).clip(min=0)
+        floors = 0.999 * np.einsum("ij,ij->i", gaps, gaps)  # below the kernel's sum, however rounded
+        return np.einsum("ij,ij->i", offsets, offsets).argsort(), floors
+
+
+def _tree_order(points: np.ndarray) -> np.ndarray:
+    order = np.arange(len(points))
+    nodes = [order]
+    while nodes:
+        node = nodes.pop()
+        if len(node) > LEAF:
+            axis = points[node[:: len(node) // LEAF]].var(axis=0, dtype=np.float64).argmax()
+            middle = LEAF * ((len(node) + 2 * LEAF - 1) // (2 * LEAF))
+            node[:] = node[points[node, axis].argpartition(middle)]
+            nodes += [node[:middle], node[middle:]]
+    return order
+
+
+@kernel
+def _search_leaf(
+    groups: np.ndarray,
+    own: np.ndarray,
+    panels: np.ndarray,
+    order: np.ndarray,
+    visits: np.ndarray,
+    floors: np.ndarray,
+    squares: np.ndarray,
+    indices: np.ndarray,
+) -> None:
+    found = np.empty((GROUP, PANEL), squares.dtype)
+    reach = np.inf
+    for visit in visits:
+        if floors[visit] > reach:
+            continue
+        reach = 0.0
+        for first in range(0, LEAF, GROUP):
+            for panel in range(visit * LEAF // PANEL, (visit + 1) * LEAF // PANEL):
+                if not _compare(groups, first, panels, panel, squares, found):
+                    continue
+                for member in range(GROUP):
+                    query = first + member
+                    for column in range(PANEL):
+                        square = found[member, column]
+                        if square > squares[query, 0]:
+                            continue
+                        index = order[panel * PANEL + column]
+                        closer = _before(square, index, squares[query, 0], indices[query, 0])
+                        if closer and index >= 0 and index != own[query]:
+                            _replace_top(squares, indices, query, squares.shape[1], square, index)
+            for query in range(first, first + GROUP):
+                reach = max(reach, squares[query, 0])
+    for query in range(LEAF):  # heap sort
+        for size in range(squares.shape[1] - 1, 0, -1):
+            square, index = squares[query, size], indices[query, size]
+            squares[query, size], indices[query, size] = squares[query, 0], indices[query, 0]
+            _replace_top(squares, indices, query, size, square, index)
+
+
+@inline
+def _compare(
+    groups: np.ndarray,
+    first: int,
+    panels: np.ndarray,
+    panel: int,
+    squares: np.ndarray,
+    found: np.ndarray,
+) -> bool:
+    """Put a group's squared distances to a panel in `found`, unless all exceed their thresholds."""
+    width, k = panels.shape[1], squares.shape[1]
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = zeros(panels)
+    for stage in range(0, width, STAGE):
+        for axis in range(stage, min(stage + STAGE, width)):
+            left = load(panels, (panel * width + axis) * PANEL)
+            right = load(panels, (panel * width + axis) * PANEL + LANES)
+            at = first * width + axis * GROUP
+            a, b, c = cell(groups, at), cell(groups, at + 1), cell(groups, at + 2)
+            d = cell(groups, at + 3)
+            a0, a1 = a0 + (left - a) * (left - a), a1 + (right - a) * (right - a)
+            b0, b1 = b0 + (left - b) * (left - b), b1 + (right - b) * (right - b)
+            c0, c1 = c0 + (left - c) * (left - c), c1 + (right - c) * (right - c)
+            d0, d1 = d0 + (left - d) * (left - d), d1 + (right - d) * (right - d)
+        if not (
+            any_at_most(minimum(a0, a1), cell(squares, first * k))
+            | any_at_most(minimum(b0, b1), cell(squares, (first + 1) * k))
+            | any_at_most(minimum(c0, c1), cell(squares, (first + 2) * k))
+            | any_at_most(minimum(d0, d1), cell(squares, (first + 3) * k))
+        ):
+            return False
+    for part, sums in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
+        store(found, part * LANES, sums)
+    return True
+
+
+@inline
+def _before(square: float, index: int, other_square: float, other_index: int) -> bool:
+    """Ties go to the earlier row, so that the result does not depend on the order of visits."""
+    return (square < other_square) | ((square == other_square) & (index < other_index))
+
+
+@inline
+def _replace_top(
+    squares: np.ndarray, indices: np.ndarray, query: int, size: int, square: float, index: int
+) -> None:
+    """Drop the farthest entry of a query's max-heap, and add a new one."""
+    heap, parent = query * squares.shape[1], 0
+    while 2 * parent + 1 < size:
+        left, right = heap + 2 * parent + 1, heap + min(2 * parent + 2, size - 1)
+        child = left + _before(
+            cell(squares, left), cell(indices, left), cell(squares, right), cell(indices, right)
+        )
+        if not _before(square, index, cell(squares, child), cell(indices, child)):
+            break
+        squares[query, parent], indices[query, parent] = cell(squares, child), cell(indices, child)
+        parent = child - heap
+    squares[query, parent], indices[query, parent] = square, index

@@ -1,0 +1,93 @@
+"""Compiling serial numba kernels, and running them on as many threads as torch uses.
+
+numba's own `parallel=True` ignores `OMP_NUM_THREADS`, changes torch's thread count and kills forked
+workers, so kernels are serial, release the GIL and take a range of rows.
+"""
+
+import ctypes
+import functools
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+# numba's cache misses changes in other files, so the shared files' digest is part of its key.
+_SHARED = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "runtime.py"))
+_DIGEST = hashlib.sha256(_SHARED).hexdigest()[:8]
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+SERIAL_COST = 1e5  # nanoseconds of work that are not worth waking the threads for
+_TeamTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the result on disk where there is somewhere to write."""
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # a read-only install with a read-only home
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is compiled into the kernels of its own file."""
+    return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    """The tensor as a C-ordered array, sharing its memory if it is contiguous."""
+    return tensor.detach().contiguous().numpy()
+
+
+def in_parallel(task: Callable[..., None], rows: int, cost: float, *arguments: Any) -> None:
+    """Call `task(start, stop, *arguments)` on ranges that cover `rows`.
+
+    `cost` is roughly the nanoseconds that all the rows take. A task's result must not depend on
+    how the rows are split.
+    """
+    threads = torch.get_num_threads()
+    if cost < SERIAL_COST or rows < 2:
+        return task(0, rows, *arguments)
+    # Spare pieces even out the threads' loads; short ones let Ctrl-C be noticed.
+    pieces = min(rows, threads * max(1, min(int(cost / 5e5), 4), int(cost / 1e8)))
+    pending = iter(range(pieces))
+    failures: list[BaseException] = []
+
+    def work(_: object = None) -> None:
+        try:
+            for piece in pending:
+                if failures:
+                    return
+                task(rows * piece // pieces, rows * (piece + 1) // pieces, *arguments)
+        except BaseException as failure:
+            failures.append(failure)
+
+    _run_on_threads(work, threads)
+    if failures:
+        raise failures[0]
+
+
+def _run_on_threads(work: Callable[..., None], threads: int) -> None:
+    if threads == 1:
+        work()
+    elif run_team := _openmp_team():
+        run_team(_TeamTask(work), None, threads, 0)
+    else:
+        with ThreadPoolExecutor(threads - 1) as pool:
+            for _ in range(threads - 1):
+                pool.submit(work)
+            work()
+
+
+@functools.cache
+def _openmp_team() -> Any:
+    """The entry to torch's own OpenMP threads, where it has one.
+
+    They spin for a while after each torch call, so a second pool would fight them for the cores.
+    """
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)

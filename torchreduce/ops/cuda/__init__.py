@@ -1,0 +1,1 @@
+"""Triton kernels. Each module mirrors the module of definitions with the same name."""

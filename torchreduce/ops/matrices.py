@@ -1,0 +1,50 @@
+"""The few things that dense and sparse (CSR) matrices must both do."""
+
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def is_sparse(x: Tensor) -> bool:
+    return x.layout != torch.strided
+
+
+def csr(starts: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # torch calls the layout a beta
+        return torch.sparse_csr_tensor(
+            starts, columns, values, tuple(shape), device=values.device, check_invariants=False
+        )
+
+
+def with_values(x: Tensor, values: Tensor) -> Tensor:
+    """A sparse matrix with the pattern of `x`."""
+    return csr(x.crow_indices(), x.col_indices(), values, x.shape)
+
+
+def stored_values(x: Tensor) -> Tensor:
+    """A dense matrix itself, or a sparse one's entries as a column."""
+    return x.values()[:, None] if is_sparse(x) else x
+
+
+def take_rows(x: Tensor, rows: slice) -> Tensor:
+    """A range of rows, in the layout of `x`."""
+    if not is_sparse(x):
+        return x[rows]
+    starts = x.crow_indices()[rows.start : rows.stop + 1]
+    entries = slice(int(starts[0]), int(starts[-1]))
+    shape = (len(starts) - 1, x.shape[1])
+    return csr(starts - starts[0], x.col_indices()[entries], x.values()[entries], shape)
+
+
+def dense_rows(x: Tensor, rows: slice) -> Tensor:
+    return take_rows(x, rows).to_dense()
+
+
+def transposed(x: Tensor) -> Tensor:
+    """The transpose, in a layout that multiplies quickly from the left."""
+    if not is_sparse(x):
+        return x.T
+    by_column = x.to_sparse_csc()
+    return csr(by_column.ccol_indices(), by_column.row_indices(), by_column.values(), x.shape[::-1])

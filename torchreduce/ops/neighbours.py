@@ -1,0 +1,44 @@
+"""Exact nearest neighbours."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchreduce.ops.dispatch import operation
+from torchreduce.ops.distances import euclidean
+from torchreduce.ops.shard import ALONE, Shard
+from torchreduce.ops.tiles import row_tiles
+
+
+@operation()
+def nearest_neighbours(
+    x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE
+) -> tuple[Tensor, Tensor]:
+    """Each query's `k` nearest rows of `x`: float64 Euclidean distances, and indices, nearest first.
+
+    Without `queries`, each row's nearest other rows. Squares must fit the dtype: scale `x` first.
+    """
+    asked = x if queries is None else queries
+    shape = (len(asked), len(x))
+    return smallest_in_rows(lambda tile: euclidean(asked[tile], x), shape, k, x.device, queries is None, shard)
+
+
+def smallest_in_rows(
+    matrix_rows: Callable[[slice], Tensor],
+    shape: tuple[int, int],
+    k: int,
+    device: torch.device,
+    skip_diagonal: bool,
+    shard: Shard,
+) -> tuple[Tensor, Tensor]:
+    """The `k` smallest values of each row, and their columns, of a matrix made a tile at a time."""
+    own = shard.share(shape[0])
+    values = torch.empty(own.stop - own.start, k, dtype=torch.float64, device=device)
+    columns = torch.empty_like(values, dtype=torch.int64)
+    for tile in row_tiles(len(values), shape[1], device, least=256):
+        block = matrix_rows(slice(own.start + tile.start, own.start + tile.stop))
+        if skip_diagonal:
+            block.diagonal(own.start + tile.start).fill_(torch.nan)  # which sorts last
+        values[tile], columns[tile] = block.topk(k, dim=1, largest=False)
+    return shard.gather(values, shape[0]), shard.gather(columns, shape[0])

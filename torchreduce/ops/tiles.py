@@ -1,0 +1,21 @@
+"""Splitting rows into tiles, so that no intermediate grows with the square of the data."""
+
+from collections.abc import Iterator
+
+import torch
+
+# A CPU tile should stay in the last-level cache; a GPU tile should be worth a launch.
+CPU_TILE_CELLS = 2**21
+GPU_TILE_CELLS = 2**26
+
+
+def row_tiles(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
+    """Consecutive ranges of `rows`, each of a size that suits `width` cells a row.
+
+    Tiles grow up to eightfold to have `least` rows, which matrix products need to run at speed.
+    """
+    cells = CPU_TILE_CELLS if device.type == "cpu" else GPU_TILE_CELLS
+    width = max(1, width)
+    height = max(1, cells // width, min(least, 8 * cells // width))
+    for start in range(0, rows, height):
+        yield slice(start, min(start + height, rows))

@@ -1,0 +1,92 @@
+"""Saved models: `{format_version, method, params, state_dict}`, as tensors and plain data only."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from torchreduce.files import read_tensors, write_tensors
+from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.methods.base import Reducer
+from torchreduce.methods.chain import Chain
+from torchreduce.methods.registry import METHODS
+
+FORMAT_VERSION = 1
+OWN_MODULE = "<the user's module>"  # stands in the parameters for code, which is never saved
+_CLASSES = METHODS
+
+
+def save(model: Reducer | Chain, path: str | os.PathLike[str]) -> None:
+    write_tensors({"format_version": FORMAT_VERSION, **describe(model)}, path)
+
+
+def load(path: str | os.PathLike[str], *, device: str | torch.device = "auto", **modules: nn.Module) -> Any:
+    """Open a saved model on `device`. No code in the file is run.
+
+    A network that was given your own `encoder` or `decoder` needs a module of the same shape again,
+    as `load(path, encoder=...)`.
+    """
+    DEVICE.check("device", device)
+    saved = read_tensors(path, "a torchreduce model")
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int) or "method" not in saved:
+        raise ValueError(f"{path} is not a torchreduce model, such as a run's model.pt.")
+    if saved["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {saved['format_version']}, and this torchreduce reads up to "
+            f"{FORMAT_VERSION}. Upgrade torchreduce."
+        )
+    try:
+        model = rebuild(saved, modules)
+    except (KeyError, TypeError, RuntimeError, AttributeError) as error:
+        raise ValueError(f"{path} does not hold a model that this torchreduce can build: {error}") from error
+    return model.to(resolve_device(device, torch.device("cpu")))
+
+
+def describe(model: Any) -> dict[str, Any]:
+    if isinstance(model, Chain):
+        return {"method": "chain", "steps": [describe(step) for step in model]}
+    check_is_fitted(model)
+    names = {method: name for name, method in _CLASSES.items()}
+    if type(model) not in names:
+        raise ValueError(f"{type(model).__name__} is not one of torchreduce's classes. Save its state_dict.")
+    return {
+        "method": names[type(model)],
+        "params": _plain(model.get_params(deep=False)),
+        "state_dict": _plain(model.state_dict()),
+    }
+
+
+def rebuild(saved: dict[str, Any], modules: dict[str, nn.Module]) -> Any:
+    if saved["method"] == "chain":
+        *first, last = saved["steps"]
+        return Chain(*(rebuild(step, {}) for step in first), rebuild(last, modules))
+    if saved["method"] not in _CLASSES:
+        raise ValueError(f"The file holds the unknown method {saved['method']!r}. Upgrade torchreduce.")
+    needed = {name for name, value in saved["params"].items() if isinstance(value, str) and value == OWN_MODULE}
+    if needed != modules.keys():
+        wanted = "".join(f", {name}=..." for name in sorted(needed))
+        raise ValueError(f"Open this model with load(path{wanted}): a file holds weights, never code.")
+    model = _CLASSES[saved["method"]](**saved["params"] | modules)
+    model.load_state_dict(saved["state_dict"])
+    return model
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types that `weights_only=True` loads."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)  # a view would save all that it is a view of
+    if isinstance(value, nn.Module):
+        return OWN_MODULE
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if hasattr(value, "__array__"):
+        return torch.from_numpy(np.array(value, order="C"))
+    return value if value is None or type(value) in (bool, int, float, str) else str(value)
