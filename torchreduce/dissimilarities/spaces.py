@@ -1,6 +1,7 @@
 """A set of rows with their dissimilarities, which are computed when asked for."""
 
 import abc
+import copy
 from collections.abc import Callable
 
 import torch
@@ -22,6 +23,7 @@ class Space(abc.ABC):
     rows: Tensor
     unit: float
     n: int
+    known_to: torch.dtype  # the precision of the input, whatever the precision of `rows`
     is_euclidean = False  # the dissimilarities are the distances between `rows`
     has_coordinates = False  # `rows` are points whose distances order the dissimilarities
 
@@ -32,6 +34,10 @@ class Space(abc.ABC):
     @abc.abstractmethod
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         """Entry (s, i) is the dissimilarity of rows `order[i]` and `order[(i + offsets[s]) % n]`."""
+
+    @abc.abstractmethod
+    def as_type(self, dtype: torch.dtype) -> "Space":
+        """The same space, giving dissimilarities in `dtype`."""
 
     def neighbours(
         self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
@@ -50,12 +56,13 @@ class TableSpace(Space):
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
         self.rows, self.n, self.rules = rows, len(rows), coding.rules(rows)
+        self.known_to = self._dtype = rows.dtype
         self.is_euclidean, self.is_angular = coding.metric in EUCLIDEAN, coding.metric in ANGULAR
         self.has_coordinates = self.is_euclidean or self.is_angular
         has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
         self.unit = distance_unit(rows) if has_units else 1.0
         # Measured from a row, a constant column is zero however small the unit.
-        self._origin = rows.median(0).values if has_units else rows.new_zeros(())
+        self._origin = rows[0] if has_units else rows.new_zeros(())
         self._scaled = self._scale(rows)
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
@@ -76,13 +83,17 @@ class TableSpace(Space):
         found, indices = nearest_neighbours(self._scaled, k, asked, shard)
         return self._finish(found), indices
 
+    def as_type(self, dtype: torch.dtype) -> Space:
+        other = copy.copy(self)
+        other._dtype = dtype
+        other._scaled = other._scale(self.rows)
+        return other
+
     def _scale(self, rows: Tensor) -> Tensor:
-        if self.unit == 1 and rows.dtype == self.rows.dtype:
-            return rows
         wide = torch.promote_types(rows.dtype, self.rows.dtype)
         # Only columns far from zero are moved: for them the subtraction is exact.
         origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
-        return ((rows.to(wide) - origin) / self.unit).to(self.rows.dtype)
+        return (rows.to(wide) - origin).div_(self.unit).to(self._dtype)
 
     def _finish(self, lengths: Tensor) -> Tensor:
         return lengths.square_().div_(2).clamp_max_(2) if self.is_angular else lengths
@@ -93,13 +104,19 @@ class MatrixSpace(Space):
 
     def __init__(self, rows: Tensor, unit: float | None = None) -> None:
         self.rows, self.n = rows, rows.shape[1]
+        self.known_to = self._dtype = rows.dtype
         self.unit = unit or float(power_of_two_unit(max(t.nan_to_num().max() for t in rows.split(256))))
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        return ((queries if among is None else queries[:, among]) / self.unit).to(self.rows.dtype)
+        return ((queries if among is None else queries[:, among]) / self.unit).to(self._dtype)
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
-        return matrix_at_offsets(self.rows, order, offsets).div_(self.unit)
+        return matrix_at_offsets(self.rows, order, offsets).div_(self.unit).to(self._dtype)
+
+    def as_type(self, dtype: torch.dtype) -> Space:
+        other = copy.copy(self)
+        other._dtype = dtype
+        return other
 
 
 def matrix_at_offsets(matrix: Tensor, order: Tensor, offsets: Tensor) -> Tensor:

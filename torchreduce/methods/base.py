@@ -37,6 +37,7 @@ class Problem:
     seed: int
     shard: Shard
     learned: Fitted  # what reading the data taught, such as its column names
+    pair_weights: Tensor | None = None
 
 
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, nn.Module):
@@ -44,7 +45,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     rules: ClassVar[dict[str, Rule]] = {}
     takes_sparse: ClassVar[bool] = False  # other methods get sparse input made dense
-    has_gradient: ClassVar[bool] = False
+    has_gradient = False
     trainable: ClassVar[tuple[str, ...]] = ()  # what `unfreeze` turns into parameters
 
     n_features_in_: int

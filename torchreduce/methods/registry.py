@@ -1,10 +1,18 @@
 """The table of methods. A name here is the method's name in configs and in saved files."""
 
 from torchreduce.methods.base import Reducer
+from torchreduce.methods.classical_mds import ClassicalMDS
+from torchreduce.methods.metric_mds import MetricMDS
+from torchreduce.methods.nonmetric_mds import NonmetricMDS
 from torchreduce.methods.pca import PCA
+from torchreduce.methods.sammon import Sammon
 from torchreduce.methods.tsne import TSNE
 
 METHODS: dict[str, type[Reducer]] = {
     "pca": PCA,
+    "classical_mds": ClassicalMDS,
+    "metric_mds": MetricMDS,
+    "sammon": Sammon,
+    "nonmetric_mds": NonmetricMDS,
     "tsne": TSNE,
 }

@@ -21,7 +21,7 @@ from torchreduce.inputs.parameters import (
     warn_of_rank,
 )
 from torchreduce.methods.base import Problem
-from torchreduce.methods.classical_scaling import classical_start
+from torchreduce.methods.classical_start import classical_start
 from torchreduce.methods.neighbour_graph import check_perplexity, neighbour_probabilities
 from torchreduce.methods.pairwise import PairwiseReducer, given_start, twin_leaders
 from torchreduce.methods.solver import Fitted, Solver

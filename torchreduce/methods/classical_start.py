@@ -1,9 +1,10 @@
-"""Coordinates whose inner products best match -J D² J / 2: classical MDS, and other methods' start."""
+"""The classical map as a start for the iterative methods."""
 
 import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
+from torchreduce.methods.kernel_scaling import NOISE, double_centred
 from torchreduce.methods.linear import project
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs
@@ -12,19 +13,6 @@ from torchreduce.ops.sampling import Draws
 from torchreduce.ops.tiles import row_tiles
 
 START_LANDMARKS = 1000
-
-
-def double_centre(matrix: Tensor) -> Tensor:
-    """Remove row and column means, in place. Gives the column means that were removed."""
-    means = matrix.mean(0)
-    matrix.sub_(means).sub_((means - means.mean())[:, None])
-    return means
-
-
-def positive_part(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """Eigenvalues, with zero for those that are negative or within the rounding of `dtype`."""
-    noise = (4e-6 if dtype == torch.float32 else 1e-13) * values.abs().max()
-    return values.where(values > noise, 0)
 
 
 def principal_scores(x: Tensor, k: int, seed: int) -> Tensor:
@@ -47,11 +35,10 @@ def classical_start(space: Space, k: int, seed: int) -> Tensor:
     among = space.to_rows(space.rows[landmarks], landmarks)
     among = _bridge_gaps(among, among)
     inner = among.double().square().mul_(-0.5)
-    means = double_centre(inner)
-    values, vectors = top_eigenpairs(inner.matmul, len(inner), k, inner, seed)
-    # A negative eigenvalue is a direction that the iterative methods can still make use of.
-    sizes = positive_part(values.abs(), space.rows.dtype)
-    weights = vectors * leading_signs(vectors) * sizes.rsqrt().where(sizes > 0, 0)
+    means, centred = inner.mean(0), double_centred(inner)
+    values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
+    real = values > NOISE[space.known_to] * values[0].abs()
+    weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
     parts = []
     for tile in row_tiles(space.n, len(landmarks), means.device):
         rows = _bridge_gaps(space.to_rows(space.rows[tile], landmarks), among)

@@ -1,0 +1,181 @@
+"""Classical multidimensional scaling, also called principal coordinates analysis."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import EUCLIDEAN, METRIC_RULES
+from torchreduce.dissimilarities.spaces import Space, refuse_undefined
+from torchreduce.inputs.parameters import AUTO, FLAG, Rule, integer, warn_of_rank
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Problem
+from torchreduce.methods.kernel_scaling import NOISE, KernelScaling, double_centred
+from torchreduce.methods.linear import project
+from torchreduce.methods.pairwise import PairwiseReducer
+from torchreduce.methods.solver import DirectSolver, Fitted, Solver
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.eigen import leading_signs
+from torchreduce.ops.principal_axes import principal_axes
+from torchreduce.ops.sampling import Draws
+from torchreduce.ops.tiles import row_tiles
+
+WHOLE_SPECTRUM = 2000  # the largest matrix whose every eigenvalue is found
+MOST_ROWS_FOR_CONSTANT = 4000
+
+
+class ClassicalMDS(PairwiseReducer):
+    """The top eigenvectors of -J D² J / 2. On Euclidean distances this is PCA, and takes that route.
+
+    Parameters
+    ----------
+    metric, types : as for `dissimilarity`, or "precomputed".
+    add_constant : add to every dissimilarity the least constant that makes them Euclidean (Cailliez).
+    landmarks : the rows that an approximate map is built on. "auto" is exact up to 20,000 rows.
+
+    Attributes
+    ----------
+    embedding_ : (n, n_components).
+    eigenvalues_ : falling; all n of them if `spectrum_is_complete_`, else the first n_components.
+    goodness_of_fit_ : the kept eigenvalues over the sum of all in size, and over that of the positive.
+    is_euclidean_ : whether some Euclidean space holds the dissimilarities exactly.
+    exact_dimensions_ : the dimensions that such a space needs; None if there is none, or if unknown.
+    additive_constant_ : what `add_constant` added.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {"add_constant": FLAG, "landmarks": AUTO | integer(2)}
+    trainable = ("weights_", "offset_")
+
+    eigenvalues_: Tensor
+    goodness_of_fit_: Tensor
+    is_euclidean_: bool
+    exact_dimensions_: int | None
+    spectrum_is_complete_: bool
+    additive_constant_: float
+    anchors_: Tensor
+    weights_: Tensor
+    offset_: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        metric: str = "euclidean",
+        *,
+        types: Mapping[Any, Any] | None = None,
+        add_constant: bool = False,
+        landmarks: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.metric, self.types, self.add_constant = metric, types, add_constant
+        self.landmarks, self.random_state = landmarks, random_state
+
+    @property
+    def has_gradient(self) -> bool:  # type: ignore[override]
+        return self.__dict__.get("coding_", {"metric": self.metric})["metric"] in EUCLIDEAN
+
+    def _read(self, x: Any) -> Tensor:
+        return as_matrix(x) if self.has_gradient else super()._read(x)
+
+    def _map(self, x: Tensor) -> Tensor:
+        return project(x, self.offset_, self.weights_) if self.has_gradient else super()._map(x)
+
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
+        """Gower's formula for adding a point."""
+        parts = []
+        for tile in row_tiles(len(queries), len(self.anchors_), queries.device, least=256):
+            d = space.as_type(torch.float64).to_rows(queries[tile], self.anchors_)
+            if d.isnan().any():
+                raise ValueError("A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all.")
+            kernel = (d + self.additive_constant_ / self.unit_).square() / -2
+            parts.append(kernel @ self.weights_.double() - self.offset_)
+        return torch.cat(parts) * self.unit_
+
+    def _embedder(self, space: Space, problem: Problem) -> Solver:
+        solve = self._by_pca if space.is_euclidean else self._by_eigenvectors
+        return DirectSolver(lambda: solve(space, problem), problem.x.device)
+
+    def _by_pca(self, space: Space, problem: Problem) -> Fitted:
+        x, k, coding = problem.x, self.n_components, problem.learned["coding_"]
+        data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
+        axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed)
+        warn_of_rank(axes.rank, k)
+        tiles = row_tiles(*x.shape, x.device)
+        embedding = torch.cat([project(x[tile], data.mean, axes.directions[:k]) for tile in tiles])
+        signs = leading_signs(embedding)
+        weights, mean = axes.directions[:k] * signs[:, None], data.mean
+        if coding["factors"]:  # fold the metric's scaling in, so that raw rows map linearly
+            weights, mean = weights * mean.new_tensor(coding["factors"]), mean.new_tensor(coding["centres"])
+        spectrum = axes.variances * (space.n - 1)
+        return {
+            "embedding_": embedding * signs,
+            "eigenvalues_": torch.nn.functional.pad(spectrum, (0, space.n - len(spectrum) if complete else 0)),
+            "goodness_of_fit_": (axes.variances[:k].sum() / axes.total_variance).nan_to_num(1).repeat(2),
+            "is_euclidean_": True,
+            "exact_dimensions_": axes.rank if complete else None,
+            "spectrum_is_complete_": complete,
+            "additive_constant_": 0.0,
+            "weights_": weights,
+            "offset_": mean,
+            "training_rows_": x[:0].clone(),
+        }
+
+    def _by_eigenvectors(self, space: Space, problem: Problem) -> Fitted:
+        n, k, noise, wide = space.n, self.n_components, NOISE[space.known_to], space.as_type(torch.float64)
+        everyone = torch.arange(n, device=problem.x.device)
+
+        def dissimilarities(rows: slice | Tensor, among: Tensor | None) -> Tensor:
+            d, columns = wide.to_rows(wide.rows[rows], among), everyone if among is None else among
+            refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
+            return d.add_(constant * (everyone[rows][:, None] != columns)) if constant else d
+
+        def kernel(rows: slice | Tensor, among: Tensor | None) -> Tensor:
+            return dissimilarities(rows, among).square_().div_(-2)
+
+        constant = 0.0
+        if self.add_constant:
+            if n > MOST_ROWS_FOR_CONSTANT:
+                raise ValueError(f"add_constant takes at most {MOST_ROWS_FOR_CONSTANT:,} rows; got {n:,}.")
+            constant = cailliez_constant(dissimilarities(everyone, None), noise)
+        scaling = KernelScaling(kernel, problem.x, problem.seed, problem.shard).solve(k, self.landmarks, noise)
+        warn_of_rank(scaling.rank, k, "The Euclidean part of the dissimilarities")
+        sample = Draws(problem.seed, 9).subset(n, WHOLE_SPECTRUM, everyone.device).sort().values
+        spectrum = torch.linalg.eigvalsh(double_centred(kernel(sample, sample))).flip(0)
+        spectrum = spectrum.where(spectrum.abs() > noise * spectrum.abs().max(), 0)
+        complete, euclidean = len(sample) == n, bool(spectrum[-1] >= 0)
+        totals = torch.stack([spectrum.abs().sum(), spectrum.clamp_min(0).sum()])
+        return {
+            "embedding_": (scaling.positions * space.unit).to(problem.x.dtype),
+            "eigenvalues_": (spectrum if complete else scaling.eigenvalues) * space.unit**2,
+            "goodness_of_fit_": (spectrum[:k].clamp_min(0).sum() / totals).nan_to_num(1),
+            "is_euclidean_": euclidean,
+            "exact_dimensions_": int((spectrum > 0).sum()) if euclidean and complete else None,
+            "spectrum_is_complete_": complete,
+            "additive_constant_": constant * space.unit,
+            "anchors_": scaling.anchors,
+            "weights_": scaling.weights,
+            "offset_": scaling.offset,
+        }
+
+
+def cailliez_constant(d: Tensor, noise: float) -> float:
+    """The least c for which d + c is Euclidean. Every larger c is too, so bisection finds it."""
+    squares, plain = double_centred(d.square() / -2), double_centred(-d)
+    identity = torch.eye(len(d), dtype=d.dtype, device=d.device)
+
+    def is_euclidean(c: float, slack: float = 0) -> bool:
+        # The identity stands for J: they differ only along the constant vector, which does not matter.
+        return not torch.linalg.cholesky_ex(squares + c * plain + (c * c / 2 + slack) * identity).info
+
+    if not d.any() or is_euclidean(0, noise * float(squares.norm())):
+        return 0.0
+    low, high = 0.0, float(d.max())
+    while not is_euclidean(high):
+        low, high = high, 2 * high
+    while high - low > 1e-13 * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if is_euclidean(middle) else (middle, high)
+    return high

@@ -1,0 +1,1 @@
+"""The machinery that metric, Sammon and nonmetric MDS share."""

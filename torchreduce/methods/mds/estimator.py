@@ -1,0 +1,154 @@
+"""The parameters, the choice of pairs and the placing of new rows, for every stress."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import METRIC_RULES
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space
+from torchreduce.inputs.pair_matrices import as_pair_weights
+from torchreduce.inputs.parameters import ARRAY, AUTO, Rule, at_least, integer, one_of
+from torchreduce.inputs.tables import like_input
+from torchreduce.methods.base import Problem
+from torchreduce.methods.mds.objectives import Stress
+from torchreduce.methods.mds.pairs import Pairs
+from torchreduce.methods.mds.placement import place_by_stress
+from torchreduce.methods.mds.solver import StressSolver
+from torchreduce.methods.pairwise import PairwiseReducer
+from torchreduce.methods.solver import Fitted, Solver
+from torchreduce.ops.memory import fits, require_memory
+from torchreduce.ops.tiles import row_tiles
+
+FEWEST_OFFSETS = 128  # each row keeps at least twice this many partners
+
+
+class StressMDS(PairwiseReducer):
+    """A method defines `objective` and `_placement_terms`.
+
+    Parameters
+    ----------
+    metric, types : as for `dissimilarity`, or "precomputed". NaN marks a missing pair.
+    init : "classical", "random", or an (n, n_components) array in any unit.
+    n_init : the number of starts. "auto" restarts small problems, unless `init` is an array.
+    max_iter, tol : a start ends when an iteration gains less than `tol` of the objective, on average.
+    max_pairs : past this many pairs, a sample is fitted. "auto" also heeds the free memory.
+
+    Attributes
+    ----------
+    embedding_ : (n, n_components), centred and turned to its principal axes.
+    stress_ : float64. If `stress_is_estimate_`, it comes from a fresh sample of pairs.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
+        "init": one_of("classical", "random") | ARRAY,
+        "n_init": AUTO | integer(1),
+        "max_iter": integer(1),
+        "tol": at_least(0),
+        "max_pairs": AUTO | integer(1),
+    }
+    usual_most_pairs: ClassVar[int] = 2**26
+    bytes_per_pair: ClassVar[int] = 5
+
+    stress_: Tensor
+    stress_is_estimate_: bool
+    anchors_: Tensor
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        metric: str = "euclidean",
+        *,
+        types: Mapping[Any, Any] | None = None,
+        init: Any = "classical",
+        n_init: Any = "auto",
+        max_iter: int = 3000,
+        tol: float = 1e-6,
+        max_pairs: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.metric, self.types, self.init, self.n_init = metric, types, init, n_init
+        self.max_iter, self.tol, self.max_pairs, self.random_state = max_iter, tol, max_pairs, random_state
+
+    def fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
+        """Map the rows of `X`. `weights` gives each pair a weight, as a square or condensed matrix."""
+        problem = self.pose(X)
+        if weights is not None:
+            problem.pair_weights = as_pair_weights(weights, len(problem.x)).to(problem.x.device)
+        self._fit(problem)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, weights: Any = None) -> Any:
+        return like_input(self.fit(X, weights=weights).embedding_.clone(), X)
+
+    def objective(self, pairs: Pairs, problem: Problem) -> Stress:
+        raise NotImplementedError
+
+    def as_stress(self, loss: float) -> float:
+        """The figure that is reported for a value of the objective."""
+        return math.sqrt(max(loss, 0))
+
+    def settling_scale(self, loss: float) -> float:
+        """What `tol` is a share of."""
+        return loss
+
+    def conclude(self, y: Tensor, objective: Any, unit: float) -> tuple[Tensor, Fitted]:
+        """The final map, and whatever else the method learned."""
+        return y, {}
+
+    def start_count(self, n: int) -> int:
+        if self.n_init != "auto":
+            return self.n_init
+        return max(1, min(24, 10**6 // (n * n))) if isinstance(self.init, str) else 1
+
+    def _placement_terms(self, d: Tensor) -> tuple[Tensor, Tensor]:
+        """A new row's target distances and weights, from its dissimilarities."""
+        return d, torch.ones_like(d)
+
+    def _embedder(self, space: Space, problem: Problem) -> Solver:
+        space = space.as_type(self._pair_type(problem))
+        return StressSolver(self, space, problem, self._offset_count(space, problem))
+
+    def _pair_type(self, problem: Problem) -> torch.dtype:
+        return working_type(problem)
+
+    def _offset_count(self, space: Space, problem: Problem) -> int:
+        n, device = space.n, problem.x.device
+        cost = n * (self.bytes_per_pair + 4 * (problem.pair_weights is not None))
+        cost *= working_type(problem).itemsize // 4
+        if self.max_pairs != "auto":
+            count = max(FEWEST_OFFSETS, -(-self.max_pairs // n))
+        elif isinstance(space, MatrixSpace) or problem.pair_weights is not None:
+            count = n  # the user's own pairs may be few and precious
+        else:
+            count = max(2 * FEWEST_OFFSETS, self.usual_most_pairs // n)
+            while count > FEWEST_OFFSETS and not fits(1.3 * cost * min(count, n // 2), device):
+                count = max(FEWEST_OFFSETS, min(count, n // 2) // 2)
+            count = -int(problem.shard.max(torch.tensor(-count, device=device)))
+        count = min(count, n // 2)
+        advice = f"Use fewer rows, or set max_pairs (at least {FEWEST_OFFSETS * n:,})."
+        require_memory(cost * count, device, f"{type(self).__name__} of {n:,} rows", advice)
+        return count
+
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
+        anchors, positions = self.embedding_[self.anchors_].double() / self.unit_, []
+        for tile in row_tiles(len(queries), 4 * anchors.numel(), anchors.device):
+            d = space.to_rows(queries[tile], self.anchors_).double()
+            targets, weights = self._placement_terms(d.nan_to_num())
+            weights = weights * ~d.isnan()
+            if not weights.any(1).all():
+                raise ValueError("A new row has no known dissimilarity to the rows that anchor the map.")
+            positions.append(place_by_stress(anchors, targets, weights))
+        return torch.cat(positions) * self.unit_
+
+
+def working_type(problem: Problem) -> torch.dtype:
+    """float32 where its speed matters and its digits suffice for the gaps between neighbours."""
+    fine_detail = problem.learned["same_row_gap_"] < 1e-7
+    return torch.float64 if len(problem.x) <= 1000 or fine_detail else torch.float32
