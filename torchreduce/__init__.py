@@ -5,7 +5,10 @@ from types import ModuleType
 
 from torchreduce.dissimilarities.matrix import dissimilarity
 from torchreduce.methods.classical_mds import ClassicalMDS
+from torchreduce.methods.ica import ICA
+from torchreduce.methods.kernel_pca import KernelPCA
 from torchreduce.methods.metric_mds import MetricMDS
+from torchreduce.methods.nmf import NMF
 from torchreduce.methods.nonmetric_mds import NonmetricMDS
 from torchreduce.methods.pca import PCA
 from torchreduce.methods.sammon import Sammon
@@ -13,7 +16,7 @@ from torchreduce.methods.tsne import TSNE
 from torchreduce.saving import load
 
 __version__ = "0.1.0"
-__all__ = ["ClassicalMDS", "MetricMDS", "NonmetricMDS", "PCA", "Sammon", "TSNE", "dissimilarity", "load"]
+__all__ = ["ClassicalMDS", "ICA", "KernelPCA", "MetricMDS", "NMF", "NonmetricMDS", "PCA", "Sammon", "TSNE", "dissimilarity", "load"]
 
 
 def __getattr__(name: str) -> ModuleType:

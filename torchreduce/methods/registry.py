@@ -2,7 +2,10 @@
 
 from torchreduce.methods.base import Reducer
 from torchreduce.methods.classical_mds import ClassicalMDS
+from torchreduce.methods.ica import ICA
+from torchreduce.methods.kernel_pca import KernelPCA
 from torchreduce.methods.metric_mds import MetricMDS
+from torchreduce.methods.nmf import NMF
 from torchreduce.methods.nonmetric_mds import NonmetricMDS
 from torchreduce.methods.pca import PCA
 from torchreduce.methods.sammon import Sammon
@@ -10,6 +13,9 @@ from torchreduce.methods.tsne import TSNE
 
 METHODS: dict[str, type[Reducer]] = {
     "pca": PCA,
+    "kernel_pca": KernelPCA,
+    "ica": ICA,
+    "nmf": NMF,
     "classical_mds": ClassicalMDS,
     "metric_mds": MetricMDS,
     "sammon": Sammon,

@@ -48,3 +48,13 @@ def transposed(x: Tensor) -> Tensor:
         return x.T
     by_column = x.to_sparse_csc()
     return csr(by_column.ccol_indices(), by_column.row_indices(), by_column.values(), x.shape[::-1])
+
+
+def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
+    """The given rows, in the layout of `x`."""
+    if not is_sparse(x):
+        return x[rows]
+    firsts, counts = x.crow_indices()[rows], x.crow_indices().diff()[rows]
+    starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    entries = torch.arange(int(starts[-1]), device=x.device) + (firsts - starts[:-1]).repeat_interleave(counts)
+    return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))

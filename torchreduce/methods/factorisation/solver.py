@@ -1,0 +1,187 @@
+"""Alternating descent with extrapolation, for all the starts of an NMF at once."""
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.base import Problem
+from torchreduce.methods.factorisation.cells import Cells
+from torchreduce.methods.factorisation.divergences import DIVERGENCES, Divergence, Penalty
+from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
+from torchreduce.ops.matrices import pick_rows, stored_values, take_rows
+from torchreduce.ops.memory import require_memory
+from torchreduce.ops.sampling import Draws
+from torchreduce.ops.tiles import row_tiles
+
+if TYPE_CHECKING:
+    from torchreduce.methods.nmf import NMF
+
+WINDOW = 5  # passes over which progress is judged
+WARM_UP_ROWS_PER_COMPONENT = 200
+
+
+class NMFSolver(Solver):
+    """Large data is first fitted on a sample of its rows, and only the best start goes on from there."""
+
+    resumable = ("warming_up", "iteration", "left", "right", "left_ahead", "right_ahead", "momentum", "losses")
+    left: Tensor
+    right: Tensor
+    left_ahead: Tensor
+    right_ahead: Tensor
+    momentum: Tensor
+    losses: list[Tensor]
+
+    def __init__(self, nmf: "NMF", problem: Problem, keep_every_start: bool = False) -> None:
+        self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.x.device, problem.shard
+        x = problem.x
+        self.n, self.p = x.shape
+        self.dtype = torch.float64 if self.n * self.p <= 2**14 else x.dtype
+        self.unit, self.mean = _scale_of(x)
+        self.rank = self._rank()
+        self.k = max(1, self.rank)
+        sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
+        self.sample = sample if self.n > 4 * sample and not keep_every_start else 0
+        self.warming_up = self.sample > 0
+        self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
+        needed = 6 * self.dtype.itemsize * self.k * (self.starts * (self.sample or self.n) + self.n)
+        require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
+        self.iteration = -1
+        self._stage: tuple[bool, Cells, Divergence, float] | None = None
+
+    def step(self) -> None:
+        if self.iteration < 0:
+            self._begin()
+        _, cells, divergence, offset = self._present_stage()
+        work = (self.sample if self.warming_up else self.n) * self.p * len(self.right)
+        for _ in range(max(1, min(20, 2**25 // work))):
+            left, right, loss = divergence.sweep(cells, self.left_ahead, self.right_ahead)
+            self._advance(divergence, left, right, loss + offset + divergence.penalties(left, right))
+            if self._settled().all() or self.iteration >= self.nmf.max_iter:
+                self._end_stage()
+                return
+
+    def progress(self) -> dict[str, float]:
+        return {"iteration": self.iteration} | ({"loss": float(self._losses().min())} if self.losses else {})
+
+    def result(self) -> Fitted:
+        losses = self.losses[-1]  # among near-equals the first wins, so that rounding does not choose
+        best = int((losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size())).int().argmax())
+        if not self._settled()[best]:
+            warn_unconverged("NMF", self.nmf.max_iter)
+        warn_of_rank(self.rank, self.nmf.n_components)
+        left, right = self.left[best].double(), self.right[best].double()
+        right = right.where(right > 4 * self._present_stage()[2].floor, 0) * (self.rank > 0)
+        right = right * (self.shard.sum(left.sum(0)) > 0)
+        shares = self.shard.sum(left.sum(0)) * right.sum(0)
+        basis = torch.nn.functional.pad(right[:, shares.argsort(descending=True)], (0, self.nmf.n_components - self.k))
+        sums = basis.sum(0)
+        return {
+            "n_components_": int(self.nmf.n_components),
+            "components_": (basis / sums.where(sums > 0, 1)).T.to(self.problem.x.dtype),
+            "component_sums_": sums,
+            "loss_": self._losses()[best],
+            "n_iter_": self.iteration,
+            "solve_": {"loss": self.nmf.loss, "unit": self.unit, "level": self._level(), "penalty": tuple(self._penalty(self.p))},
+        }
+
+    def coefficient_shares(self) -> Tensor:
+        """Every start's coefficients, (starts, n, k), for basis vectors that sum to 1."""
+        return self.left * self.right.sum(1, keepdim=True)
+
+    def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
+        """Look further ahead while the loss falls, and not at all just after it has risen."""
+        fell = (loss <= self.losses[-1] if self.losses else loss.isfinite())[:, None, None]
+        reach = self.momentum * fell * bool(self.losses)
+        self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
+        self.left_ahead = divergence.extrapolate(left, self.left, reach)
+        self.right_ahead = divergence.extrapolate(right, self.right, reach)
+        self.left, self.right, self.losses = left, right, [*self.losses[-WINDOW:], loss]
+        self.iteration += 1
+
+    def _settled(self) -> Tensor:
+        recent = torch.stack(self.losses)
+        rounding = torch.finfo(self.dtype).eps * self._size() / 10
+        change = (recent.amax(0) - recent.amin(0)) / WINDOW
+        return (change <= self.nmf.tolerance(self.n * self.p) * (recent[-1] + 1e-6 * self._size()) + rounding) & (len(recent) > WINDOW)
+
+    def _begin(self) -> None:
+        n, like = self.sample or self.n, torch.empty(0, dtype=self.dtype, device=self.device)
+        draws = [Draws(self.problem.seed, 13, start) for start in range(self.starts)]
+        right = torch.stack([draw.uniform(self.p, self.k, like=like) for draw in draws])
+        left = torch.stack([draw.uniform(n, self.k, like=like)[self.shard.share(n)] for draw in draws])
+        self._start_from((0.01 + 2 * left) * self._level(), (0.01 + 2 * right) * self._level())
+
+    def _end_stage(self) -> None:
+        if not self.warming_up:
+            self.done = True
+            return
+        best = int(self.losses[-1].argmin())
+        typical = self.shard.sum(self.left[best].sum(0)) / self.sample
+        own = self.shard.share(self.n)
+        self.warming_up = False
+        # A column that the sample happened to lack must be able to grow.
+        right = self.right[best : best + 1].clamp_min(1e-4 * self._level())
+        left = typical.repeat(1, own.stop - own.start, 1)
+        _, cells, divergence, _ = self._present_stage()
+        self._start_from(divergence.settle_left(cells, left, right), right)
+
+    def _start_from(self, left: Tensor, right: Tensor) -> None:
+        self.left, self.right, self.left_ahead, self.right_ahead = left, right, left, right
+        self.momentum, self.losses, self.iteration = torch.full_like(right[:, :1, :1], 0.5), [], 0
+
+    def _present_stage(self) -> tuple[bool, Cells, Divergence, float]:
+        if self._stage is None or self._stage[0] != self.warming_up:
+            x, n = self.problem.x, self.sample if self.warming_up else self.n
+            if self.warming_up:
+                x = pick_rows(x, Draws(self.problem.seed, 14).subset(self.n, n, self.device).sort().values)
+            batch = self.starts if self.warming_up or not self.sample else 1
+            width = self.nmf.cells_per_row(self.p, self.k, batch)
+            cells = Cells(take_rows(x, self.shard.share(n)), width, self.dtype, self.unit, self.shard)
+            divergence = DIVERGENCES[self.nmf.loss](self._penalty(self.p), self._penalty(n), self._level(), self.shard)
+            offset = sum((divergence.offset(tile) for _, tile in cells), torch.zeros((), dtype=torch.float64, device=self.device))
+            self._stage = self.warming_up, cells, divergence, float(self.shard.sum(offset))
+        return self._stage
+
+    def _level(self) -> float:
+        """The entry of two flat factors whose product is the mean."""
+        return math.sqrt(self.mean / self.k)
+
+    def _penalty(self, count: int) -> Penalty:
+        """The penalties are stated for data of mean 1, and for each cell of the data."""
+        scale = count * self.mean ** (2 if self.nmf.loss == "frobenius" else 1)
+        return Penalty(float(self.nmf.l1) * scale / math.sqrt(self.mean), float(self.nmf.l2) * scale / self.mean)
+
+    def _size(self) -> float:
+        return abs(self._present_stage()[3])
+
+    def _losses(self) -> Tensor:
+        """In the data's units."""
+        return self.losses[-1].clamp_min(0) * self.unit ** (2 if self.nmf.loss == "frobenius" else 1)
+
+    def _rank(self) -> int:
+        """The rank, up to `n_components`, from a random sketch whose rows are scaled alike."""
+        asked, x = self.nmf.n_components, self.problem.x
+        triangle = stored_values(x).new_zeros(0, asked + 4, dtype=torch.float64)
+        probe, rank = Draws(self.problem.seed, 15).normal(1, self.p, asked + 4, like=triangle), 0
+        for _, tile in Cells(x, 4 * self.p, torch.float64, self.unit):
+            if tile.observed is not None:
+                return asked
+            sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
+            triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
+            singular = torch.linalg.svdvals(triangle)
+            rank = int((singular > max(2 * torch.finfo(x.dtype).eps, 1e-13) * singular[0]).sum())
+            if rank >= asked:
+                break
+        return min(rank, asked)
+
+
+def _scale_of(x: Tensor) -> tuple[float, float]:
+    """A unit in which products of the values are safe in float32, and their mean in that unit."""
+    values = stored_values(x)
+    total = sum(float(values[tile].nansum(1).double().sum()) for tile in row_tiles(*values.shape, x.device))
+    mean = total / (x.shape[0] * x.shape[1]) or 1.0
+    unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
+    return unit, mean / unit

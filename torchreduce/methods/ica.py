@@ -1,0 +1,263 @@
+"""Independent component analysis."""
+
+import math
+import warnings
+from typing import Any, ClassVar
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
+from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.linear import project, restore
+from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.contrasts import CONTRASTS, contrast_terms
+from torchreduce.ops.eigen import leading_signs
+from torchreduce.ops.matrices import take_rows
+from torchreduce.ops.principal_axes import principal_axes
+from torchreduce.ops.quasi_newton import no_history, remember, search_direction
+from torchreduce.ops.sampling import Draws
+from torchreduce.ops.tiles import row_tiles
+
+ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
+WARM_UP_ROWS_PER_SOURCE = 200
+
+
+class GaussianSourcesWarning(UserWarning):
+    """Some sources are so near Gaussian that any rotation of them would do as well."""
+
+
+class ICA(Reducer):
+    """The rotation of the whitened data that makes its sources least Gaussian.
+
+    With c = E G(z) - E G(ν) for a standard normal ν, it maximises Σ|c|, so sub- and super-Gaussian
+    sources are found together. Sources have variance 1 and come in order of negentropy.
+
+    Parameters
+    ----------
+    contrast : G, one of "logcosh", "exp" and "kurtosis".
+    n_init : the number of starts. "auto" is up to 10 for small problems, and 1 for large.
+    max_iter, tol : a start ends when no entry of the gradient exceeds `tol`.
+
+    Attributes
+    ----------
+    components_ : (k, p); sources are `(x - mean_) @ components_.T`.
+    mixing_ : (p, k), each column with its largest entry positive.
+    negentropy_ : (k,), c².
+    stability_ : (k,), each source's mean correlation with its match in the other starts; NaN for one start.
+    identifiable_ : (k,), False where a source cannot be told from the other near-Gaussian ones.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "contrast": one_of(*CONTRASTS),
+        "n_init": AUTO | integer(1),
+        "max_iter": integer(1),
+        "tol": at_least(0),
+    }
+    takes_sparse = True
+    has_gradient = True
+    trainable = ("components_", "mean_")
+
+    components_: Tensor
+    mixing_: Tensor
+    mean_: Tensor
+    negentropy_: Tensor
+    stability_: Tensor
+    identifiable_: Tensor
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        contrast: str = "logcosh",
+        *,
+        n_init: Any = "auto",
+        max_iter: int = 2000,
+        tol: float = 1e-5,
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.contrast, self.n_init, self.max_iter, self.tol = contrast, n_init, max_iter, tol
+        self.random_state = random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The mixture of the sources `X`, in the data's units."""
+        return self._map_back(lambda z: restore(z, self.mean_, self.mixing_.T), X)
+
+    def _map(self, x: Tensor) -> Tensor:
+        return project(x, self.mean_, self.components_)
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_component_count(self.n_components, problem.x.shape)
+        return ICASolver(self, problem)
+
+
+class ICASolver(Solver):
+    """Preconditioned L-BFGS on rotations, after Picard-O. Large data starts on a sample of its rows."""
+
+    resumable = ("mean", "whitening", "rotation", "history", "warming_up", "iteration", "found")
+    mean: Tensor
+    whitening: Tensor  # (k, p)
+    rotation: Tensor
+    history: Tensor
+
+    def __init__(self, ica: ICA, problem: Problem) -> None:
+        self.ica, self.problem, self.device = ica, problem, problem.x.device
+        self.n, self.k = problem.x.shape[0], ica.n_components
+        self.gaussian, self.gaussian_deviation = CONTRASTS[ica.contrast].of_gaussian()
+        self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
+        self.found: list[Fitted] = []
+        self.iteration = -1
+        self.warming_up = False
+        self._white: dict[bool, tuple[Tensor, int]] = {}
+
+    def step(self) -> None:
+        if self.iteration < 0:
+            self._whiten()
+            self._restart()
+            return
+        excess, gradient = self._evaluate(self.rotation)
+        step_sizes, tolerance = self._step_sizes(excess), max(self.ica.tol, 1e-3 * self.warming_up)
+        for _ in range(ITERATIONS_PER_STEP):
+            settled = gradient.abs().max() <= tolerance
+            if not settled and self.iteration < self.ica.max_iter:
+                self.iteration += 1
+                excess, gradient, settled = self._ascend(excess, gradient, step_sizes)
+            if settled or self.iteration >= self.ica.max_iter:
+                self._end_stage(excess, bool(settled))
+                return
+
+    def progress(self) -> dict[str, float]:
+        excess = self.found[-1]["excess"] if self.done else self._evaluate(self.rotation)[0]
+        return {"start": len(self.found), "iteration": self.iteration, "contrast": float(excess.abs().sum())}
+
+    def result(self) -> Fitted:
+        top = max(float(start["excess"].abs().sum()) for start in self.found)
+        best = next(start for start in self.found if start["excess"].abs().sum() >= top * (1 - 1e-6))
+        if not best["converged"]:
+            warn_unconverged("ICA", self.ica.max_iter)
+        sizes, order = best["excess"].abs().sort(descending=True, stable=True)
+        rotation = best["rotation"][order]
+        mixing = (self.whitening / self.whitening.square().sum(1, keepdim=True)).T @ rotation.T
+        signs, dtype = leading_signs(mixing), self.problem.x.dtype
+        matches = [_matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best]
+        return {
+            "n_components_": int(self.k),
+            "components_": (signs[:, None] * rotation @ self.whitening).to(dtype),
+            "mixing_": (mixing * signs).to(dtype),
+            "mean_": self.mean,
+            "negentropy_": sizes.square(),
+            "stability_": torch.stack(matches).mean(0) if matches else torch.full_like(sizes, torch.nan),
+            "identifiable_": self._identifiable(sizes),
+            "n_iter_": max(1, best["iterations"]),
+        }
+
+    def _whiten(self) -> None:
+        data = Centred(self.problem.x, shard=self.problem.shard)
+        axes = principal_axes(data, self.k, seed=self.problem.seed)
+        if axes.rank < self.k:
+            raise ValueError(
+                f"The data has rank {axes.rank}, so it holds at most {axes.rank} independent sources; "
+                f"n_components is {self.k}."
+            )
+        self.mean = data.mean
+        self.whitening = axes.directions * (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None]
+
+    def _restart(self) -> None:
+        noise = Draws(self.problem.seed, 11, len(self.found)).normal(self.k, self.k, like=self.mean)
+        self.rotation = torch.linalg.qr(noise).Q.contiguous()
+        self.history, self.iteration = no_history(self.rotation), 0
+        self.warming_up = self.n > max(20_000, 3 * WARM_UP_ROWS_PER_SOURCE * self.k)
+
+    def _end_stage(self, excess: Tensor, converged: bool) -> None:
+        if self.warming_up:
+            self.warming_up, self.iteration, self.history = False, 0, no_history(self.rotation)
+            return
+        start = {"rotation": self.rotation, "excess": excess, "converged": converged, "iterations": self.iteration}
+        self.found = [*self.found, start]
+        self.done = len(self.found) == self.starts
+        if not self.done:
+            self._restart()
+
+    def _ascend(self, excess: Tensor, gradient: Tensor, step_sizes: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """One iteration, and whether rounding has left no way up."""
+        direction = search_direction(self.history, gradient, step_sizes, rescale=False)
+        direction = (direction - direction.T) / (2 * direction.abs().max().clamp_min(1))
+        for attempt in range(8):
+            move = direction / 2**attempt
+            rotation = torch.linalg.matrix_exp(move) @ self.rotation
+            new_excess, new_gradient = self._evaluate(rotation)
+            gain = float(new_excess.abs().sum() - excess.abs().sum())
+            if abs(gain) < 1e-7:  # too small to see in the sums; the slopes at both ends still show it
+                gain = -float(((gradient + new_gradient) * move).sum())
+            if gain > 0:
+                same_signs = torch.equal(new_excess.sign(), excess.sign())
+                self.history = remember(self.history, move, new_gradient - gradient) if same_signs else no_history(move)
+                self.rotation = rotation
+                return new_excess, new_gradient, False
+        stuck, self.history = self.history.shape[1] == 0, no_history(direction)
+        return excess, gradient, stuck
+
+    def _evaluate(self, rotation: Tensor) -> tuple[Tensor, Tensor]:
+        """Each source's c, and the gradient of -Σ|c| as a skew-symmetric matrix."""
+        white, n = self._whitened()
+        sums = rotation.new_zeros(self.k + 1, self.k)
+        for tile in row_tiles(len(white), 4 * self.k, self.device):
+            values, slopes = contrast_terms(rotation.to(white.dtype) @ white[tile].T, self.ica.contrast)
+            sums[0] += values
+            sums[1:] += slopes @ white[tile]
+        means = self.problem.shard.sum(sums) / n
+        excess = means[0] - self.gaussian
+        pulls = excess.sign()[:, None] * means[1:] @ rotation.T
+        return excess, pulls.T - pulls
+
+    def _step_sizes(self, excess: Tensor) -> Tensor:
+        """One over the curvature of the turn in each plane of two sources."""
+        (white, n), contrast = self._whitened(), CONTRASTS[self.ica.contrast]
+        sums = self.rotation.new_zeros(self.k, self.k)
+        for tile in row_tiles(len(white), 4 * self.k, self.device):
+            y = self.rotation.to(white.dtype) @ white[tile].T
+            sums += (contrast.slope(y) * y).sum(1, keepdim=True) - contrast.curvature(y) @ y.square().T
+        bends = excess.sign()[:, None] * self.problem.shard.sum(sums) / n
+        return 1 / (bends + bends.T).abs().clamp_min(1e-2)
+
+    def _whitened(self) -> tuple[Tensor, int]:
+        """This process's whitened rows for the present stage, and the count over all processes."""
+        if self.warming_up not in self._white:
+            x, shard = self.problem.x, self.problem.shard
+            own = take_rows(x, shard.share(self.n))
+            if not self._white:
+                tiles = row_tiles(*own.shape, self.device)
+                parts = [project(take_rows(own, tile), self.mean, self.whitening) for tile in tiles]
+                white = torch.cat([self.whitening.new_zeros(0, self.k, dtype=x.dtype), *parts])
+                self._white[False] = white.to(torch.float32 if self.n * self.k > 10**6 else torch.float64), self.n
+            if self.warming_up:
+                count = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k)
+                rows = Draws(self.problem.seed, 12).subset(self.n, count, self.device) - shard.share(self.n).start
+                self._white[True] = self._white[False][0][rows[(rows >= 0) & (rows < own.shape[0])]], count
+        return self._white[self.warming_up]
+
+    def _identifiable(self, sizes: Tensor) -> Tensor:
+        # A search of k Gaussian dimensions finds about this much contrast by chance alone.
+        chance = (2 + 2 * math.sqrt(self.k)) * self.gaussian_deviation / math.sqrt(self.n)
+        gaussian = sizes < chance
+        if gaussian.sum() < 2:  # a single Gaussian source is fixed by the others
+            return torch.ones_like(gaussian)
+        warnings.warn(
+            f"The last {int(gaussian.sum())} of the {self.k} sources are too near Gaussian to be identified "
+            f"from {self.n} rows: any rotation of them fits as well. See identifiable_.",
+            GaussianSourcesWarning,
+            stacklevel=2,
+        )
+        return ~gaussian
+
+
+def _matched_correlations(rotation: Tensor, other: Tensor) -> Tensor:
+    """Each source's absolute correlation with its partner, in the best one-to-one matching."""
+    correlations = (rotation @ other.T).abs().clamp_max(1)
+    partners = linear_sum_assignment(correlations.cpu().numpy(), maximize=True)[1]
+    return correlations[:, torch.from_numpy(partners).to(rotation.device)].diagonal()

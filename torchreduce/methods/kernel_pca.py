@@ -1,0 +1,182 @@
+"""Kernel principal component analysis."""
+
+import warnings
+from typing import Any, ClassVar
+
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from torchreduce.inputs.pair_matrices import as_square
+from torchreduce.inputs.parameters import (
+    AUTO,
+    NONE,
+    POSITIVE,
+    RankWarning,
+    Rule,
+    at_least,
+    check_component_count,
+    integer,
+    one_of,
+    warn_of_rank,
+)
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.kernel_scaling import NOISE, KernelScaling, Scaling
+from torchreduce.methods.solver import DirectSolver, Fitted, Solver
+from torchreduce.ops.kernel_functions import KERNELS, KernelFunction, median_distance
+from torchreduce.ops.sampling import Draws
+
+SAMPLE = 2000  # rows for the median distance
+INVERSE_SAMPLE, INVERSE_CENTRES = 5000, 256
+
+
+class KernelPCA(Reducer):
+    """PCA in the feature space of a kernel: the top eigenvectors of the centred kernel matrix.
+
+    Parameters
+    ----------
+    kernel : "rbf", exp(-‖x - y‖² / 2σ²); "polynomial", (x·y / σ² + coef0) ** degree; "cosine";
+        "linear"; or "precomputed".
+    sigma : defaults to the median distance between rows.
+    landmarks : the rows of a Nyström approximation. "auto" is exact up to 20,000 rows.
+
+    Attributes
+    ----------
+    eigenvalues_ : (k,), float64, not divided by n.
+    sigma_ : the σ that was used.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "kernel": one_of(*KERNELS),
+        "sigma": NONE | POSITIVE,
+        "degree": integer(1),
+        "coef0": at_least(-1e100),
+        "landmarks": AUTO | integer(2),
+    }
+    has_gradient = True
+    trainable = ("weights_", "offset_")
+
+    embedding_: Tensor
+    eigenvalues_: Tensor
+    sigma_: float
+    kernel_: dict[str, Any]
+    origin_: Tensor
+    anchor_rows_: Tensor
+    anchors_: Tensor
+    weights_: Tensor
+    offset_: Tensor
+    inverse_centres_: Tensor
+    inverse_width_: float
+    inverse_weights_: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        kernel: str = "rbf",
+        sigma: float | None = None,
+        *,
+        degree: int = 3,
+        coef0: float = 1.0,
+        landmarks: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.kernel, self.sigma, self.degree, self.coef0 = kernel, sigma, degree, coef0
+        self.landmarks, self.random_state = landmarks, random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Approximate rows for the scores `X`, by a regression that `fit` learned."""
+        if getattr(self, "kernel_", {}).get("name") == "precomputed":
+            raise ValueError("A precomputed kernel has no rows for inverse_transform to restore.")
+
+        def restore(z: Tensor) -> Tensor:
+            features = _inverse_features(z.double(), self.inverse_centres_.double(), self.inverse_width_)
+            return (features @ self.inverse_weights_.double()).to(z.dtype)
+
+        return self._map_back(restore, X)
+
+    def _map(self, x: Tensor) -> Tensor:
+        if self.kernel_["name"] == "precomputed":
+            values = x[:, self.anchors_].double()
+        else:
+            kernel = KernelFunction(**self.kernel_)
+            values = kernel(kernel.prepare(x, self.origin_), self.anchor_rows_.double())
+        return (values @ self.weights_.double() - self.offset_).to(x.dtype)
+
+    def _cells_per_row(self, x: Tensor) -> int:
+        return 2 * max(x.shape[1], len(self.anchors_))
+
+    def _read_for_fit(self, x: Any) -> tuple[Tensor, Fitted]:
+        return as_square(x, "A precomputed kernel") if self.kernel == "precomputed" else as_matrix(x), {}
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_component_count(self.n_components, problem.x.shape, len(problem.x))
+        return DirectSolver(lambda: self._solve(problem), problem.x.device)
+
+    def training_positions(self, problem: Problem) -> Tensor:
+        return self.embedding_.clone()
+
+    def _solve(self, problem: Problem) -> Fitted:
+        x, k, ready = problem.x, self.n_components, self.kernel == "precomputed"
+        sample = x[Draws(problem.seed, 9).subset(len(x), SAMPLE, x.device).sort().values].double()
+        needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
+        sigma = median_distance(sample) if needs_sigma else float(self.sigma or 1)
+        settings = {"name": self.kernel, "sigma": sigma, "degree": int(self.degree), "coef0": float(self.coef0)}
+        kernel, origin = KernelFunction(**settings), sample.median(0).values  # type: ignore[arg-type]
+        rows = x if ready else kernel.prepare(x, origin)
+
+        def kernel_rows(some: slice | Tensor, among: Tensor | None) -> Tensor:
+            if ready:
+                return (x[some] if among is None else x[some][:, among]).to(torch.float64, copy=True)
+            values = kernel(rows[some], rows if among is None else rows[among])
+            if self.kernel == "polynomial" and not values.abs().max() < 1e150:
+                raise ValueError("The polynomial kernel overflows. Raise sigma or lower degree.")
+            return values
+
+        noise = NOISE[x.dtype if ready else torch.float64]
+        scaling = KernelScaling(kernel_rows, x, problem.seed, problem.shard).solve(k, self.landmarks, noise)
+        if (scaling.eigenvalues < 0).any():
+            message = f"The kernel is indefinite, with rank {scaling.rank} in its positive part, so the last "
+            warnings.warn(f"{message}{k - scaling.rank} of the {k} components are zero.", RankWarning, stacklevel=2)
+        else:
+            warn_of_rank(scaling.rank, k, "The centred kernel matrix")
+        return ({} if ready else self._learn_inverse(problem, scaling)) | {
+            "n_components_": int(k),
+            "embedding_": scaling.positions.to(x.dtype),
+            "eigenvalues_": scaling.eigenvalues,
+            "sigma_": sigma,
+            "kernel_": settings,
+            "origin_": origin,
+            "anchors_": scaling.anchors,
+            "anchor_rows_": rows[scaling.anchors[:0] if ready else scaling.anchors],
+            "weights_": scaling.weights,
+            "offset_": scaling.offset,
+        }
+
+    def _learn_inverse(self, problem: Problem, scaling: Scaling) -> Fitted:
+        """Regress rows on scores: a linear fit, plus smooth bumps unless the kernel is linear."""
+        chosen = Draws(problem.seed, 10).subset(len(problem.x), INVERSE_SAMPLE, problem.x.device)
+        z, x = scaling.positions[chosen], problem.x[chosen].double()
+        centres = z[: 0 if self.kernel == "linear" else INVERSE_CENTRES].clone()
+        width, mean = median_distance(z[:SAMPLE]), x.mean(0)
+        features = _inverse_features(z, centres, width)
+        scatter = features.T @ features
+        ridge = 1e-13 * scatter.diagonal().where(scatter.diagonal() > 0, 1)
+        ridge[1 + z.shape[1] :] = 1e-4
+        weights = torch.linalg.solve(scatter + ridge.diag(), features.T @ (x - mean))
+        weights[0] += mean
+        return {"inverse_centres_": centres, "inverse_width_": width, "inverse_weights_": weights}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+
+def _inverse_features(z: Tensor, centres: Tensor, width: float) -> Tensor:
+    bumps = 1 + KernelFunction("rbf", width)(z / width, centres / width)
+    return torch.cat([torch.ones_like(z[:, :1]), z / width, bumps], dim=1)
