@@ -4,19 +4,21 @@ import importlib
 from types import ModuleType
 
 from torchreduce.dissimilarities.matrix import dissimilarity
+from torchreduce.methods.autoencoder import Autoencoder
 from torchreduce.methods.classical_mds import ClassicalMDS
 from torchreduce.methods.ica import ICA
 from torchreduce.methods.kernel_pca import KernelPCA
 from torchreduce.methods.metric_mds import MetricMDS
 from torchreduce.methods.nmf import NMF
 from torchreduce.methods.nonmetric_mds import NonmetricMDS
+from torchreduce.methods.parametric import ParametricMap
 from torchreduce.methods.pca import PCA
 from torchreduce.methods.sammon import Sammon
 from torchreduce.methods.tsne import TSNE
 from torchreduce.saving import load
 
 __version__ = "0.1.0"
-__all__ = ["ClassicalMDS", "ICA", "KernelPCA", "MetricMDS", "NMF", "NonmetricMDS", "PCA", "Sammon", "TSNE", "dissimilarity", "load"]
+__all__ = ["Autoencoder", "ClassicalMDS", "ICA", "KernelPCA", "MetricMDS", "NMF", "NonmetricMDS", "PCA", "ParametricMap", "Sammon", "TSNE", "dissimilarity", "load"]
 
 
 def __getattr__(name: str) -> ModuleType:

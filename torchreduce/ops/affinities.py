@@ -41,16 +41,29 @@ def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
     `distances` is float64, (n, k), nearest first. A row with more ties for nearest than the
     perplexity shares its probability among them.
     """
-    tiny = torch.finfo(distances.dtype).tiny
-    squares = (distances / distances[:, -1:].clamp_min(tiny)).square()
-    squares = squares - squares[:, :1]
-    low, high = (torch.full_like(squares[:, :1], bound) for bound in LOG_PRECISION_RANGE)
-    for _ in range(32):
+    absent = torch.zeros_like(distances, dtype=torch.bool)
+    squares = relative_squares(distances, absent)
+    return torch.softmax(-log_precisions(squares, absent, perplexity).exp() * squares, dim=1).float()
+
+
+def relative_squares(distances: Tensor, absent: Tensor) -> Tensor:
+    """Squared distances, scaled by each row's largest and measured from its least."""
+    distances = distances.masked_fill(absent, 0)
+    farthest = distances.detach().amax(1, keepdim=True)
+    squares = (distances / farthest.where(farthest > 0, 1)).square()
+    return squares - squares.detach().masked_fill(absent, 1).amin(1, keepdim=True)
+
+
+def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor:
+    """Each row's log(1 / 2σ²), by bisection."""
+    low, high = (squares.new_full((len(squares), 1), bound) for bound in LOG_PRECISION_RANGE)
+    squares = squares.masked_fill(absent, torch.inf)
+    for _ in range(44):
         middle = (low + high) / 2
         p = torch.softmax(-middle.exp() * squares, dim=1)
         too_flat = torch.special.entr(p).sum(1, keepdim=True) > math.log(perplexity)
         low, high = middle.where(too_flat, low), high.where(too_flat, middle)
-    return p.float()
+    return middle
 
 
 @operation()

@@ -19,11 +19,9 @@ def sammon_weights(targets: Tensor) -> Tensor:
     return 1 / targets.where(targets > 0, torch.inf)
 
 
-def pair_errors(lengths: Tensor, targets: Tensor, weights: Tensor | None, sammon: bool) -> Tensor:
-    """w (e - d)² for each pair, with w / d in place of w for Sammon. A NaN target counts nothing."""
-    errors = (lengths - targets.nan_to_num()).square() * ~targets.isnan()
-    errors = errors * sammon_weights(targets) if sammon else errors
-    return errors if weights is None else errors * weights
+def pair_errors(lengths: Tensor, targets: Tensor, sammon: bool) -> Tensor:
+    """(e - d)² for each pair, over d for Sammon. A NaN target counts nothing."""
+    return (lengths - targets.nan_to_num()).square() * (sammon_weights(targets) if sammon else ~targets.isnan())
 
 
 def _example(like: Tensor) -> tuple[Any, ...]:
@@ -38,7 +36,7 @@ def _example(like: Tensor) -> tuple[Any, ...]:
 def stress_and_gradient(
     y: Tensor, offsets: Tensor, targets: Tensor, weights: Tensor | None, sammon: bool
 ) -> tuple[Tensor, Tensor]:
-    """The float64 sum of `pair_errors` for the map `y`, (n, k), and its gradient."""
+    """The float64 weighted sum of `pair_errors` for the map `y`, (n, k), and its gradient."""
     rows = torch.arange(len(y), device=y.device)
     total, gradient = y.new_zeros((), dtype=torch.float64), torch.zeros_like(y)
     for tile in row_tiles(len(offsets), y.numel(), y.device):

@@ -145,6 +145,7 @@ class KullbackLeibler(Divergence):
             gram.diagonal(dim1=2, dim2=3).add_(1e-9 * mass * (FLOOR / self.floor))
             linear = tile.times(tile.values * inverse, right) - mass + (gram * left[..., None, :]).sum(-1)
             move, least = (penalty.descend(left, linear, gram, 200, 1e-9) - left) * moving, losses(left) + slack
+            move = move.maximum(-0.99 * left)  # at zero the loss may be infinite
             for _ in range(12):
                 if not (worse := losses(left + move) > least).any():
                     break

@@ -1,0 +1,76 @@
+"""The pair losses as functions of a map z and a square matrix d of dissimilarities. NaN in d is missing."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchreduce.ops.affinities import log_precisions, relative_squares
+from torchreduce.ops.isotonic import Ranking
+from torchreduce.ops.stress import pair_errors
+
+
+def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
+    """Σ(d - e)² / Σd², or Sammon's Σ((d - e)² / d) / Σd."""
+    d = _condensed(d)
+    unit = _size(d)
+    d = (d / unit).to(z.dtype)
+    total = d.nansum() if sammon else d.nan_to_num().square().sum()
+    return pair_errors(torch.pdist(z / unit), d, sammon).sum() / total.where(total > 0, 1)
+
+
+def nonmetric_stress(z: Tensor, d: Tensor, ties: str = "primary") -> Tensor:
+    """The least Σ(θ(d) - e)² / Σe² over increasing θ. At the least, θ adds nothing to the gradient."""
+    d, lengths = _condensed(d.detach()), torch.pdist(z / _size(z))
+    fit = _disparities_op if torch.compiler.is_compiling() else _disparities
+    total = (lengths.square() * ~d.isnan()).sum()
+    return pair_errors(lengths, fit(lengths.detach(), d, ties), False).sum() / total.where(total > 0, 1)
+
+
+def kl_divergence(z: Tensor, d: Tensor, perplexity: float) -> Tensor:
+    """t-SNE's KL(P‖Q) over all pairs."""
+    n = len(z)
+    absent = d.isnan() | torch.eye(n, dtype=torch.bool, device=d.device)
+    squares = relative_squares(d.double(), absent)
+    search = _log_precisions_op if torch.compiler.is_compiling() else log_precisions
+    log_precision = search(squares.detach(), absent, perplexity)
+
+    def conditional(log_precision: Tensor) -> Tensor:
+        return torch.softmax((-log_precision.exp() * squares).masked_fill(absent, -1e300), dim=1) * ~absent
+
+    p = conditional(log_precision)
+    if d.requires_grad:  # a Newton step of length 0 carries the derivative of σ with respect to d
+        logs = p.clamp_min(1e-300).log()
+        entropy = -(p * logs).sum(1, keepdim=True)
+        slope = (p * (logs + entropy).square()).sum(1, keepdim=True).detach()
+        attained = (entropy.detach() - math.log(perplexity)).abs() < 1e-5
+        p = conditional(log_precision + attained * (entropy - entropy.detach()) / slope.clamp_min(1e-12))
+    p = _condensed(p + p.T)
+    p = (p / p.sum().clamp_min(1e-300)).to(z.dtype)
+    log_w = -torch.pdist(z).square().log1p()
+    return (p * (p.clamp_min(torch.finfo(p.dtype).tiny).log() - log_w.log_softmax(0))).sum()
+
+
+def _condensed(matrix: Tensor) -> Tensor:
+    rows, columns = torch.triu_indices(len(matrix), len(matrix), 1, device=matrix.device)
+    return matrix[rows, columns]
+
+
+def _size(values: Tensor) -> Tensor:
+    """A unit for losses that have none, so that their squares stay in range."""
+    largest = values.detach().nan_to_num().abs().max()
+    return largest.where(largest > 0, 1)
+
+
+def _disparities(lengths: Tensor, d: Tensor, ties: str) -> Tensor:
+    disparities = torch.full_like(lengths, torch.nan)
+    if not d.isnan().all():
+        Ranking(d, None, ties).fit(lengths, disparities)
+    return disparities
+
+
+# As custom operations, the two searches are single steps to `torch.compile`.
+_disparities_op = torch.library.custom_op("torchreduce::disparities", _disparities, mutates_args=())
+_disparities_op.register_fake(lambda lengths, d, ties: torch.empty_like(lengths))
+_log_precisions_op = torch.library.custom_op("torchreduce::log_precisions", log_precisions, mutates_args=())
+_log_precisions_op.register_fake(lambda squares, absent, perplexity: squares.new_empty(len(squares), 1))

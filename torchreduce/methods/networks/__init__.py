@@ -1,0 +1,1 @@
+"""The machinery that `Autoencoder` and `ParametricMap` share."""

@@ -1,0 +1,160 @@
+"""What the network methods share: their training parameters, and building their modules."""
+
+import copy
+import math
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from torchreduce.inputs.parameters import AUTO, FLAG, NONE, POSITIVE, Rule, at_least, check_component_count, integer
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.networks import layers
+from torchreduce.methods.solver import Fitted
+
+MODULE = Rule("a torch module", lambda v: isinstance(v, nn.Module))
+SIZES = Rule("a list of positive integers", lambda v: isinstance(v, list | tuple) and all(map(integer(1).allows, v)))
+
+
+class NetworkReducer(Reducer):
+    """A method defines `_network_solver`. A fitted network is frozen until `unfreeze`.
+
+    Parameters
+    ----------
+    hidden : the widths of the dense layers. "auto" is (512, 256), or (128, 64) for under 100 columns.
+    image_shape : (channels, height, width) or (height, width). Given this, or an array of images,
+        the network is convolutional.
+    encoder, decoder : your own modules, which are copied and trained. They work on centred, scaled data.
+    max_epochs : "auto" is 25, but at least 1,000 batches and at most 20,000.
+    learning_rate, weight_decay : AdamW's. The rate rises for 5% of the training, then falls to zero.
+    mixed_precision : train in bfloat16 on a GPU that has it.
+
+    Attributes
+    ----------
+    encoder_ : the module from raw rows to positions.
+    learning_curve_ : rows of (epoch, training loss, validation loss or NaN).
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "hidden": AUTO | SIZES,
+        "image_shape": NONE | Rule("2 or 3 positive integers", lambda v: SIZES.allows(v) and len(v) in (2, 3)),
+        "encoder": NONE | MODULE,
+        "max_epochs": AUTO | integer(1),
+        "batch_size": integer(2),
+        "learning_rate": POSITIVE,
+        "weight_decay": at_least(0),
+        "mixed_precision": FLAG,
+    }
+    has_gradient = True
+
+    hidden: Any
+    image_shape: Any
+    encoder: nn.Module | None
+    max_epochs: Any
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    mixed_precision: bool
+
+    encoder_: nn.Sequential
+    layout_: dict[str, Any]
+    learning_curve_: Tensor
+    n_iter_: int
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("encoder", "decoder"):  # templates, not parts: only their trained copies are state
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(self._flat(x))
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen network stays in evaluation mode, so that its map stays the same."""
+        super().train(mode and any(weight.requires_grad for weight in self.parameters()))
+        self.training = mode
+        return self
+
+    def is_dense(self, problem: Problem) -> bool:
+        own_modules = self.encoder is not None or getattr(self, "decoder", None) is not None
+        return self._image(problem) is None and not own_modules
+
+    def layout(self, problem: Problem, inputs: int) -> dict[str, Any]:
+        """All that `build` needs, as plain data."""
+        usual = (512, 256) if inputs >= 100 else (128, 64)
+        image = self._image(problem)
+        hidden = self.hidden if self.hidden != "auto" else usual[1:] if image else usual
+        sizes = {"features": problem.x.shape[1], "inputs": inputs, "code": int(self.n_components)}
+        return sizes | {"hidden": [int(width) for width in hidden], "image": image, "decodes": self._decodes()}
+
+    def build(self, layout: dict[str, Any]) -> dict[str, nn.Module]:
+        widths, image, inputs = [*layout["hidden"], layout["code"]], layout["image"], layout["inputs"]
+        with torch.device("cpu"):
+            if self.encoder is not None:
+                body = _trainable_copy(self.encoder)
+            else:
+                body = layers.convolutional_encoder(image, widths) if image else layers.dense([inputs, *widths])
+            shape = nn.Unflatten(1, tuple(image)) if image else nn.Identity()
+            modules: dict[str, nn.Module] = {
+                "encoder_": nn.Sequential(layers.Normalise(inputs), shape, body, layers.Gain(layout["code"]))
+            }
+            if layout["decodes"]:
+                if (own := getattr(self, "decoder", None)) is not None:
+                    body = _trainable_copy(own)
+                else:
+                    body = layers.convolutional_decoder(image, widths[::-1]) if image else layers.dense([*widths[::-1], inputs])
+                modules["decoder_"] = nn.Sequential(body, nn.Flatten(), layers.Restore(inputs, layout["features"]))
+        return modules
+
+    def check_shapes(self, model: Any, rows: Tensor) -> None:
+        """Try the user's modules on two rows, so that a wrong one is named before any training."""
+        model.eval()
+        code = model.encoder_[:-1](rows)
+        if code.shape != (len(rows), self.n_components):
+            raise ValueError(f"encoder gives shape {tuple(code.shape[1:])} a row; n_components is {self.n_components}.")
+        if "decoder_" in model and (width := model.decoder_[:-1](code).shape[1]) != len(model.encoder_[0].columns):
+            raise ValueError(f"decoder gives {width} values a row; the data has {rows.shape[1]}.")
+        model.train()
+
+    def _decodes(self) -> bool:
+        return True
+
+    def _image(self, problem: Problem) -> list[int] | None:
+        row_shape = problem.learned["row_shape_"]
+        shape = self.image_shape if self.image_shape is not None else row_shape if len(row_shape) > 1 else None
+        if shape is not None and math.prod(shape) != problem.x.shape[1]:
+            raise ValueError(f"image_shape is {tuple(shape)}, but a row has {problem.x.shape[1]} values.")
+        return None if shape is None else [1, *map(int, shape)][-3:]
+
+    def _flat(self, x: Any) -> Any:
+        return x.reshape(x.shape[0], math.prod(x.shape[1:])) if getattr(x, "ndim", 2) in (3, 4) else x
+
+    def _read(self, x: Any) -> Tensor:
+        return as_matrix(self._flat(x))
+
+    def _read_for_fit(self, x: Any) -> tuple[Tensor, Fitted]:
+        rows = self._read(x)
+        check_component_count(self.n_components, rows.shape)
+        return rows, {"row_shape_": list((x if getattr(x, "ndim", 2) > 2 else rows).shape[1:])}
+
+    def _map(self, x: Tensor) -> Tensor:
+        return self.encoder_(x).to(x.dtype)
+
+    def _cells_per_row(self, x: Tensor) -> int:
+        return max(1024, x.shape[1] * (8 if self.layout_["image"] else 1))
+
+    def _blank_modules(self, plain: Fitted) -> dict[str, nn.Module]:
+        with torch.random.fork_rng([]):
+            modules = self.build(plain["layout_"])
+        for module in modules.values():
+            (module.double() if plain["layout_"]["double"] else module).eval().requires_grad_(False)
+        return modules
+
+    def _keeps_modules(self, plain: Fitted) -> bool:
+        return self.layout_ == plain["layout_"]
+
+
+def _trainable_copy(module: nn.Module) -> nn.Module:
+    return copy.deepcopy(module).float()

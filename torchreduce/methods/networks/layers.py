@@ -1,0 +1,124 @@
+"""The bodies of the networks, and the layers that take them to and from the data's own units."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.tiles import row_tiles
+
+CHANNELS = (32, 64)  # of the two convolutions, each of which halves the image
+
+
+class Normalise(nn.Module):
+    """Rows to the network's inputs: the chosen columns, centred and scaled, in its dtype."""
+
+    columns: Tensor
+    mean: Tensor
+    factor: Tensor
+    like: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.arange(width))
+        self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
+        self.register_buffer("factor", torch.ones(width, dtype=torch.float64))
+        self.register_buffer("like", torch.zeros(()))
+
+    def learn(self, data: Centred, columns: Tensor) -> None:
+        """Scale by ranges, which evens out units without inflating rare pixels; then to a mean square of 1."""
+        spans = (data.x.amax(0).double() - data.x.amin(0))[columns]
+        factor = (1 / spans).where(data.deviation[columns] > 0, 0)
+        size = (factor * data.deviation[columns]).square().mean().sqrt()
+        self.columns, self.mean, self.factor = columns, data.mean[columns], factor / size.where(size > 0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x.flatten(1).index_select(1, self.columns) - self.mean) * self.factor).to(self.like.dtype)
+
+
+class Restore(nn.Module):
+    """The network's outputs to rows. Where the data piles up at a bound, such as 0, they stop there."""
+
+    columns: Tensor
+    mean: Tensor
+    scale: Tensor
+    bounds: Tensor  # of the outputs
+
+    def __init__(self, width: int, features: int) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.arange(width))
+        self.register_buffer("mean", torch.zeros(features, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(width, dtype=torch.float64))
+        self.register_buffer("bounds", torch.zeros(2, width))
+
+    def learn(self, data: Centred, normalise: Normalise) -> None:
+        x, factor = data.x, normalise.factor
+        ends = torch.stack([x.amin(0), x.amax(0)])
+        counts = sum((x[tile, None] == ends).sum(0) for tile in row_tiles(*x.shape, x.device))
+        piled = torch.as_tensor(counts)[:, normalise.columns] >= max(10, len(x) / 200)
+        open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
+        self.columns, self.mean, self.scale = normalise.columns, data.mean, (1 / factor).where(factor > 0, 0)
+        self.bounds = normalise(ends).where(piled, open_ends).float()
+
+    def error(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean squared error in the data's units, over the largest scale. Overshooting a bound that the target is on is free."""
+        misfit = outputs.float() - targets
+        with torch.no_grad():
+            free = ((targets <= self.bounds[0]) & (misfit < 0)) | ((targets >= self.bounds[1]) & (misfit > 0))
+            weights = (self.scale / self.scale.max().clamp_min(1e-300)).float() * ~free
+        return (misfit * weights).square().mean()
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        offsets = outputs.clamp(self.bounds[0], self.bounds[1]) * self.scale
+        return self.mean.repeat(len(outputs), 1).index_add(1, self.columns, offsets).to(outputs.dtype)
+
+
+class Gain(nn.Module):
+    """A fixed factor for each column of the code: its unit, or 0 past the data's rank."""
+
+    factor: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("factor", torch.ones(width, dtype=torch.float64))
+
+    def forward(self, code: Tensor) -> Tensor:
+        return (code * self.factor).to(torch.promote_types(code.dtype, torch.float32))
+
+
+def dense(widths: Sequence[int]) -> nn.Sequential:
+    layers = [(nn.Linear(*pair), nn.SiLU()) for pair in itertools.pairwise(widths)]
+    return nn.Sequential(*list(itertools.chain(*layers))[:-1])
+
+
+def convolutional_encoder(image: Sequence[int], widths: Sequence[int]) -> nn.Sequential:
+    """`widths` are those of the dense layers that follow, ending with the code."""
+    return nn.Sequential(
+        nn.Conv2d(image[0], CHANNELS[0], 5, stride=2, padding=2),
+        nn.SiLU(),
+        nn.Conv2d(*CHANNELS, 3, stride=2, padding=1),
+        nn.SiLU(),
+        nn.Flatten(),
+        dense([math.prod(_smallest(image)), *widths]),
+    )
+
+
+def convolutional_decoder(image: Sequence[int], widths: Sequence[int]) -> nn.Sequential:
+    smallest = _smallest(image)
+    return nn.Sequential(
+        dense([*widths, math.prod(smallest)]),
+        nn.SiLU(),
+        nn.Unflatten(1, smallest),
+        nn.ConvTranspose2d(CHANNELS[1], CHANNELS[0], 4, stride=2, padding=1),
+        nn.SiLU(),
+        nn.Conv2d(CHANNELS[0], 4 * image[0], 3, padding=1),
+        nn.PixelShuffle(2),
+        nn.ZeroPad2d((0, image[2] - 4 * smallest[2], 0, image[1] - 4 * smallest[1])),  # crops
+    )
+
+
+def _smallest(image: Sequence[int]) -> tuple[int, int, int]:
+    return CHANNELS[1], -(-image[1] // 4), -(-image[2] // 4)

@@ -1,0 +1,166 @@
+"""Mini-batch training in which a batch is a function of the seed and the iteration."""
+
+import abc
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.base import Problem
+from torchreduce.methods.solver import Fitted, Solver, on_device
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.principal_axes import principal_axes
+from torchreduce.ops.sampling import Draws
+
+if TYPE_CHECKING:
+    from torchreduce.methods.networks.estimator import NetworkReducer
+
+ITERATIONS_PER_STEP = 10
+MOST_CHECKS = 50  # of the validation loss, and points on the learning curve
+WARM_UP_SHARE = 0.05
+AUTO_EPOCHS, AUTO_ITERATIONS = 25, (1000, 20_000)
+
+
+class NetworkSolver(Solver):
+    """`step` trains by itself. Lightning instead calls `batch_loss`, its optimiser and `after_iteration`."""
+
+    resumable = ("iteration", "curve", "running", "best")
+
+    def __init__(self, network: "NetworkReducer", problem: Problem, held_out: int = 0) -> None:
+        self.network, self.problem, self.device = network, problem, problem.x.device
+        n, k = len(problem.x), network.n_components
+        data = Centred(problem.x, shard=problem.shard)
+        self.rank = principal_axes(data, k, seed=problem.seed).rank
+        columns = data.columns if network.is_dense(problem) and self.rank else torch.arange(len(data.mean), device=self.device)
+        self.layout = network.layout(problem, len(columns))
+        with self.own_randomness(-1):
+            self.model: Any = nn.ModuleDict(network.build(self.layout)).to(self.device).train()
+        self.normalise, self.gain = self.model.encoder_[0], self.model.encoder_[-1]
+        self.normalise.learn(data, columns)
+        self.gain.factor[self.rank :] = 0
+        if "decoder_" in self.model:
+            self.model.decoder_[-1].learn(data, self.normalise)
+        network.check_shapes(self.model, problem.x[:2])
+
+        rows = Draws(problem.seed, 16).subset(n, n, self.device)
+        self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
+        self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
+        if network.max_epochs == "auto":
+            self.iterations = min(max(AUTO_EPOCHS * self.batches_per_epoch, AUTO_ITERATIONS[0]), AUTO_ITERATIONS[1])
+        else:
+            self.iterations = network.max_epochs * self.batches_per_epoch
+        self.check_every = max(self.batches_per_epoch, self.iterations // MOST_CHECKS)
+        self.most_steps = math.ceil(self.iterations / ITERATIONS_PER_STEP)
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        groups = [{"params": [w for w in weights if w.ndim > 1]}, {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0}]
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=float(network.weight_decay), fused=True)
+        self.iteration = 0
+        self.curve: list[list[float]] = []  # epoch, training loss, validation loss
+        self.running = data.mean.new_zeros(2)  # the sum and count of losses since the last check
+        self.best: Fitted = {}
+        self._shuffled: tuple[int, Tensor] = (-1, rows)
+
+    @abc.abstractmethod
+    def loss_of(self, rows: Tensor) -> Tensor:
+        """The loss of this process's rows of the present batch."""
+
+    def validation_loss(self) -> float:
+        return math.nan
+
+    def training_unit(self) -> float:
+        """What a batch's loss is multiplied by to be reported."""
+        return 1.0
+
+    def step(self) -> None:
+        mixed = self.network.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        for _ in range(ITERATIONS_PER_STEP):
+            self.optimizer.zero_grad()
+            with torch.enable_grad():
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=bool(mixed)):
+                    loss = self.batch_loss()
+                loss.backward()
+            self.optimizer.step()
+            self.after_iteration()
+            if self.done:
+                return
+
+    def batch_loss(self) -> Tensor:
+        """Also sets the learning rate: a short linear rise, then a linear fall to zero."""
+        done = (self.iteration + 0.5) / self.iterations
+        for group in self.optimizer.param_groups:
+            group["lr"] = float(self.network.learning_rate) * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+        epoch, position = divmod(self.iteration, self.batches_per_epoch)
+        n = len(self.training_rows)
+        if self._shuffled[0] != epoch:
+            self._shuffled = epoch, self.training_rows[Draws(self.problem.seed, 17, epoch).subset(n, n, self.device)]
+        batch = self._shuffled[1][n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch]
+        shard = self.problem.shard
+        with self.own_randomness(self.iteration):
+            loss = self.loss_of(batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch)
+        self.running = self.running + torch.stack([loss.detach(), torch.ones_like(loss)])
+        return loss
+
+    def after_iteration(self) -> None:
+        self.iteration += 1
+        self.done = self.iteration == self.iterations
+        if self.iteration % self.check_every and not self.done:
+            return
+        total, count = self.problem.shard.sum(self.running).tolist()
+        if not math.isfinite(total):
+            raise ValueError(f"Training diverged by iteration {self.iteration}. Lower learning_rate.")
+        self.model.eval()
+        with torch.no_grad():
+            validation = self.validation_loss()
+        self.model.train()
+        self.running = torch.zeros_like(self.running)
+        self.curve = [*self.curve, [self.iteration / self.batches_per_epoch, total / count * self.training_unit(), validation]]
+        if validation <= self.best.get("loss", math.inf):
+            weights = on_device(dict(self.model.state_dict()), self.device)
+            self.best = {"loss": validation, "check": len(self.curve), "weights": weights}
+        elif self.best and len(self.curve) - self.best["check"] >= self.patience():
+            self.done = True
+
+    def patience(self) -> float:
+        return math.inf
+
+    def progress(self) -> dict[str, float]:
+        latest = dict(zip(("epoch", "loss", "validation_loss"), self.curve[-1], strict=True)) if self.curve else {}
+        return {"iteration": self.iteration} | {name: v for name, v in latest.items() if not math.isnan(v)}
+
+    def result(self) -> Fitted:
+        warn_of_rank(self.rank, self.network.n_components)
+        model = copy.deepcopy(self.model).to(self.device).eval().requires_grad_(False)
+        model.zero_grad()
+        if self.best:
+            model.load_state_dict(self.best["weights"])
+        if self.problem.x.dtype == torch.float64:
+            model.double()
+        return dict(model.items()) | {
+            "n_components_": int(self.network.n_components),
+            "layout_": self.layout | {"double": self.problem.x.dtype == torch.float64},
+            "learning_curve_": self.running.new_tensor(self.curve),
+            "n_iter_": self.iteration,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"model": dict(self.model.state_dict()), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        super().load_state_dict({name: v for name, v in state.items() if name not in ("model", "optimizer")})
+
+    @contextlib.contextmanager
+    def own_randomness(self, iteration: int) -> Iterator[None]:
+        """Layers draw from torch's global generators: seed those for one iteration, and put them back."""
+        seed = int(Draws(self.problem.seed, 18, iteration + 1).generator.integers(2**62))
+        gpus = [self.device.index] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                generator.manual_seed(seed)
+            yield
