@@ -13,11 +13,12 @@ from torchreduce.files import read_tensors, write_tensors
 from torchreduce.inputs.parameters import DEVICE, resolve_device
 from torchreduce.methods.base import Reducer
 from torchreduce.methods.chain import Chain
+from torchreduce.methods.preprocess import Preprocess
 from torchreduce.methods.registry import METHODS
 
 FORMAT_VERSION = 1
 OWN_MODULE = "<the user's module>"  # stands in the parameters for code, which is never saved
-_CLASSES = METHODS
+_CLASSES = METHODS | {"preprocess": Preprocess}
 
 
 def save(model: Reducer | Chain, path: str | os.PathLike[str]) -> None:

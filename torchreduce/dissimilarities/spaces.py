@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import functools
 from collections.abc import Callable
 
 import torch
@@ -63,10 +64,9 @@ class TableSpace(Space):
         self.unit = distance_unit(rows) if has_units else 1.0
         # Measured from a row, a constant column is zero however small the unit.
         self._origin = rows[0] if has_units else rows.new_zeros(())
-        self._scaled = self._scale(rows)
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        a, b = self._scale(queries), self._scaled if among is None else self._scaled[among]
+        a, b = self._scale(queries), self._scaled if among is None else self._scale(self.rows[among])
         if self.has_coordinates:
             return self._finish(distances.euclidean(a, b))
         return distances.between(a, b, self.rules)
@@ -86,8 +86,12 @@ class TableSpace(Space):
     def as_type(self, dtype: torch.dtype) -> Space:
         other = copy.copy(self)
         other._dtype = dtype
-        other._scaled = other._scale(self.rows)
+        vars(other).pop("_scaled", None)
         return other
+
+    @functools.cached_property
+    def _scaled(self) -> Tensor:
+        return self._scale(self.rows)
 
     def _scale(self, rows: Tensor) -> Tensor:
         wide = torch.promote_types(rows.dtype, self.rows.dtype)

@@ -46,7 +46,13 @@ def as_matrix(
 
 def like_input(result: Tensor, given: Any) -> Any:
     """A tensor on the device of a tensor, and an array for anything else."""
-    return result.to(given.device) if isinstance(given, Tensor) else result.detach().cpu().numpy()
+    if isinstance(given, Tensor):
+        return result.to(given.device)
+    result = result.detach().cpu()
+    if is_sparse(result):
+        parts = result.values(), result.col_indices(), result.crow_indices()
+        return scipy.sparse.csr_array(tuple(part.numpy() for part in parts), shape=result.shape)
+    return result.numpy()
 
 
 def float_type(dtype: torch.dtype) -> torch.dtype:

@@ -85,9 +85,9 @@ class ClassicalMDS(PairwiseReducer):
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
         """Gower's formula for adding a point."""
-        parts = []
+        parts, space = [], space.as_type(torch.float64)
         for tile in row_tiles(len(queries), len(self.anchors_), queries.device, least=256):
-            d = space.as_type(torch.float64).to_rows(queries[tile], self.anchors_)
+            d = space.to_rows(queries[tile], self.anchors_)
             if d.isnan().any():
                 raise ValueError("A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all.")
             kernel = (d + self.additive_constant_ / self.unit_).square() / -2
@@ -132,7 +132,7 @@ class ClassicalMDS(PairwiseReducer):
             refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
             return d.add_(constant * (everyone[rows][:, None] != columns)) if constant else d
 
-        def kernel(rows: slice | Tensor, among: Tensor | None) -> Tensor:
+        def kernel(rows: slice | Tensor, among: Tensor | None, _: torch.dtype = torch.float64) -> Tensor:
             return dissimilarities(rows, among).square_().div_(-2)
 
         constant = 0.0

@@ -1,5 +1,6 @@
 """Independent component analysis."""
 
+import functools
 import math
 import warnings
 from typing import Any, ClassVar
@@ -97,9 +98,14 @@ class ICA(Reducer):
 
 
 class ICASolver(Solver):
-    """Preconditioned L-BFGS on rotations, after Picard-O. Large data starts on a sample of its rows."""
+    """Preconditioned L-BFGS on rotations, after Picard-O. 
 
-    resumable = ("mean", "whitening", "rotation", "history", "warming_up", "iteration", "found")
+    A source cannot climb from weakly sub-Gaussian to strongly super-Gaussian, or back, since |c| is 0
+    between them. So every other start warms up by pushing all its sources towards the kind that
+    prevails. Large data warms up on a sample of its rows.
+    """
+
+    resumable = ("mean", "whitening", "rotation", "history", "warming_up", "kind", "iteration", "found")
     mean: Tensor
     whitening: Tensor  # (k, p)
     rotation: Tensor
@@ -112,8 +118,7 @@ class ICASolver(Solver):
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
         self.found: list[Fitted] = []
         self.iteration = -1
-        self.warming_up = False
-        self._white: dict[bool, tuple[Tensor, int]] = {}
+        self.warming_up, self.kind = False, 0.0
 
     def step(self) -> None:
         if self.iteration < 0:
@@ -171,11 +176,14 @@ class ICASolver(Solver):
         noise = Draws(self.problem.seed, 11, len(self.found)).normal(self.k, self.k, like=self.mean)
         self.rotation = torch.linalg.qr(noise).Q.contiguous()
         self.history, self.iteration = no_history(self.rotation), 0
-        self.warming_up = self.n > max(20_000, 3 * WARM_UP_ROWS_PER_SOURCE * self.k)
+        self.warming_up, self.kind = True, 0.0
+        if len(self.found) % 2 == 0:
+            self.kind = float(self._evaluate(self.rotation)[0].sum().sign())
 
     def _end_stage(self, excess: Tensor, converged: bool) -> None:
         if self.warming_up:
-            self.warming_up, self.iteration, self.history = False, 0, no_history(self.rotation)
+            self.warming_up, self.kind = False, 0.0
+            self.iteration, self.history = 0, no_history(self.rotation)
             return
         start = {"rotation": self.rotation, "excess": excess, "converged": converged, "iterations": self.iteration}
         self.found = [*self.found, start]
@@ -191,16 +199,19 @@ class ICASolver(Solver):
             move = direction / 2**attempt
             rotation = torch.linalg.matrix_exp(move) @ self.rotation
             new_excess, new_gradient = self._evaluate(rotation)
-            gain = float(new_excess.abs().sum() - excess.abs().sum())
+            gain = float(self._signs(new_excess) @ new_excess - self._signs(excess) @ excess)
             if abs(gain) < 1e-7:  # too small to see in the sums; the slopes at both ends still show it
                 gain = -float(((gradient + new_gradient) * move).sum())
             if gain > 0:
-                same_signs = torch.equal(new_excess.sign(), excess.sign())
+                same_signs = torch.equal(self._signs(new_excess), self._signs(excess))
                 self.history = remember(self.history, move, new_gradient - gradient) if same_signs else no_history(move)
                 self.rotation = rotation
                 return new_excess, new_gradient, False
         stuck, self.history = self.history.shape[1] == 0, no_history(direction)
         return excess, gradient, stuck
+
+    def _signs(self, excess: Tensor) -> Tensor:
+        return torch.full_like(excess, self.kind) if self.kind else excess.sign()
 
     def _evaluate(self, rotation: Tensor) -> tuple[Tensor, Tensor]:
         """Each source's c, and the gradient of -Σ|c| as a skew-symmetric matrix."""
@@ -212,7 +223,7 @@ class ICASolver(Solver):
             sums[1:] += slopes @ white[tile]
         means = self.problem.shard.sum(sums) / n
         excess = means[0] - self.gaussian
-        pulls = excess.sign()[:, None] * means[1:] @ rotation.T
+        pulls = self._signs(excess)[:, None] * means[1:] @ rotation.T
         return excess, pulls.T - pulls
 
     def _step_sizes(self, excess: Tensor) -> Tensor:
@@ -222,24 +233,32 @@ class ICASolver(Solver):
         for tile in row_tiles(len(white), 4 * self.k, self.device):
             y = self.rotation.to(white.dtype) @ white[tile].T
             sums += (contrast.slope(y) * y).sum(1, keepdim=True) - contrast.curvature(y) @ y.square().T
-        bends = excess.sign()[:, None] * self.problem.shard.sum(sums) / n
+        bends = self._signs(excess)[:, None] * self.problem.shard.sum(sums) / n
         return 1 / (bends + bends.T).abs().clamp_min(1e-2)
 
     def _whitened(self) -> tuple[Tensor, int]:
         """This process's whitened rows for the present stage, and the count over all processes."""
-        if self.warming_up not in self._white:
-            x, shard = self.problem.x, self.problem.shard
-            own = take_rows(x, shard.share(self.n))
-            if not self._white:
-                tiles = row_tiles(*own.shape, self.device)
-                parts = [project(take_rows(own, tile), self.mean, self.whitening) for tile in tiles]
-                white = torch.cat([self.whitening.new_zeros(0, self.k, dtype=x.dtype), *parts])
-                self._white[False] = white.to(torch.float32 if self.n * self.k > 10**6 else torch.float64), self.n
-            if self.warming_up:
-                count = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k)
-                rows = Draws(self.problem.seed, 12).subset(self.n, count, self.device) - shard.share(self.n).start
-                self._white[True] = self._white[False][0][rows[(rows >= 0) & (rows < own.shape[0])]], count
-        return self._white[self.warming_up]
+        count = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k)
+        return self._white_sample if self.warming_up and self.n > 3 * count else (self._white_rows, self.n)
+
+    @functools.cached_property
+    def _white_rows(self) -> Tensor:
+        own = take_rows(self.problem.x, self.problem.shard.share(self.n))
+        dtype = own.dtype if self.n * self.k > 10**6 else torch.float64
+        white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.device)
+        for tile in row_tiles(*own.shape, self.device):
+            white[tile] = project(take_rows(own, tile).to(dtype), self.mean, self.whitening)
+        return white
+
+    @functools.cached_property
+    def _white_sample(self) -> tuple[Tensor, int]:
+        """Whitened again, or the search would chase the sample's own chance variances."""
+        count, shard = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k), self.problem.shard
+        rows = Draws(self.problem.seed, 12).subset(self.n, count, self.device) - shard.share(self.n).start
+        sample = self._white_rows[rows[(rows >= 0) & (rows < len(self._white_rows))]].double()
+        sample = sample - shard.sum(sample.sum(0)) / count
+        variances, axes = torch.linalg.eigh(shard.sum(sample.T @ sample) / count)
+        return (sample @ (axes * variances.clamp_min(0.1).rsqrt()) @ axes.T).float(), count
 
     def _identifiable(self, sizes: Tensor) -> Tensor:
         # A search of k Gaussian dimensions finds about this much contrast by chance alone.

@@ -128,10 +128,14 @@ class KernelPCA(Reducer):
         kernel, origin = KernelFunction(**settings), sample.median(0).values  # type: ignore[arg-type]
         rows = x if ready else kernel.prepare(x, origin)
 
-        def kernel_rows(some: slice | Tensor, among: Tensor | None) -> Tensor:
+        # Far from the origin, in units of σ, squared distances would cancel in float32.
+        narrow = rows.float() if self.kernel == "rbf" and rows.square().sum(1).max() < 30 else rows
+
+        def kernel_rows(some: slice | Tensor, among: Tensor | None, dtype: torch.dtype) -> Tensor:
             if ready:
                 return (x[some] if among is None else x[some][:, among]).to(torch.float64, copy=True)
-            values = kernel(rows[some], rows if among is None else rows[among])
+            source = narrow if dtype == torch.float32 else rows
+            values = kernel(source[some], source if among is None else source[among])
             if self.kernel == "polynomial" and not values.abs().max() < 1e150:
                 raise ValueError("The polynomial kernel overflows. Raise sigma or lower degree.")
             return values

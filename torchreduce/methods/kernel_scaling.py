@@ -12,8 +12,8 @@ from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
 
-# The float64 kernel between some training rows and others, or all.
-KernelRows = Callable[[slice | Tensor, Tensor | None], Tensor]
+# The kernel between some training rows and others (or all), with at least the digits of a dtype.
+KernelRows = Callable[[slice | Tensor, Tensor | None, torch.dtype], Tensor]
 
 MOST_EXACT_ROWS = 20_000
 USUAL_LANDMARKS = 3000
@@ -70,14 +70,14 @@ class KernelScaling:
         require_memory(height * n * dtype.itemsize, self.device, "The kernel matrix", "Use fewer landmarks.")
         matrix = self.like.new_empty(height, n, dtype=dtype)
         means = self.like.new_empty(height, dtype=torch.float64)
-        unit = float(self.kernel(slice(0, 8), None).abs().max()) or 1.0
-        for tile in row_tiles(height, 4 * n, self.device, least=64):
-            rows = self.kernel(slice(own.start + tile.start, own.start + tile.stop), None)
-            means[tile] = rows.mean(1)
-            matrix[tile] = rows.sub_(means[tile, None]).div_(unit)
+        unit = float(self.kernel(slice(0, 8), None, torch.float64).abs().max()) or 1.0
+        for tile in row_tiles(height, 2 * n, self.device, least=64):
+            rows = self.kernel(slice(own.start + tile.start, own.start + tile.stop), None, dtype)
+            means[tile] = mean = rows.mean(1)
+            torch.div(rows.sub_(mean[:, None]), unit, out=matrix[tile])
         means = shard.gather(means, n)
         matrix -= ((means - means.mean()) / unit).to(dtype)
-        values, vectors = top_eigenpairs(lambda block: shard.gather(matrix @ block, n), n, k, matrix, self.seed)
+        values, vectors = top_eigenpairs(lambda block: shard.sum(matrix.T @ block[own]), n, k, matrix, self.seed)
         # Rounding of the entries is the floor where the centred matrix is far smaller than they are.
         values = values * unit
         values = values.where(values.abs() > max(noise * float(values[0]), 1e-14 * n * float(means.abs().max())), 0)
@@ -92,7 +92,7 @@ class KernelScaling:
             raise ValueError(f"landmarks must exceed n_components={k}; got {count}.")
         require_memory(40 * count * count, self.device, f"Using {count:,} landmarks", "Use fewer.")
         anchors = Draws(self.seed, 8).subset(self.n, count, self.device).sort().values
-        inner = double_centred(self.kernel(anchors, anchors))
+        inner = double_centred(self.kernel(anchors, anchors, torch.float64))
         values, vectors = top_of_matrix(inner, max(256, 4 * k))
         kept = values > max(noise, 1e-10) * values[0].abs()
         basis = (vectors - vectors.mean(0)) * values.where(kept, torch.inf).rsqrt()
@@ -103,14 +103,14 @@ class KernelScaling:
         ]
         sums, scatter = torch.zeros_like(values), values.new_zeros(len(values), len(values))
         for tile in tiles:
-            features = self.kernel(tile, anchors) @ basis
+            features = self.kernel(tile, anchors, torch.float64) @ basis
             sums += features.sum(0)
             scatter.addmm_(features.T, features)
         mean = self.shard.sum(sums) / self.n
         values, axes = top_of_matrix(self.shard.sum(scatter) - self.n * mean.outer(mean), k)
         values = values.where(values > noise * values[0], 0)
         weights, offset = basis @ axes * (values > 0), mean @ axes * (values > 0)
-        parts = [self.kernel(tile, anchors) @ weights - offset for tile in tiles]
+        parts = [self.kernel(tile, anchors, torch.float64) @ weights - offset for tile in tiles]
         return Scaling(self.shard.gather(torch.cat([weights[:0], *parts]), self.n), values, anchors, weights, offset)
 
 

@@ -150,11 +150,11 @@ class NeighbourSolver(PairSolver):
         code, reconstruction = self.encode(both)
         with torch.autocast(self.device.type, enabled=False):
             y, m = code * TSNE_GAIN, len(rows)
-            spreads = 1 + sum((axis[:m, None] - axis).square() for axis in y.T)
+            spreads = 1 + (y.T[:, :m, None] - y.T[:, None]).square().sum(0)
             strangers = rows[:, None] != both
             strangers.diagonal(m).fill_(False)
             young = self.iteration < EXAGGERATED_SHARE * self.iterations
-            attraction = torch.as_tensor(spreads).diagonal(m).log().mean() * (EXAGGERATION if young else 1)
+            attraction = spreads.diagonal(m).log().mean() * (EXAGGERATION if young else 1)
             return attraction + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log() + reconstruction
 
     def result(self) -> Fitted:

@@ -23,6 +23,7 @@ class Solver(abc.ABC):
     device: torch.device
     done = False
     most_steps: int | None = None
+    log_every = 1  # steps
 
     @abc.abstractmethod
     def step(self) -> None:

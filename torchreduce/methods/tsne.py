@@ -129,6 +129,7 @@ class TSNESolver(Solver):
     """
 
     resumable = ("iteration", "order", "p", "live", "y", "velocity", "gains")
+    log_every = 5
     order: Tensor
     p: Any
     live: Tensor  # which columns may move: not those past the data's rank, nor a line's second

@@ -62,7 +62,7 @@ class Operation(Generic[P, R]):
         expected = definition(*arguments)
         try:
             kernel: Callable[..., R] = self.cuda_kernel
-            torch.testing.assert_close(kernel(*arguments), expected, rtol=1e-3, atol=1e-4)
+            torch.testing.assert_close(kernel(*arguments), expected, rtol=1e-3, atol=1e-4, equal_nan=True)
         except Exception as error:  # import, compiler, driver and comparison errors share no base
             warnings.warn(
                 f"The Triton kernel for {self.definition.__name__} cannot be used, so its slower "

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,8 +35,8 @@ class KernelFunction:
 
 def median_distance(rows: Tensor) -> float:
     """The median distance between rows; between different rows if most are equal; else 1."""
-    distances = torch.pdist(rows)
+    distances = torch.pdist(rows).cpu().numpy()
     for candidates in (distances, distances[distances > 0]):
-        if len(candidates) and (median := float(candidates.median() - (-candidates).median()) / 2):
+        if len(candidates) and (median := float(np.median(candidates))):
             return median
     return 1.0

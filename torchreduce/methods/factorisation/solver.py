@@ -1,7 +1,7 @@
 """Alternating descent with extrapolation, for all the starts of an NMF at once."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -86,6 +86,18 @@ class NMFSolver(Solver):
             "n_iter_": self.iteration,
             "solve_": {"loss": self.nmf.loss, "unit": self.unit, "level": self._level(), "penalty": tuple(self._penalty(self.p))},
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        """With every process's rows, so that any number of processes can resume."""
+        state, n = super().state_dict(), self.sample if self.warming_up else self.n
+        for name in ("left", "left_ahead"):
+            state[name] = self.shard.gather(state[name].transpose(0, 1), n).transpose(0, 1)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        own = self.shard.share(self.left.shape[1])
+        self.left, self.left_ahead = self.left[:, own].contiguous(), self.left_ahead[:, own].contiguous()
 
     def coefficient_shares(self) -> Tensor:
         """Every start's coefficients, (starts, n, k), for basis vectors that sum to 1."""

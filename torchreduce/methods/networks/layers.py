@@ -57,8 +57,10 @@ class Restore(nn.Module):
     def learn(self, data: Centred, normalise: Normalise) -> None:
         x, factor = data.x, normalise.factor
         ends = torch.stack([x.amin(0), x.amax(0)])
-        counts = sum((x[tile, None] == ends).sum(0) for tile in row_tiles(*x.shape, x.device))
-        piled = torch.as_tensor(counts)[:, normalise.columns] >= max(10, len(x) / 200)
+        counts = torch.zeros_like(ends, dtype=torch.int64)
+        for tile in row_tiles(*x.shape, x.device):
+            counts += (x[tile, None] == ends).sum(0)
+        piled = counts[:, normalise.columns] >= max(10, len(x) / 200)
         open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
         self.columns, self.mean, self.scale = normalise.columns, data.mean, (1 / factor).where(factor > 0, 0)
         self.bounds = normalise(ends).where(piled, open_ends).float()

@@ -1,0 +1,85 @@
+"""Inputs of awkward sizes for every operation that has a kernel."""
+
+import torch
+
+from torchreduce.ops import affinities, centring, contrasts, distances, field, forces, nonnegative, splines, stress
+
+FLOATS = (torch.float32, torch.float64)
+
+
+def rand(*shape, dtype=torch.float32):
+    return torch.rand(*shape, dtype=dtype, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def sparse_rows(m, n):
+    counts = (rand(m) * 150).long() * (torch.arange(m) != 1)
+    total = int(counts.sum())
+    starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    return affinities.Affinities(starts, (rand(total) * n).int(), rand(total) / 50)
+
+
+def distance_cases():
+    for dtype in FLOATS:
+        for m, n, p in ((1, 1, 1), (3, 33, 2), (67, 130, 9)):
+            a, b = rand(m, p, dtype=dtype), rand(n, p, dtype=dtype)
+            yield distances.euclidean, (a, b)
+            mixed = distances.INTERVAL + torch.arange(p) % 4
+            holed = [(4 * t).floor().where(t < 0.75, torch.nan) for t in (a, b)]
+            for rules, pair in ((mixed * 0, (a, b)), (mixed * 0 + 1, (a, b)), (mixed, holed)):
+                yield distances.between, (*pair, rules)
+                yield distances.at_offsets, (pair[1], torch.arange(n)[::3].contiguous(), rules)
+
+
+def force_cases():
+    for m, n in ((1, 2), (9, 7), (37, 261)):
+        for width in (2, 3):
+            points, sources = 10 * rand(m, width), 10 * rand(n, width)
+            yield forces.repulsion, (points, sources)
+            yield forces.attraction, (points, sources, sparse_rows(m, n))
+            yield forces.log_ratio, (sources, sparse_rows(n, n))
+        points, frame = 14 * rand(n, 2) - 2, torch.tensor([-1.0, 0.5, 2.0])  # some are off the grid
+        yield splines.spread, (points, frame, (30, 27))
+        yield splines.interpolate, (points, frame, rand(30, 27))
+        yield field.bounds, (points,)
+
+
+def stress_cases():
+    for dtype in FLOATS:
+        for n, k, m in ((2, 1, 1), (9, 2, 4), (37, 3, 18), (531, 2, 67), (24, 5, 3)):
+            y, targets = rand(n, k, dtype=dtype), (rand(m, n, dtype=dtype) - 0.1).clamp_min(0)
+            y[-1] = y[0] if n > 2 else y[-1]
+            targets = targets.where((targets < 0.8) & ((targets == 0) | (targets > 0.01)), torch.nan)
+            for weights, sammon in ((None, False), (None, True), (rand(m, n, dtype=dtype).flip(1), n % 2 == 1)):
+                yield stress.stress_and_gradient, (y, torch.arange(1, m + 1), targets, weights, sammon)
+
+
+def matrix_cases():
+    for n, p in ((3, 1), (131, 25), (4100, 50)):
+        x, columns = rand(n, p) + 1000, torch.arange(p)[torch.arange(p) != 11]
+        yield centring.column_summary, (x, x[0].double())
+        yield centring.scatter_matrix, (x, columns, x.double().mean(0)[columns], rand(len(columns)))
+        yield contrasts.contrast_terms, (30 * (rand(p, n) - 0.5) ** 3 * 4, "logcosh")
+        yield affinities.conditional_probabilities, (rand(n, p + 9, dtype=torch.float64).sort().values, 3.0)
+    for dtype in FLOATS:
+        for n, k in ((1, 1), (33, 3), (70, 8)):
+            factor = rand(2, 20, k, dtype=dtype)
+            problem = rand(2, n, k, dtype=dtype), 9 * rand(2, n, k, dtype=dtype).flip(1), factor.mT @ factor
+            yield nonnegative.nonnegative_descent, (*problem, 3, 0.0)
+            yield nonnegative.nonnegative_descent, (*problem, 2000, 1e-6)
+
+
+CASES = [*distance_cases(), *force_cases(), *stress_cases(), *matrix_cases()]
+TRITON_CASES = [case for case in CASES if case[0].example]
+
+
+def moved(value, device):
+    if isinstance(value, affinities.Affinities):
+        return affinities.Affinities(*(part.to(device) for part in value))
+    return value.to(device) if isinstance(value, torch.Tensor) else value
+
+
+def assert_matches_definition(operation, kernel, arguments):
+    actual, wanted = kernel(*arguments), operation.definition(*arguments)
+    for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
+        digits = 2e-5 if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
+        torch.testing.assert_close(got, want, rtol=0, atol=digits * float(want.nan_to_num().abs().max()), equal_nan=True)

@@ -1,0 +1,145 @@
+import importlib.util
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import isotonic_regression
+
+from tests.conftest import need
+from tests.ops.cases import CASES, TRITON_CASES, assert_matches_definition, moved, rand
+from torchreduce.ops import affinities, descent, dispatch, field, forces, isotonic, neighbours
+from torchreduce.ops.cpu import runtime
+
+
+@pytest.mark.parametrize(("operation", "arguments"), CASES, ids=lambda v: getattr(v, "__name__", ""))
+def test_kernel_equals_definition(operation, arguments, device):
+    arguments = [moved(argument, device) for argument in arguments]
+    assert_matches_definition(operation, operation.cpu_kernel if device == "cpu" else operation, arguments)
+
+
+@pytest.mark.parametrize("mode", ["interpret", pytest.param("compile", marks=pytest.mark.slow)])
+def test_triton_kernels_without_a_gpu(mode):
+    need(importlib.util.find_spec("triton"), "Triton is not installed")
+    environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}
+    command = [sys.executable, "-m", "tests.ops.triton_without_gpu", mode]
+    run = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.strip() == f"{len({operation for operation, _ in TRITON_CASES})} kernels"
+
+
+@pytest.mark.parametrize("fault", ["missing", "fails to build", "differs"])
+def test_a_faulty_triton_kernel_is_tried_once_and_replaced(fault, monkeypatch):
+    operation, calls = dispatch.Operation(forces.repulsion.definition, 0, forces.repulsion.example), []
+
+    def kernel(*arguments):
+        if fault == "fails to build":
+            raise RuntimeError("ptxas")
+        return tuple(1.01 * part for part in operation.definition(*arguments))
+
+    def load(backend):
+        calls.append(backend)
+        return importlib.import_module("no_such_triton") if fault == "missing" else kernel
+
+    monkeypatch.setattr(operation, "_import", load)
+    with pytest.warns(dispatch.KernelFallbackWarning, match="repulsion"):
+        assert operation.trusted_cuda_kernel(rand(5, 2)) is operation.definition
+    assert operation.trusted_cuda_kernel(rand(9, 2)) is operation.definition
+    assert calls == ["cuda"]
+
+
+@pytest.mark.parametrize(("n", "p", "k"), [(2, 1, 1), (129, 3, 128), (700, 11, 15), (2500, 40, 30)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_neighbours_are_exact(n, p, k, dtype, device):
+    x = (rand(n, p, dtype=dtype) / torch.arange(1, p + 1)).to(device)
+    for queries in (None, x[:77] * 1.1):
+        found, indices = neighbours.nearest_neighbours(x, k, queries)
+        everything = torch.cdist((x if queries is None else queries).double(), x.double())
+        if queries is None:
+            everything.fill_diagonal_(torch.inf)
+        torch.testing.assert_close(found, everything.topk(k, largest=False).values, rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(found, everything.gather(1, indices), rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(found, neighbours.nearest_neighbours.definition(x, k, queries)[0], rtol=1e-4, atol=1e-6)
+
+
+def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
+    found, indices = neighbours.nearest_neighbours(rand(300, 4).to(device), 30)
+    p = affinities.conditional_probabilities(found, 10.0)
+    torch.testing.assert_close(torch.special.entr(p).sum(1).exp(), torch.full_like(p[:, 0], 10), rtol=1e-5, atol=0)
+    conditional = p.new_zeros(300, 300).scatter_(1, indices, p)
+    for join in (affinities.joint_probabilities, affinities.joint_probabilities.definition):
+        joint = join(indices, p)
+        dense = torch.zeros_like(conditional).index_put_((joint.rows(), joint.columns.long()), joint.values)
+        torch.testing.assert_close(dense, (conditional + conditional.T) / 600, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("width", [1e-6, 0.1, 10, 100])
+def test_the_grid_gives_the_exact_field(width, device):
+    points = (width * rand(30_000, 2) * torch.tensor([1, 0.4])).to(device)
+    grid = field.plan_grid(points)
+    assert grid is not None
+    force, potential = field.repulsive_field(points, grid)(points[:500])
+    exact_force, exact_potential = forces.repulsion(points[:500], points)
+    assert (force - exact_force).norm() < 0.015 * exact_force.norm()
+    assert float(potential.sum()) == pytest.approx(float(exact_potential.sum()), rel=1e-3)
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_the_descent_kernel_equals_its_definition(width):
+    states = [[rand(101, width), 8 * rand(width, 101).T.contiguous() - 4, rand(101, width).flip(0)] for _ in range(2)]
+    step = 6 * rand(102, width)[1:] - 3
+    descent.descend(*states[0], step, 0.8, 5.0)
+    descent.descend.definition(*states[1], step, 0.8, 5.0)
+    torch.testing.assert_close(*states)
+
+
+@pytest.mark.parametrize("n", [1, 63, 65, 20_001])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_isotonic_regression_equals_scipys(n, weighted, device):
+    order = rand(n).argsort()
+    values = (order.argsort() / n + rand(n + 1, dtype=torch.float64)[1:]).to(device)
+    weights = rand(n + 2, dtype=torch.float64)[2:].to(device) + 0.1 if weighted else None
+    w = weights.cpu()[order].numpy() if weighted else np.ones(n)
+    v = values.cpu()[order].numpy()
+    wanted = isotonic_regression(v, weights=w).x
+    for fit in (isotonic.isotonic, isotonic.isotonic.definition):
+        out = torch.empty_like(values)
+        misfit, size = fit(values, order.to(device), weights, out)
+        np.testing.assert_allclose(out.cpu()[order], wanted, rtol=1e-10)
+        np.testing.assert_allclose([float(misfit), float(size)], [w @ (v - wanted) ** 2, w @ v**2], atol=1e-9)
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_threads_change_no_bit_and_pass_errors_on(openmp, monkeypatch):
+    points, before = rand(3000, 2), torch.get_num_threads()
+    if not openmp:
+        monkeypatch.setattr(runtime, "_openmp_team", lambda: None)
+    try:
+        torch.set_num_threads(1)
+        alone = forces.repulsion(points, points)
+        torch.set_num_threads(3)
+        torch.testing.assert_close(forces.repulsion(points, points), alone, rtol=0, atol=0)
+        with pytest.raises(ZeroDivisionError):
+            runtime.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+class Forces(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, _):
+        return forces.repulsion(rand(2000, 2), rand(2000, 2))[0]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+def test_kernels_run_in_a_forked_worker():
+    wanted = Forces()[0]
+    loader = torch.utils.data.DataLoader(Forces(), num_workers=1, multiprocessing_context="fork", timeout=60)
+    assert torch.equal(next(iter(loader))[0], wanted)

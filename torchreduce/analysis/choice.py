@@ -1,0 +1,162 @@
+"""How many components to keep."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from sklearn.base import clone
+
+from torchreduce.inputs.parameters import RankWarning, check_component_count, integer, one_of
+from torchreduce.methods.factorisation.solver import NMFSolver
+from torchreduce.methods.ica import GaussianSourcesWarning
+from torchreduce.methods.registry import METHODS
+from torchreduce.methods.solver import warn_unconverged
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.matrices import pick_rows
+from torchreduce.ops.precision import full_precision
+from torchreduce.ops.principal_axes import principal_axes
+from torchreduce.ops.sampling import Draws
+
+PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
+CONSENSUS_STARTS, CONSENSUS_ROWS = 30, 1000
+STABLE = 0.9
+
+
+@dataclass
+class Choice:
+    """`torchreduce.plot.choice` draws it."""
+
+    method: str
+    table: pd.DataFrame  # a row for each k
+    suggestion: int
+    reason: str
+    consensus: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: how often two rows go together
+    clusters: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: the consensus tree, cut into k
+
+
+def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **params: Any) -> Choice:
+    """Try numbers of components `ks` and suggest one.
+
+    `method` is "pca", "nmf", "ica", one of the MDS family, or an estimator of those kinds.
+    `params` go to the estimator.
+    """
+    names = {kind: name for name, kind in METHODS.items()}
+    name = method if isinstance(method, str) else names.get(type(method), type(method).__name__)
+    one_of(*_CHOOSERS).check("method", name)
+    model = (METHODS[name]() if isinstance(method, str) else clone(method)).set_params(**params)
+    problem = model.pose(x)
+    chooser, first, last = _CHOOSERS[name]
+    most = min(problem.x.shape[0] - 1, problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last)
+    ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
+    for k in ks or [None]:
+        integer(1).check("Each of ks", k)
+    with full_precision(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RankWarning)
+        warnings.simplefilter("ignore", GaussianSourcesWarning)
+        return chooser(name, model, x, sorted(set(map(int, ks))))
+
+
+def elbow(ks: list[int], values: Any) -> int:
+    """The k farthest below the line from the first value to the last."""
+    values = np.asarray(values)
+    return ks[int((np.interp(ks, [ks[0], ks[-1]], values[[0, -1]]) - values).argmax())]
+
+
+def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+    """Shuffling each column by itself keeps its variance and destroys its correlations."""
+    problem, k = model.pose(given), ks[-1]
+    x, draws = problem.x, Draws(problem.seed, 21)
+    check_component_count(k, x.shape)
+    rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
+    sample = pick_rows(x, rows).to_dense()
+
+    def spectrum(matrix: torch.Tensor) -> np.ndarray:
+        return principal_axes(Centred(matrix, model.standardize), k, seed=problem.seed).variances.cpu().numpy()
+
+    values = sample.T.contiguous().cpu().numpy()
+    shuffles = (torch.from_numpy(draws.generator.permuted(values, axis=1)).T.contiguous() for _ in range(PERMUTATIONS))
+    chance = np.max([spectrum(shuffle.to(x.device)) for shuffle in shuffles], axis=0)
+    fitted, every = clone(model).set_params(n_components=k).fit(given), list(range(1, k + 1))
+    variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
+    above = int(np.cumprod(spectrum(sample) > chance).sum())
+    table = pd.DataFrame({"k": every, "variance": variance, "chance": chance, "share": share, "cumulative_share": share.cumsum()})
+    found = f"{'all' if above == k else 'the first'} {above} of the {k} components tried" if above else "no component"
+    reason = (
+        f"In parallel analysis of {len(rows)} rows, {found} exceeded the variance of {PERMUTATIONS} copies with "
+        f"shuffled columns. The scree plot's elbow is at {elbow(every, variance)}."
+    )
+    return Choice(name, table, max(1, above), reason)
+
+
+def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+    """Brunet et al. (2004): how consistently random starts put two rows under the same component."""
+    starts = CONSENSUS_STARTS if model.n_init == "auto" else model.n_init
+    problem = model.pose(given)
+    check_component_count(ks[-1], problem.x.shape)
+    rows = Draws(problem.seed, 22).subset(problem.x.shape[0], CONSENSUS_ROWS, problem.x.device).sort().values
+    problem.x = pick_rows(problem.x, rows)
+    choice, records = Choice(name, pd.DataFrame(), 0, ""), []
+    for k in ks:
+        tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
+        solver = NMFSolver(clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True)
+        while not solver.done:
+            solver.step()
+        if solver.iteration >= model.max_iter:
+            warn_unconverged("NMF", model.max_iter)
+        groups = solver.coefficient_shares().argmax(2).cpu().numpy()
+        consensus = (groups[:, :, None] == groups[:, None]).mean(0)
+        gaps = squareform(1 - consensus)
+        tree = hierarchy.average(gaps)
+        cophenetic = hierarchy.cophenet(tree, gaps)[0] if np.ptp(gaps) else np.nan
+        choice.consensus[k], choice.clusters[k] = consensus, hierarchy.fcluster(tree, k, "maxclust") - 1
+        records.append((k, cophenetic, 4 * np.square(consensus - 0.5).mean(), solver.progress()["loss"]))
+    choice.table = table = pd.DataFrame(records, columns=["k", "cophenetic", "dispersion", "loss"])
+    score = table.cophenetic.fillna(0)
+    choice.suggestion = int(table.k[score >= score.max() - 0.005].max())
+    choice.reason = (
+        f"Over {starts} starts on {len(rows)} rows, {choice.suggestion} is the largest rank whose cophenetic "
+        f"correlation is within 0.005 of the best, {score.max():.3f}."
+    )
+    return choice
+
+
+def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+    rank = int(METHODS["pca"](ks[-1]).fit(given).get_buffer("explained_variance_").count_nonzero())
+    records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
+    for k in [k for k in ks if k <= rank] or ks:
+        fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)
+        records.append((k, float(fitted.stability_.mean()), float(fitted.stability_.min()), int(fitted.identifiable_.sum())))
+    table = pd.DataFrame(records, columns=["k", "mean_stability", "least_stability", "identifiable"])
+    good = table.k[(table.least_stability >= STABLE) & (table.identifiable == table.k)]
+    if len(good):
+        reason = f"is the most at which every source is non-Gaussian and recurs over {starts} starts (correlation {STABLE} or more)."
+        return Choice(name, table, int(good.max()), f"{good.max()} {reason}")
+    best = int(table.k[table.mean_stability.idxmax()])
+    return Choice(name, table, best, f"At no k is every source stable and non-Gaussian; {best} is the most stable on average.")
+
+
+def _by_stress(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+    def misfit(fitted: Any) -> float:
+        return 1 - float(fitted.goodness_of_fit_[0]) if name == "classical_mds" else float(fitted.stress_)
+
+    stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in ks])
+    table, small = pd.DataFrame({"k": ks, "stress": stress}), 0.05 if name in ("metric_mds", "nonmetric_mds") else 0.05**2
+    bend = elbow(ks, stress)
+    if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(bend, ks[-1] * (len(ks) < 3)):
+        return Choice(name, table, enough, f"{enough} is the fewest dimensions with a stress of {small:g} or less.")
+    return Choice(name, table, bend, f"The stress has its elbow at {bend}: further dimensions gain much less.")
+
+
+# Each method's way of choosing, and the usual first and last k to try.
+_CHOOSERS: dict[str, tuple[Any, int, int]] = {
+    "pca": (_by_parallel_analysis, 1, 100),
+    "nmf": (_by_consensus, 2, 6),
+    "ica": (_by_stability, 2, 10),
+    **dict.fromkeys(("classical_mds", "metric_mds", "sammon", "nonmetric_mds"), (_by_stress, 1, 6)),
+}

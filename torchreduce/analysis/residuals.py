@@ -1,0 +1,62 @@
+"""Where a map's distances depart from the data's dissimilarities."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
+from torchreduce.inputs.parameters import one_of
+from torchreduce.ops.isotonic import Ranking
+from torchreduce.ops.stress import pair_errors
+from torchreduce.ops.tiles import row_tiles
+
+
+class Shepard(NamedTuple):
+    """An entry for each known pair, in order of dissimilarity."""
+
+    dissimilarities: np.ndarray
+    distances: np.ndarray
+    fitted: np.ndarray  # the increasing function that best gives the distances
+
+
+def shepard(
+    x: Any, z: Any, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None, sample: int = 500, random_state: int = 0
+) -> Shepard:
+    """The data of a Shepard diagram, for all pairs of at most `sample` random rows."""
+    data, drawn = data_and_map(x, z, metric, types)
+    d, e = (pair_values(space, some_rows(data, sample, random_state)) for space in (data, drawn))
+    ranking, fitted = Ranking(d, None, "primary"), torch.empty_like(e)
+    ranking.fit(e, fitted)
+    return Shepard(*(values[ranking.order].cpu().numpy() for values in (d, e, fitted)))
+
+
+def point_stress(
+    x: Any,
+    z: Any,
+    *,
+    stress: str = "metric",
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    sample: int = 2000,
+    random_state: int = 0,
+) -> np.ndarray:
+    """Each row's share of the "metric", "sammon" or "nonmetric" stress. The shares sum to 1, or are all 0.
+
+    Each row is compared with at most `sample` others. For "nonmetric", θ comes from `shepard`.
+    """
+    one_of("metric", "sammon", "nonmetric").check("stress", stress)
+    data, drawn = data_and_map(x, z, metric, types)
+    others, errors = some_rows(data, sample, random_state), []
+    curve = shepard(x, z, metric=metric, types=types, random_state=random_state) if stress == "nonmetric" else None
+    for tile in row_tiles(data.n, len(others), others.device):
+        d, e = (space.to_rows(space.rows[tile], others).double() * space.unit for space in (data, drawn))
+        if curve is not None:  # between the least and the greatest θ of tied pairs, nothing is amiss
+            knots, fitted = (d.new_tensor(values) for values in (curve.dissimilarities, curve.fitted))
+            ends = torch.searchsorted(knots, d * (1 - 1e-6)), torch.searchsorted(knots, d * (1 + 1e-6)) - 1
+            low, high = (fitted[end.clamp(0, len(knots) - 1)] for end in ends)
+            d = e.clamp(low.minimum(high), low.maximum(high)).where(d > 0, d + e)
+        errors.append(pair_errors(e, d, stress == "sammon").sum(1))
+    total = torch.cat(errors)
+    return (total / total.sum()).nan_to_num().cpu().numpy()

@@ -1,0 +1,106 @@
+"""How well a map keeps the data's neighbours, distances and classes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+import torch
+from torch import Tensor
+
+from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.inputs.parameters import integer
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.tiles import row_tiles
+
+PAIR_SAMPLE = 1000
+
+
+def quality(
+    x: Any,
+    z: Any,
+    labels: Any = None,
+    *,
+    model: Any = None,
+    k: int = 10,
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    sample: int = 2000,
+    random_state: int = 0,
+) -> dict[str, float]:
+    """Scores of the map `z` of the rows `x`. Each is 1 at best, but for `reconstruction_error`.
+
+    Neighbour scores are means over `rows_scored` random rows, at most `sample`, each compared with
+    every other row; `k` is kept below half the rows. `distance_correlation` is Spearman's, over all
+    pairs of at most 1,000 rows. `knn_accuracy` needs `labels`, and leaves out rows that have none.
+    `reconstruction_error` needs a `model` with an inverse: it is ‖x - x̂‖² over ‖x - mean‖².
+    """
+    integer(1).check("k", k)
+    data, drawn = data_and_map(x, z, metric, types)
+    n, rows = data.n, some_rows(data, sample, random_state)
+    k = max(1, min(k, (n - 1) // 2))
+    sums = torch.zeros(3, dtype=torch.float64, device=rows.device)
+    for tile in row_tiles(len(rows), n, rows.device, least=128):
+        in_data, on_map = (_to_others(space, rows[tile]) for space in (data, drawn))
+        intruders, missed = _ranks(in_data, on_map, k), _ranks(on_map, in_data, k)
+        sums += torch.stack([(intruders <= k).sum(), (intruders - k).clamp_min(0).sum(), (missed - k).clamp_min(0).sum()])
+    kept, *penalties = (sums / (len(rows) * k)).tolist()
+    trust, continuity = (1 - 2 * penalty / max(1, 2 * n - 3 * k - 1) for penalty in penalties)
+    scores = {"neighbour_recall": kept, "trustworthiness": trust, "continuity": continuity}
+    d, e = (pair_values(space, some_rows(data, min(sample, PAIR_SAMPLE), random_state)).cpu().numpy() for space in (data, drawn))
+    d, e = d[~np.isnan(d)], e[~np.isnan(d)]
+    scores["distance_correlation"] = float(scipy.stats.spearmanr(d, e)[0]) if len(d) and np.ptp(d) and np.ptp(e) else math.nan
+    if labels is not None:
+        scores["knn_accuracy"] = _label_accuracy(drawn, labels, k, sample, random_state)
+    if hasattr(model, "inverse_transform") and metric != "precomputed":
+        given = as_matrix(x, missing=True).detach().to(rows.device)[rows].double()
+        restored = model.inverse_transform(drawn.rows[rows]).flatten(1)
+        scores["reconstruction_error"] = float((given - restored).square().nansum() / (given - given.nanmean(0)).square().nansum())
+    return scores | {"neighbours": k, "rows_scored": len(rows)}
+
+
+def _to_others(space: Space, rows: Tensor) -> Tensor:
+    distances = space.to_rows(space.rows[rows]).nan_to_num_(torch.finfo(space.rows.dtype).max)
+    return distances.scatter_(1, rows[:, None], torch.inf)
+
+
+def _ranks(ranked_by: Tensor, chosen_by: Tensor, k: int) -> Tensor:
+    """The ranks, from 1, of each row's `k` nearest by other distances. Ties go to the earlier row."""
+    near = _nearest(chosen_by, k)
+    values = ranked_by.gather(1, near)
+    # Only entries up to the farthest chosen one can outrank any, and they are usually few.
+    row, column = (ranked_by <= values.amax(1, keepdim=True)).nonzero().T
+    rivals, counts = ranked_by[row, column], torch.bincount(row, minlength=len(near))
+    ends = counts.cumsum(0) - 1
+    ranks = []
+    for value, index in zip(values.T, near.T, strict=True):
+        own = value[row]
+        ahead = ((rivals < own) | ((rivals == own) & (column < index[row]))).cumsum(0)[ends]
+        ranks.append(1 + ahead.diff(prepend=ahead.new_zeros(1)))
+    return torch.stack(ranks, 1)
+
+
+def _nearest(distances: Tensor, k: int) -> Tensor:
+    values, near = distances.topk(k + 1, largest=False)
+    tied = values[:, k] == values[:, k - 1]
+    near[tied] = distances[tied].argsort(dim=1, stable=True)[:, : k + 1]
+    return near[:, :k]
+
+
+def _label_accuracy(drawn: Space, labels: Any, k: int, sample: int, seed: int) -> float:
+    """Leave-one-out votes of the `k` nearest labelled rows. A tie goes to the first class in sorted order."""
+    names = pd.Series(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if len(names) != drawn.n:
+        raise ValueError(f"There are {len(names)} labels for {drawn.n} rows.")
+    classes = torch.from_numpy(pd.factorize(names, sort=True)[0]).to(drawn.rows.device)
+    rows = some_rows(drawn, sample, seed)
+    rows, k, right = rows[classes[rows] >= 0], min(k, int((classes >= 0).sum()) - 1), 0
+    if k < 1 or len(rows) == 0:
+        return math.nan
+    for tile in row_tiles(len(rows), drawn.n, rows.device, least=128):
+        near = _nearest(_to_others(drawn, rows[tile]).masked_fill_(classes < 0, torch.inf), k)
+        right += int((classes[near].cpu().mode(1).values == classes[rows[tile]].cpu()).sum())
+    return right / len(rows)

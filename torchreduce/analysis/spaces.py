@@ -1,0 +1,42 @@
+"""The data and its map, as spaces that the analyses compare."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace
+from torchreduce.inputs.pair_matrices import as_dissimilarities
+from torchreduce.inputs.parameters import integer, resolve_device
+from torchreduce.ops.sampling import Draws
+
+
+def space_of(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> Space:
+    METRIC_RULES["metric"].check("metric", metric)
+    coding = Coding.learn(x, metric, types)
+    rows = (as_dissimilarities(x) if metric == "precomputed" else coding.encode(x)).detach()
+    rows = rows.to(resolve_device("auto", rows.device))
+    if len(rows) < 2:
+        raise ValueError("The data has 1 sample, so it has no pairs to compare.")
+    return MatrixSpace(rows) if metric == "precomputed" else TableSpace(rows, coding)
+
+
+def data_and_map(x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None) -> tuple[Space, Space]:
+    data, drawn = space_of(x, metric, types), space_of(z)
+    if data.n != drawn.n:
+        raise ValueError(f"The data has {data.n} rows, but the map has {drawn.n}.")
+    return data, drawn
+
+
+def some_rows(space: Space, sample: int, seed: int) -> Tensor:
+    """At most `sample` rows, in order."""
+    integer(2).check("sample", sample)
+    return Draws(seed, 20).subset(space.n, sample, space.rows.device).sort().values
+
+
+def pair_values(space: Space, rows: Tensor) -> Tensor:
+    """The float64 dissimilarities of all pairs of `rows`, condensed, in the data's units."""
+    first, second = torch.triu_indices(len(rows), len(rows), 1, device=rows.device)
+    return space.as_type(torch.float64).to_rows(space.rows[rows], rows)[first, second] * space.unit

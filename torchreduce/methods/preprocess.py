@@ -1,0 +1,73 @@
+"""Column-wise preparation that is saved with a model."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.inputs.parameters import FLAG, NONE, Rule, one_of
+from torchreduce.inputs.tables import as_matrix, listing
+from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.solver import DirectSolver, Fitted, Solver
+from torchreduce.ops.centring import Centred
+from torchreduce.ops.matrices import is_sparse, with_values
+from torchreduce.ops.memory import require_memory
+
+
+class Preprocess(Reducer):
+    """log(1 + x), then the column's mean or median for each missing cell, then standardising."""
+
+    rules: ClassVar[dict[str, Rule]] = {"log1p": FLAG, "impute": NONE | one_of("mean", "median"), "standardize": FLAG}
+    has_gradient = True
+
+    fill_: Tensor
+    mean_: Tensor
+    scale_: Tensor
+
+    def __init__(self, log1p: bool = False, impute: str | None = None, standardize: bool = False) -> None:
+        super().__init__(None, "auto", False)
+        self.log1p, self.impute, self.standardize = log1p, impute, standardize
+
+    def inverse_transform(self, X: Any) -> Any:
+        def restore(z: Tensor) -> Tensor:
+            x = z * self.scale_ + self.mean_
+            return (x.expm1() if self.log1p else x).to(z.dtype)
+
+        return self._map_back(restore, X)
+
+    def _read(self, x: Any) -> Tensor:
+        stays_sparse = not (self.impute or self.standardize)
+        return as_matrix(x, sparse=stays_sparse, missing=True, non_negative_for="log1p" if self.log1p else None)
+
+    def _map_all(self, x: Tensor) -> Tensor:
+        if is_sparse(x):
+            return with_values(x, x.values().log1p()) if self.log1p else x
+        require_memory(2 * x.nbytes, self._home, "Preprocessing", "Preprocess the file beforehand.")
+        return super()._map_all(x)
+
+    def _map(self, x: Tensor) -> Tensor:
+        x = x.log1p() if self.log1p else x
+        return ((torch.where(x.isnan(), self.fill_, x) - self.mean_) / self.scale_).to(x.dtype)
+
+    def _solver(self, problem: Problem) -> Solver:
+        return DirectSolver(lambda: self._learn(problem), problem.x.device)
+
+    def _learn(self, problem: Problem) -> Fitted:
+        x = problem.x
+        mean = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+        fill, scale = mean + torch.nan, mean + 1
+        if self.impute or self.standardize:
+            require_memory(5 * x.nbytes, x.device, "Preprocessing", "Preprocess the file beforehand.")
+            x = (x.log1p() if self.log1p else x).double()
+            centre = (x.nanmedian(0).values - (-x).nanmedian(0).values) / 2
+            if centre.isnan().any():
+                names = problem.learned["column_names_"] or range(len(centre))
+                empty = [names[column] for column in centre.isnan().nonzero()[:, 0].tolist()]
+                raise ValueError(f"These columns have no values at all: {listing(empty)}. Drop them.")
+            centre = centre if self.impute == "median" else centre + (x - centre).nanmean(0)
+            fill = centre if self.impute else fill
+            if self.standardize:
+                data, counts = Centred(torch.where(x.isnan(), centre, x)), (~x.isnan()).sum(0)
+                deviation = data.deviation * (1 if self.impute else ((len(x) - 1) / (counts - 1)).sqrt())
+                mean, scale = data.mean, deviation.where(data.deviation > 0, 1)
+        return {"n_components_": len(mean), "fill_": fill, "mean_": mean, "scale_": scale}
