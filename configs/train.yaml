@@ -1,0 +1,46 @@
+defaults:
+  - _self_
+  - task: fit
+  - method: tsne
+  - data: mnist_sample
+  - trainer: auto
+  - logger: csv
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+run_dir: checkpoints/${now:%Y-%m-%d_%H-%M-%S_%f}
+resume: null # the folder of an unfinished run
+model: null # a model.pt, for task=apply
+score: neighbour_recall # the entry of metrics.json that Hydra's sweepers are given
+
+preprocess: # in this order; all are saved with the model
+  log1p: false
+  impute: null # mean or median
+  standardize: false
+  pca: auto # a count, a share of variance, or null; auto is 50 for Euclidean t-SNE of over 50 rows and columns
+
+cluster:
+  method: kmeans # hierarchical, or null
+  k: null # by default the number of labels, or else the best silhouette
+
+checkpoint:
+  minutes: 5
+  every: null # steps
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${run_dir}
+    subdir: ${hydra.job.num}
+  job:
+    chdir: false
+  callbacks:
+    sweep:
+      _target_: torchreduce.training.sweep.NoteSweep
+  help:
+    app_name: torchreduce
+    header: "torchreduce: dimension reduction. Override any setting below, as in method=pca method.n_components=3.\n"

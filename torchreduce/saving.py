@@ -18,6 +18,7 @@ from torchreduce.methods.registry import METHODS
 
 FORMAT_VERSION = 1
 OWN_MODULE = "<the user's module>"  # stands in the parameters for code, which is never saved
+_KIND = "a torchreduce model"
 _CLASSES = METHODS | {"preprocess": Preprocess}
 
 
@@ -32,19 +33,23 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "auto", *
     as `load(path, encoder=...)`.
     """
     DEVICE.check("device", device)
-    saved = read_tensors(path, "a torchreduce model")
-    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int) or "method" not in saved:
-        raise ValueError(f"{path} is not a torchreduce model, such as a run's model.pt.")
-    if saved["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {saved['format_version']}, and this torchreduce reads up to "
-            f"{FORMAT_VERSION}. Upgrade torchreduce."
-        )
+    saved = check_format(read_tensors(path, _KIND), path, _KIND)
     try:
         model = rebuild(saved, modules)
     except (KeyError, TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(f"{path} does not hold a model that this torchreduce can build: {error}") from error
     return model.to(resolve_device(device, torch.device("cpu")))
+
+
+def check_format(saved: Any, path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise ValueError(f"{path} is not {kind}.")
+    if saved["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {saved['format_version']}, and this torchreduce reads up to "
+            f"{FORMAT_VERSION}. Upgrade torchreduce."
+        )
+    return saved
 
 
 def describe(model: Any) -> dict[str, Any]:

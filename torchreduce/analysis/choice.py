@@ -38,6 +38,7 @@ class Choice:
     reason: str
     consensus: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: how often two rows go together
     clusters: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: the consensus tree, cut into k
+    rows: Any = None  # NMF: the rows that those two describe
 
 
 def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **params: Any) -> Choice:
@@ -101,7 +102,7 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     check_component_count(ks[-1], problem.x.shape)
     rows = Draws(problem.seed, 22).subset(problem.x.shape[0], CONSENSUS_ROWS, problem.x.device).sort().values
     problem.x = pick_rows(problem.x, rows)
-    choice, records = Choice(name, pd.DataFrame(), 0, ""), []
+    choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
     for k in ks:
         tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
         solver = NMFSolver(clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True)

@@ -55,18 +55,27 @@ class Table:
             order = order[classes.groupby(classes, dropna=False).cumcount().to_numpy().argsort(kind="stable")]
         return self.take(np.sort(order[:size]))
 
+    def summary(self) -> str:
+        if isinstance(self.values, pd.DataFrame):
+            missing = int(self.values.isna().to_numpy().sum())
+        else:
+            missing = sum(int(np.isnan(part).sum()) for part in self._parts() if part.dtype.kind == "f")
+        classes = "no labels" if self.labels is None else f"{pd.Series(self.labels).nunique():,} classes"
+        return f"Read {len(self):,} rows and {self.values.shape[1]:,} columns, with {missing:,} missing cells and {classes}."
+
     def fingerprint(self) -> str:
         """A digest of the values, their order and the columns' names."""
         digest = hashlib.sha256(repr((self.values.shape, self.features)).encode())
-        if isinstance(self.values, pd.DataFrame):
-            parts = [pd.util.hash_pandas_object(self.values, index=False).to_numpy()]
-        elif scipy.sparse.issparse(self.values):
-            parts = [self.values.indptr, self.values.indices, self.values.data]
-        else:
-            parts = np.array_split(self.values, 1 + self.values.nbytes // 2**26)
-        for part in parts:
+        for part in self._parts():
             digest.update(np.ascontiguousarray(part).data)
         return digest.hexdigest()[:32]
+
+    def _parts(self) -> list[np.ndarray]:
+        if isinstance(self.values, pd.DataFrame):
+            return [pd.util.hash_pandas_object(self.values, index=False).to_numpy()]
+        if scipy.sparse.issparse(self.values):
+            return [self.values.indptr, self.values.indices, self.values.data]
+        return np.array_split(self.values, 1 + self.values.nbytes // 2**26)
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

@@ -131,7 +131,7 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
         ),
     ]
     if not missing:
-        faults.append((torch.isnan, "The data has NaN at {cell}. Impute it or drop the row."))
+        faults.append((torch.isnan, "The data has NaN at {cell}. Drop the row, or impute it (preprocess.impute=mean)."))
     if non_negative_for:
         message = f"Negative values in data cannot be used by {non_negative_for}: "
         faults.append((lambda tile: tile < 0, message + "found {value:g} at {cell}."))
@@ -198,7 +198,10 @@ def _to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise ValueError(f"The data must be numbers ({error}). {_TEXT_ADVICE}") from None
 
 
-_TEXT_ADVICE = "Drop such columns, encode them, or use a method that takes metric='gower'."
+_TEXT_ADVICE = (
+    "Drop such columns, or use an MDS or t-SNE with metric='gower'. On the command line: data.labels=COLUMN, "
+    "data.drop=[COLUMN] or method.metric=gower."
+)
 
 
 def _frame_values(frame: Any) -> Any:

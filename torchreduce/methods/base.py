@@ -72,12 +72,12 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the rows of `X`, (n, p). `y` is ignored. A failed fit changes nothing."""
-        self._fit(self.pose(X))
+        self.solve(self.pose(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
-        return tables.like_input(self.training_positions(self._fit(self.pose(X))), X)
+        return tables.like_input(self.training_positions(self.solve(self.pose(X))), X)
 
     def transform(self, X: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
@@ -100,11 +100,15 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with torch.autocast(self._home.type, enabled=False):
             return self._map(x.to(self._home, tables.float_type(x.dtype))).to(x.device)
 
-    def pose(self, x: Any, shard: Shard = ALONE, device: torch.device | None = None) -> Problem:
-        """Check the parameters and the data. With `solver_for` and `adopt`, `fit` in three parts."""
+    def check_parameters(self) -> None:
         rules = COMMON_RULES | self.rules
         for name, value in self.get_params(deep=False).items():
-            rules[name].check(name, value)
+            if name in rules:  # a user's subclass may have more
+                rules[name].check(name, value)
+
+    def pose(self, x: Any, shard: Shard = ALONE, device: torch.device | None = None) -> Problem:
+        """Check the parameters and the data. With `solver_for` and `adopt`, `fit` in three parts."""
+        self.check_parameters()
         with full_precision():
             rows, learned = self._read_for_fit(x)
             rows = rows.detach()
@@ -112,7 +116,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             rows = rows.to(device or resolve_device(self.device, rows.device))
         seed = getattr(self, "random_state", 0)
         if seed is None:
-            seed = shard.max(torch.tensor(secrets.randbits(62), device=rows.device))
+            seed = shard.from_first(secrets.randbits(62))
         learned |= {"n_features_in_": rows.shape[1], "column_names_": tables.column_names(x)}
         return Problem(rows, int(seed), shard, learned)
 
@@ -155,7 +159,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
         save(self, path)
 
-    def _fit(self, problem: Problem) -> Problem:
+    def solve(self, problem: Problem) -> Problem:
         solver = self.solver_for(problem)
         with full_precision():
             while not solver.done:

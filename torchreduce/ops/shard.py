@@ -1,10 +1,12 @@
 """A process's share of the work of a fit."""
 
+from typing import Any
+
 from torch import Tensor
 
 
 class Shard:
-    """All the work, in one process. `training.distributed` has the version for several.
+    """All the work, in one process. `training.launch` has the version for several.
 
     Every process can read all the rows, works on its own range, and combines results with these.
     """
@@ -25,6 +27,10 @@ class Shard:
     def gather(self, part: Tensor, n: int) -> Tensor:
         """All `n` rows, in order, from each process's rows `share(n)`."""
         return part
+
+    def from_first(self, value: Any) -> Any:
+        """The first process's value."""
+        return value
 
 
 ALONE = Shard()

@@ -81,7 +81,7 @@ class StressMDS(PairwiseReducer):
         problem = self.pose(X)
         if weights is not None:
             problem.pair_weights = as_pair_weights(weights, len(problem.x)).to(problem.x.device)
-        self._fit(problem)
+        self.solve(problem)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, weights: Any = None) -> Any:

@@ -1,0 +1,15 @@
+_target_: torchreduce.data.file.File
+path: null
+labels: null # a column, or a second file that is matched by id
+label_column: null # which column of that file; by default the first after the ids
+drop: [] # columns to leave out
+categorical: [] # columns whose values are categories, though they may look like numbers
+transpose: false # true if the samples are in columns
+ids: auto # the column of row names; false to keep every column as a feature
+header: auto # true or false
+delimiter: auto # comma, semicolon, tab, space or pipe
+decimal: auto # point or comma
+encoding: utf-8-sig
+key: null # the sheet, array or layer, in a file with several
+subset: null # this many random rows, balanced by class
+seed: ${seed}

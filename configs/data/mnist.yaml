@@ -1,0 +1,6 @@
+_target_: torchreduce.data.images.MNIST
+root: datasets
+split: all # or train, or test
+download: true
+subset: null # this many random rows, balanced by class
+seed: ${seed}

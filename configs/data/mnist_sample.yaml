@@ -1,0 +1,3 @@
+_target_: torchreduce.data.images.MNISTSample
+subset: null # this many random rows, balanced by class
+seed: ${seed}

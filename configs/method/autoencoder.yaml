@@ -1,0 +1,12 @@
+_target_: torchreduce.Autoencoder
+n_components: 2
+hidden: auto
+image_shape: null
+max_epochs: auto
+batch_size: 256
+learning_rate: 0.003
+weight_decay: 0.1
+validation_share: auto
+patience: 10
+mixed_precision: true
+random_state: ${seed}

@@ -1,0 +1,10 @@
+_target_: torchreduce.MetricMDS
+n_components: 2
+metric: euclidean
+types: null
+init: classical
+n_init: auto
+max_iter: 3000
+tol: 1.0e-07
+max_pairs: auto
+random_state: ${seed}

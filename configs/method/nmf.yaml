@@ -1,0 +1,9 @@
+_target_: torchreduce.NMF
+n_components: 2
+loss: frobenius
+l1: 0.0
+l2: 0.0
+n_init: auto
+max_iter: 5000
+tol: auto
+random_state: ${seed}

@@ -1,0 +1,11 @@
+_target_: torchreduce.NonmetricMDS
+n_components: 2
+metric: euclidean
+ties: primary
+types: null
+init: classical
+n_init: auto
+max_iter: 3000
+tol: 1.0e-07
+max_pairs: auto
+random_state: ${seed}

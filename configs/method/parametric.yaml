@@ -1,0 +1,15 @@
+_target_: torchreduce.ParametricMap
+n_components: 2
+loss: tsne
+metric: euclidean
+types: null
+perplexity: 30
+reconstruction: 0.0
+hidden: auto
+image_shape: null
+max_epochs: auto
+batch_size: 256
+learning_rate: 0.003
+weight_decay: 0.1
+mixed_precision: true
+random_state: ${seed}

@@ -1,0 +1,11 @@
+_target_: torchreduce.TSNE
+n_components: 2
+perplexity: 30
+metric: euclidean
+types: null
+init: pca
+early_exaggeration: 12
+early_iter: 250
+max_iter: 750
+learning_rate: auto
+random_state: ${seed}

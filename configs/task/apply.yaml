@@ -1,0 +1,1 @@
+name: apply # needs model=FILE

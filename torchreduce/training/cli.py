@@ -1,0 +1,51 @@
+"""The entry point of `train.py` and of the `torchreduce` command."""
+
+import contextlib
+import importlib
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from torchreduce.training import errors, sweep
+from torchreduce.training.job import Job, plan_job
+from torchreduce.training.launch import launch
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the configs inside the package; a checkout keeps them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def train(job: Job) -> dict[str, Any]:
+    """Do a job, on as many processes as its trainer asks for, and give its scores."""
+    return launch(importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run, job)
+
+
+@hydra.main(version_base="1.3", config_path=str(CONFIGS), config_name="train")
+def _hydra_main(config: DictConfig) -> float:
+    """Gives the score that Hydra's sweepers optimise."""
+    context = HydraConfig.get()
+    in_sweep = context.mode == RunMode.MULTIRUN
+    folder = Path(context.runtime.output_dir)
+    with sweep.recording_failure(folder) if in_sweep else contextlib.nullcontext():
+        job = plan_job(config, list(context.overrides.task), folder if in_sweep else None)
+        score = train(job).get(job.config["score"])
+        return math.nan if score is None else float(score)
+    return math.nan
+
+
+def main() -> None:
+    with errors.one_line_errors():
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
+        try:
+            _hydra_main()
+        finally:
+            failed = sweep.summarise()
+    if failed:
+        sys.exit(f"error: {failed} job(s) of the sweep failed.")

@@ -1,0 +1,1 @@
+"""One file for each value of `task=`. Its `run` gives the scores."""

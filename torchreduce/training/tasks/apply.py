@@ -1,0 +1,44 @@
+"""task=apply: map new rows with a saved model."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+
+from torchreduce.data.table import Table
+from torchreduce.inputs.tables import listing
+from torchreduce.methods.chain import Chain
+from torchreduce.ops.shard import Shard
+from torchreduce.saving import load
+from torchreduce.training.findings import Findings, check_cluster_settings
+from torchreduce.training.job import Job
+from torchreduce.training.preprocessing import takes_pair_matrix
+from torchreduce.training.run import Run
+
+
+def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
+    if job.config["model"] is None:
+        raise ValueError("task=apply needs model=FILE, such as a run's model.pt.")
+    with Run(job, shard, device) as run:
+        model = load(job.config["model"], device=device)
+        method = model[-1] if isinstance(model, Chain) else model
+        table = run.read_data(takes_pair_matrix(method), model.column_names_)
+        check_cluster_settings(run)
+        _match_columns(table, model.column_names_)
+        findings = Findings(run, model, model.transform(table.values))
+        run.begin()
+        report = run.report(f"New rows by {type(method).__name__}")
+        report.scores = findings.score(is_training_data=False)
+        findings.draw_map(report)
+        return run.finish(report, report.scores, lambda folder: findings.write_tables(folder, with_components=False))
+
+
+def _match_columns(table: Table, wanted: list[str] | None) -> None:
+    """By name, where both the model and the data have names."""
+    if wanted is None or table.features is None or table.features == wanted:
+        return
+    places = pd.Index(table.features).get_indexer_for(wanted)
+    if missing := pd.Index(wanted).difference(table.features, sort=False).tolist():
+        raise ValueError(f"The data lacks columns that the model needs: {listing(missing)}.")
+    table.values = table.values.iloc[:, places] if isinstance(table.values, pd.DataFrame) else table.values[:, places]
+    table.features = wanted

@@ -1,0 +1,89 @@
+"""task=compare: several methods on one data set, side by side."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from torchreduce import plot
+from torchreduce.files import write_csv
+from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.tables import listing
+from torchreduce.methods.base import Reducer
+from torchreduce.methods.registry import METHODS
+from torchreduce.ops.shard import Shard
+from torchreduce.training.errors import one_line
+from torchreduce.training.findings import Findings, check_cluster_settings, find_clusters
+from torchreduce.training.fitting import Fit
+from torchreduce.training.job import Job
+from torchreduce.training.run import Run
+
+SHARED = ("n_components", "metric", "types", "random_state")  # taken from `method` for every method
+COLUMNS = (
+    "method", "neighbour_recall", "trustworthiness", "continuity", "distance_correlation", "knn_accuracy",
+    "reconstruction_error", "silhouette", "ari", "nmi", "fit_seconds", "error",
+)
+
+
+def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
+    names, settings = job.config["task"]["methods"], job.config["task"]["settings"]
+    for name in [*(names if isinstance(names, list) and names else [None]), *settings]:
+        one_of(*METHODS).check("Each of the list task.methods, and each key of task.settings,", name)
+    with Run(job, shard, device) as run:
+        table = run.read_data(job.config["method"].get("metric") == "precomputed")
+        check_cluster_settings(run)
+        run.begin()
+        report, rows, maps = run.report("Methods compared"), [], {}
+        for name in dict.fromkeys(names):
+            run.say(f"Fitting {name}")
+            earlier_warnings = len(run.warnings)
+            try:
+                findings = _fit_one(run, _build(name, job.config["method"], settings.get(name, {})), run.folder / "methods" / name)
+            except Exception as error:  # one method's failure must not cost the others' results
+                rows.append({"method": name, "error": one_line(error)})
+                run.warnings.append(f"failed. {one_line(error)}")
+                run.say(f"{name} failed: {one_line(error)}")
+            else:
+                rows.append({"method": name} | findings.scores)
+                maps[name], last = findings.z, findings
+                report.maps[_caption(name, findings.scores)] = findings.z
+            run.warnings[earlier_warnings:] = [f"{name}: {text}" for text in run.warnings[earlier_warnings:]]
+        if not maps:
+            raise ValueError(f"Every method failed. {rows[0]['method']}: {rows[0]['error']}")
+        if last.metric["metric"] == "euclidean" and len(last.rows) == len(table) and (raw := find_clusters(run, last.reference(last.rows))):
+            rows.append({"method": "no reduction"} | raw.scores)
+        results = pd.DataFrame(rows)
+        report.tables["Scores"] = shown = results[[name for name in COLUMNS if name in results]]
+        report.figures["maps"] = plot.embeddings(maps, table.labels), ""
+        report.summary = f"{len(maps)} of {len(set(names))} methods gave a map."
+        run.say(shown.drop(columns="error", errors="ignore").round(3).to_string(index=False, na_rep=""))
+        scores = {f"{row['method']}/{name}": value for row in rows for name, value in row.items() if name != "method"}
+        return run.finish(report, scores, lambda folder: write_csv(results, folder / "comparison.csv"))
+
+
+def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
+    kind = METHODS[name]
+    takes = kind().get_params()  # type: ignore[call-arg]
+    if "metric" not in takes and chosen.get("metric", "euclidean") != "euclidean":
+        raise ValueError(f"{kind.__name__} works on numbers, and cannot use metric={chosen['metric']}.")
+    if unknown := sorted(own.keys() - takes.keys()):
+        raise ValueError(f"{kind.__name__} has no parameter {listing(unknown)}.")
+    is_chosen = chosen["_target_"].rpartition(".")[2] == kind.__name__
+    return kind(**{key: value for key, value in chosen.items() if key in takes and (is_chosen or key in SHARED)} | own)
+
+
+def _fit_one(run: Run, method: Reducer, folder: Path) -> Findings:
+    fit = Fit.prepare(run, method)
+    folder.mkdir(parents=True, exist_ok=True)
+    fit.train(folder / "last.ckpt")
+    findings = Findings(run, fit.model, fit.positions())
+    findings.score()["fit_seconds"] = fit.seconds
+    fit.model.save(folder / "model.pt")
+    findings.write_tables(folder)
+    return findings
+
+
+def _caption(name: str, scores: dict[str, Any]) -> str:
+    figures = [f"{word} {scores[key]:.2f}" for word, key in (("recall", "neighbour_recall"), ("ARI", "ari")) if key in scores]
+    return f"{name}: " + ", ".join([*figures, f"{scores['fit_seconds']:.1f} s"])

@@ -1,0 +1,41 @@
+"""task=fit: fit one method, and report on its map."""
+
+from pathlib import Path
+from typing import Any
+
+import hydra
+import torch
+
+from torchreduce.ops.shard import Shard
+from torchreduce.training.checkpoints import state_to_resume
+from torchreduce.training.findings import Findings, check_cluster_settings
+from torchreduce.training.fitting import Fit
+from torchreduce.training.job import Job
+from torchreduce.training.preprocessing import takes_pair_matrix
+from torchreduce.training.run import Run
+
+
+def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
+    with Run(job, shard, device) as run:
+        method = hydra.utils.instantiate(job.config["method"], _convert_="all")
+        method.check_parameters()
+        run.read_data(takes_pair_matrix(method))
+        check_cluster_settings(run)
+        earlier = state_to_resume(run)
+        fit = Fit.prepare(run, method, earlier)
+        run.begin(earlier["history"] if earlier else None)
+        fit.train(run.folder / "last.ckpt")
+        if not run.writes:
+            return {}
+
+        findings, report = Findings(run, fit.model, fit.positions()), run.report(type(method).__name__)
+        report.scores = findings.score()
+        findings.draw_map(report)
+        findings.draw_checks(report, fit.history)
+        report.scores["fit_seconds"] = fit.seconds
+
+        def write(folder: Path) -> None:
+            fit.model.save(folder / "model.pt")
+            findings.write_tables(folder)
+
+        return run.finish(report, report.scores, write)
