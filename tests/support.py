@@ -49,16 +49,16 @@ def recall(x, z, k=10):
 
 
 def metric_stress(d, z, w=1):
-    return np.sqrt(np.nansum(w * (d - pdist(z)) ** 2) / np.nansum(w * d**2))
+    return np.sqrt(np.nansum(w * (d - pdist(numpy(z))) ** 2) / np.nansum(w * d**2))
 
 
 def sammon_stress(d, z):
-    d, e = d[d > 0], pdist(z)[d > 0]
+    d, e = d[d > 0], pdist(numpy(z))[d > 0]
     return ((d - e) ** 2 / d).sum() / d.sum()
 
 
 def nonmetric_stress(d, z, ties="primary", w=None):
-    e, known = pdist(z), ~np.isnan(d)
+    e, known = pdist(numpy(z)), ~np.isnan(d)
     d, e, w = np.round(d[known] / np.nanmax(d), 12), e[known], np.ones(known.sum()) if w is None else w[known]
     if ties == "primary":
         d = np.lexsort((e, d)).argsort()
@@ -78,6 +78,6 @@ def exact_kl(d, z, perplexity):
             flat = -(weights * np.log(weights + 1e-300)).sum() > np.log(perplexity)
             low, high = ((low + high) / 2, high) if flat else (low, (low + high) / 2)
         p[i, others] = weights
-    p, q = squareform(p + p.T), 1 / (1 + pdist(z) ** 2)
+    p, q = squareform(p + p.T), 1 / (1 + pdist(numpy(z)) ** 2)
     p, q = p / p.sum(), q / q.sum()
     return (p * np.log((p + 1e-300) / q)).sum()

@@ -130,8 +130,8 @@ def test_the_torch_definitions_alone_can_do_a_fit(name, monkeypatch):
     assert placed.isfinite().all()
     if name == "tsne":
         assert float(model.kl_divergence_) < 1.5 * float(quick(name).fit(x).kl_divergence_)
-    else:
-        assert_near(z, wanted, 1e-3)
+    else:  # a network draws other neighbours when tied ones come in another order
+        assert_near(z, wanted, 0.05 if name == "parametric" else 1e-3)
 
 
 @every_method

@@ -119,10 +119,12 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         records.append((k, cophenetic, 4 * np.square(consensus - 0.5).mean(), solver.progress()["loss"]))
     choice.table = table = pd.DataFrame(records, columns=["k", "cophenetic", "dispersion", "loss"])
     score = table.cophenetic.fillna(0)
-    choice.suggestion = int(table.k[score >= score.max() - 0.005].max())
+    good = score >= score.max() - 0.005
+    good &= table.dispersion >= table.dispersion[good].max() - 0.05  # a needless split keeps the tree, but blurs it
+    choice.suggestion = int(table.k[good].max())
     choice.reason = (
         f"Over {starts} starts on {len(rows)} rows, {choice.suggestion} is the largest rank whose cophenetic "
-        f"correlation is within 0.005 of the best, {score.max():.3f}."
+        f"correlation is within 0.005 of the best, {score.max():.3f}, and whose dispersion is within 0.05 of the best."
     )
     return choice
 

@@ -110,7 +110,12 @@ def _levels(values: pd.Series, kind: Any) -> list[Any]:
             f"Column {values.name!r} is declared ordinal, but the order of {listing(levels)} is not "
             "known. Give the levels as a list in types, or use an ordered Categorical."
         )
-    return sorted(levels) if kind == "ordinal" else levels
+    if kind != "ordinal" or not levels:
+        return levels
+    levels.sort()
+    # Whole numbers that fill most of their range are codes already, though some may not occur.
+    are_codes = all(float(level).is_integer() for level in levels) and levels[-1] - levels[0] < 2 * len(levels)
+    return list(range(int(levels[0]), int(levels[-1]) + 1)) if are_codes else levels
 
 
 def _encode_column(frame: pd.DataFrame, position: int, column: Column) -> np.ndarray:

@@ -130,7 +130,7 @@ class ClassicalMDS(PairwiseReducer):
         def dissimilarities(rows: slice | Tensor, among: Tensor | None) -> Tensor:
             d, columns = wide.to_rows(wide.rows[rows], among), everyone if among is None else among
             refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
-            return d.add_(constant * (everyone[rows][:, None] != columns)) if constant else d
+            return d.add_(everyone[rows][:, None] != columns, alpha=constant) if constant else d
 
         def kernel(rows: slice | Tensor, among: Tensor | None, _: torch.dtype = torch.float64) -> Tensor:
             return dissimilarities(rows, among).square_().div_(-2)

@@ -16,7 +16,7 @@ from torchreduce.ops.tiles import row_tiles
 KernelRows = Callable[[slice | Tensor, Tensor | None, torch.dtype], Tensor]
 
 MOST_EXACT_ROWS = 20_000
-USUAL_LANDMARKS = 3000
+USUAL_LANDMARKS = 2000
 # Eigenvalues below this share of the largest are rounding, for a kernel known to each precision.
 NOISE = {torch.float32: 1e-6, torch.float64: 1e-13}
 
@@ -93,8 +93,12 @@ class KernelScaling:
         require_memory(40 * count * count, self.device, f"Using {count:,} landmarks", "Use fewer.")
         anchors = Draws(self.seed, 8).subset(self.n, count, self.device).sort().values
         inner = double_centred(self.kernel(anchors, anchors, torch.float64))
-        values, vectors = top_of_matrix(inner, max(256, 4 * k))
-        kept = values > max(noise, 1e-10) * values[0].abs()
+        values, vectors = top_of_matrix(inner, count)
+        # Axes weaker than an indefinite kernel's negative ones would amplify what they cannot explain.
+        kept = (values > -values[-1]) | (torch.arange(count, device=self.device) < k)
+        kept &= values > max(noise, 1e-10) * values[0].abs()
+        width = max(k, min(int(kept.sum()), max(256, 4 * k)))
+        values, vectors, kept = values[:width], vectors[:, :width], kept[:width]
         basis = (vectors - vectors.mean(0)) * values.where(kept, torch.inf).rsqrt()
         own = self.shard.share(self.n)
         tiles = [

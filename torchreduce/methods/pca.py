@@ -1,6 +1,6 @@
 """Principal component analysis."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -12,13 +12,20 @@ from torchreduce.inputs.parameters import (
     check_component_count,
     integer,
     one_of,
+    resolve_device,
     warn_of_rank,
 )
+from torchreduce.inputs.tables import as_matrix, column_names
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.linear import project, restore
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.centring import Centred
+from torchreduce.ops.matrices import is_sparse
 from torchreduce.ops.principal_axes import ROUTES, Axes, principal_axes
+from torchreduce.ops.precision import full_precision
+from torchreduce.ops.streaming import RowSummary, StreamedRows, add_rows
+
+MOST_COLUMNS_KEPT = 32  # up to here `fit` of a small table keeps what `partial_fit` needs
 
 
 class PCA(Reducer):
@@ -54,6 +61,8 @@ class PCA(Reducer):
     mean_: Tensor
     scale_: Tensor
     score_scale_: Tensor
+    rows_seen_: int
+    triangle_: Tensor
 
     def __init__(
         self,
@@ -76,23 +85,49 @@ class PCA(Reducer):
             lambda z: restore(z, self.mean_, self.components_ * self.scale_ * self.score_scale_[:, None]), X
         )
 
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch of any size. The result is that of `fit` on all the batches so far.
+
+        It keeps a (p, p) triangle at most. Until enough rows have come, later components are zero.
+        """
+        self.check_parameters()
+        started = self.__sklearn_is_fitted__()
+        if started and not hasattr(self, "triangle_"):
+            raise ValueError("This PCA came from fit, which keeps too little of large data to add rows to. Use partial_fit throughout.")
+        with full_precision():
+            x = as_matrix(X).detach()
+            if started:
+                self._check_columns(X, x.shape[1])
+            x = x.to(self._home if started else resolve_device(self.device, x.device))
+            check_component_count(self.n_components, x.shape, x.shape[1])
+            before = RowSummary(self.rows_seen_, self.mean_, self.triangle_) if started else None
+            summary = add_rows(before, x)
+            data = StreamedRows(summary, self.standardize, x.dtype)
+            self.adopt(
+                self._fitted(data, self._axes(data, "svd", 0))
+                | _kept(summary)
+                | {"n_features_in_": x.shape[1], "column_names_": self.column_names_ if started else column_names(X)}
+            )
+        return self
+
     def _map(self, x: Tensor) -> Tensor:
         return project(x, self.mean_, self.components_ / self.scale_ / self.score_scale_[:, None])
 
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape)
-        return DirectSolver(
-            lambda: self._solve(Centred(problem.x, self.standardize, problem.shard), problem.seed),
-            problem.x.device,
-        )
 
-    def _solve(self, data: Centred, seed: int) -> Fitted:
-        if self.n_components >= 1:
-            axes = principal_axes(data, self.n_components, self.solver, seed)
-        else:
-            axes = self._axes_for_share(data, seed)
+        def solve() -> Fitted:
+            x = problem.x
+            data = Centred(x, self.standardize, problem.shard)
+            axes = self._axes(data, self.solver, problem.seed)
+            warn_of_rank(axes.rank, len(axes.variances))
+            can_go_on = not is_sparse(x) and x.shape[1] <= MOST_COLUMNS_KEPT and x.numel() <= 2**18
+            return self._fitted(data, axes) | (_kept(add_rows(None, x)) if can_go_on else {})
+
+        return DirectSolver(solve, problem.x.device)
+
+    def _fitted(self, data: Centred, axes: Axes) -> Fitted:
         variances, deviation = axes.variances, data.deviation
-        warn_of_rank(axes.rank, len(variances))
         return {
             "n_components_": len(variances),
             "components_": axes.directions.to(data.x.dtype),
@@ -103,14 +138,19 @@ class PCA(Reducer):
             "score_scale_": variances.sqrt().where((variances > 0) & bool(self.whiten), 1),
         }
 
-    def _axes_for_share(self, data: Centred, seed: int) -> Axes:
-        """The fewest axes that explain the share; a search for more each time it falls short."""
-        most = min(data.x.shape)
+    def _axes(self, data: Centred, route: str, seed: int) -> Axes:
+        if self.n_components >= 1:
+            return principal_axes(data, self.n_components, route, seed)
+        most = min(data.n, len(data.mean))
         k = min(most, 256)
-        while True:
-            axes = principal_axes(data, k, self.solver, seed)
+        while True:  # the fewest axes that explain the share, searching further each time they fall short
+            axes = principal_axes(data, k, route, seed)
             short = int((axes.variances.cumsum(0) < self.n_components * axes.total_variance).sum())
             if short < k or k == most or axes.rank < k:
                 kept = max(1, min(short + 1, axes.rank))
                 return axes._replace(directions=axes.directions[:kept], variances=axes.variances[:kept])
             k = min(most, 2 * k)
+
+
+def _kept(summary: RowSummary) -> Fitted:
+    return {"rows_seen_": summary.rows, "triangle_": summary.triangle}

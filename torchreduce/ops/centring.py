@@ -36,7 +36,7 @@ def centred_tiles(x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor, leas
     """`(x[:, columns] - mean) * factor`, dense and in the dtype of `factor`, some rows at a time."""
     for rows in row_tiles(*x.shape, x.device, least_rows):
         tile = dense_rows(x, rows)
-        tile = tile if len(columns) == x.shape[1] else tile[:, columns]
+        tile = tile if len(columns) == x.shape[1] else tile.index_select(1, columns)
         yield subtract_mean(tile.to(factor.dtype), mean).mul_(factor)
 
 
@@ -62,10 +62,12 @@ class Centred:
     def __init__(self, x: Tensor, standardize: bool = False, shard: Shard = ALONE) -> None:
         self.x, self.shard, self.n = x, shard, x.shape[0]
         self.own = take_rows(x, shard.share(self.n))
-        self.mean, variance = self._sparse_moments() if is_sparse(x) else self._dense_moments()
-        self.deviation = variance.sqrt()
+        self._set_scale(*(self._sparse_moments() if is_sparse(x) else self._dense_moments()), standardize)
+
+    def _set_scale(self, mean: Tensor, variance: Tensor, standardize: bool) -> None:
+        self.mean, self.deviation = mean, variance.sqrt()
         self.columns = self.deviation.nonzero()[:, 0]
-        self.unit = self.mean.new_ones(()) if standardize else power_of_two_unit(self.deviation.max())
+        self.unit = mean.new_ones(()) if standardize else power_of_two_unit(self.deviation.max())
         self.scale = self.deviation[self.columns] if standardize else self.unit.repeat(len(self.columns))
         self.shape = (self.n, len(self.columns))
 

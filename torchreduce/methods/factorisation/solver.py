@@ -57,8 +57,7 @@ class NMFSolver(Solver):
         _, cells, divergence, offset = self._present_stage()
         work = (self.sample if self.warming_up else self.n) * self.p * len(self.right)
         for _ in range(max(1, min(20, 2**25 // work))):
-            left, right, loss = divergence.sweep(cells, self.left_ahead, self.right_ahead)
-            self._advance(divergence, left, right, loss + offset + divergence.penalties(left, right))
+            self._advance(divergence, *self._sweep_unsettled(cells, divergence, offset))
             if self._settled().all() or self.iteration >= self.nmf.max_iter:
                 self._end_stage()
                 return
@@ -102,6 +101,17 @@ class NMFSolver(Solver):
     def coefficient_shares(self) -> Tensor:
         """Every start's coefficients, (starts, n, k), for basis vectors that sum to 1."""
         return self.left * self.right.sum(1, keepdim=True)
+
+    def _sweep_unsettled(self, cells: Cells, divergence: Divergence, offset: float) -> tuple[Tensor, ...]:
+        busy = (~self._settled()).nonzero()[:, 0] if self.losses else None
+        everyone = busy is None or len(busy) == len(self.right)
+        ahead = [factor if everyone else factor[busy] for factor in (self.left_ahead, self.right_ahead)]
+        left, right, loss = divergence.sweep(cells, *ahead)
+        swept = left, right, loss + offset + divergence.penalties(left, right)
+        if busy is None or everyone:
+            return swept
+        before = self.left, self.right, self.losses[-1]
+        return tuple(old.index_copy(0, busy, new) for old, new in zip(before, swept, strict=True))
 
     def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
         """Look further ahead while the loss falls, and not at all just after it has risen."""

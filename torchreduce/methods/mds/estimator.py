@@ -22,6 +22,7 @@ from torchreduce.methods.solver import Fitted, Solver
 from torchreduce.ops.memory import fits, require_memory
 from torchreduce.ops.tiles import row_tiles
 
+MOST_FLOAT64_ROWS = 1000
 FEWEST_OFFSETS = 128  # each row keeps at least twice this many partners
 
 
@@ -49,7 +50,7 @@ class StressMDS(PairwiseReducer):
         "tol": at_least(0),
         "max_pairs": AUTO | integer(1),
     }
-    usual_most_pairs: ClassVar[int] = 2**26
+    usual_most_pairs: ClassVar[int] = 2**27
     bytes_per_pair: ClassVar[int] = 5
 
     stress_: Tensor
@@ -151,4 +152,4 @@ class StressMDS(PairwiseReducer):
 def working_type(problem: Problem) -> torch.dtype:
     """float32 where its speed matters and its digits suffice for the gaps between neighbours."""
     fine_detail = problem.learned["same_row_gap_"] < 1e-7
-    return torch.float64 if len(problem.x) <= 1000 or fine_detail else torch.float32
+    return torch.float64 if len(problem.x) <= MOST_FLOAT64_ROWS or fine_detail else torch.float32

@@ -1,0 +1,1 @@
+"""torchreduce beside its peers: `python -m benchmarks --help`."""

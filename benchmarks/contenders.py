@@ -1,0 +1,78 @@
+"""What is timed. Each function takes the data and the device, and imports its library when called."""
+
+import importlib
+import os
+from typing import Any
+
+import numpy as np
+
+
+def ours(method: str, x: Any, device: str, **params: Any) -> Any:
+    return build(method, device, **params).fit_transform(x)
+
+
+def build(method: str, device: str, **params: Any) -> Any:
+    return getattr(importlib.import_module("torchreduce"), method)(device=device, **params)
+
+
+def scikit_learn(path: str, x: Any, device: str, **params: Any) -> Any:
+    module, name = path.split(".")
+    return getattr(importlib.import_module(f"sklearn.{module}"), name)(random_state=0, **params).fit_transform(x)
+
+
+def open_tsne(x: np.ndarray, device: str) -> np.ndarray:
+    return np.asarray(importlib.import_module("openTSNE").TSNE(n_jobs=int(os.environ["OMP_NUM_THREADS"]), random_state=0).fit(x))
+
+
+def torchdr_tsne(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("torchdr").TSNE(device=device, random_state=0).fit_transform(x)
+
+
+def picard(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("picard").picard(x.T, ortho=True, random_state=0)[2].T
+
+
+def our_nmf(x: np.ndarray, device: str) -> Any:
+    model = build("NMF", device, n_components=32)
+    return model.fit_transform(x), model.components_.cpu().numpy()
+
+
+def their_nmf(x: np.ndarray, device: str) -> Any:
+    model = importlib.import_module("sklearn.decomposition").NMF(32, random_state=0)
+    return model.fit_transform(x), model.components_
+
+
+def our_gower(x: Any, device: str) -> np.ndarray:
+    return importlib.import_module("torchreduce").dissimilarity(x, metric="gower", device=device)
+
+
+def their_gower(x: Any, device: str) -> np.ndarray:
+    return importlib.import_module("gower").gower_matrix(x.to_numpy(), cat_features=(x.dtypes == "object").to_numpy())
+
+
+def train_then_map(method: str, parts: Any, device: str, **params: Any) -> Any:
+    model = build(method, device, **params)
+    return model.fit_transform(parts[0]), model.transform(parts[1])
+
+
+def train_then_restore(method: str, parts: Any, device: str, **params: Any) -> np.ndarray:
+    model = build(method, device, **params).fit(parts[0])
+    return model.inverse_transform(model.transform(parts[1])).reshape(parts[1].shape)
+
+
+def fit_test_rows(method: str, parts: Any, device: str) -> Any:
+    return None, ours(method, parts[1], device)
+
+
+def converged_sammon(x: np.ndarray, device: str) -> np.ndarray:
+    """Our own solver, forced into float64 and run until rounding stops it."""
+    importlib.import_module("torchreduce.methods.mds.estimator").MOST_FLOAT64_ROWS = len(x)  # type: ignore[attr-defined]
+    return ours("Sammon", x.astype(float), device, tol=1e-13, max_iter=20_000)
+
+
+def search(x: np.ndarray, device: str) -> np.ndarray:
+    """The 90 neighbours that t-SNE uses."""
+    space = importlib.import_module("torchreduce.analysis.spaces").space_of(x)
+    return space.neighbours(90)[1].int().cpu().numpy()
+
+

@@ -1,0 +1,52 @@
+"""Quality figures, computed the same way for every contender and without torchreduce."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.spatial.distance import pdist
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+
+GAUSSIAN_LOGCOSH = 0.374567207491438
+MOST_QUERIES = 70_000
+
+
+def neighbours(x: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
+    return NearestNeighbors(n_neighbors=k + 1).fit(x).kneighbors(x[rows], return_distance=False)[:, 1:]
+
+
+def overlap(first: np.ndarray, second: np.ndarray) -> float:
+    return float((first[:, :, None] == second[:, None]).any(2).mean())
+
+
+def queries(n: int) -> np.ndarray:
+    return np.arange(n) if n <= MOST_QUERIES else np.arange(0, n, n // 2000)
+
+
+def recall(x: np.ndarray, z: np.ndarray) -> float:
+    """The share of each row's 10 nearest neighbours in the data that are among its 10 nearest on the map."""
+    return overlap(*(neighbours(points, queries(len(x)), 10) for points in (x, z)))
+
+
+def accuracy(maps: Any, labels: Any) -> float:
+    """Of the 10 nearest training rows' vote, on the test rows."""
+    return KNeighborsClassifier(10).fit(maps[0], labels[0]).score(maps[1], labels[1])
+
+
+def stress(kind: str, x: np.ndarray, z: np.ndarray) -> float:
+    d, e = pdist(x.astype(float)), pdist(z.astype(float))
+    if kind == "sammon":
+        return ((d - e)[d > 0] ** 2 / d[d > 0]).sum() / d.sum()
+    if kind == "nonmetric":
+        e = e[np.lexsort((e, d))]
+        return float(np.linalg.norm(e - isotonic_regression(e).x) / np.linalg.norm(e))
+    return float(np.linalg.norm(d - e) / np.linalg.norm(d))
+
+
+def relative_error(x: np.ndarray, factors: Any) -> float:
+    return float(np.linalg.norm((x - factors[0] @ factors[1]).astype(float)) / np.linalg.norm(x.astype(float)))
+
+
+def contrast(sources: np.ndarray) -> float:
+    standard = (sources - sources.mean(0, dtype=float)) / sources.std(0, dtype=float)
+    return np.abs(np.log(np.cosh(standard)).mean(0) - GAUSSIAN_LOGCOSH).sum()

@@ -1,0 +1,3 @@
+_target_: spectra.Spectra
+samples: 300
+seed: ${seed}

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.optimize import nnls
+from scipy.special import kl_div
+from sklearn.datasets import load_digits
+
+import torchreduce as tr
+from tests.support import assert_near, numpy
+
+DIGITS = load_digits().data[:300]
+both_losses = pytest.mark.parametrize("loss", ["frobenius", "kl"])
+
+
+def rebuilt(model, x):
+    return model.inverse_transform(model.fit_transform(x))
+
+
+def low_rank(n=80, p=30):
+    rng = np.random.default_rng(0)
+    return rng.gamma(0.5, size=(n, 3)) @ rng.gamma(0.5, size=(3, p))
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_golub_reaches_rs_loss(k, read, expected, device):
+    x, model = read("golub"), tr.NMF(k, "kl", device=device)
+    loss = kl_div(x.to_numpy(), rebuilt(model, x)).sum()
+    assert loss == pytest.approx(expected["golub"]["nmf"][k - 2]["kl_median"], rel=1e-3)
+    assert float(model.loss_) == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.parametrize("factor", [1, 1000])
+def test_digits_in_any_unit(factor, device):
+    x, model = DIGITS * factor, tr.NMF(10, device=device)
+    error = np.linalg.norm(x - rebuilt(model, x))
+    assert error / np.linalg.norm(x) == pytest.approx(0.297, abs=0.003)
+    assert float(model.loss_) == pytest.approx(error**2 / 2, rel=1e-4)
+    assert_near(model.components_.sum(1), np.ones(10), 1e-12)
+    new = load_digits().data[300:310] * factor
+    assert_near(model.transform(new), [nnls(numpy(model.components_).T, row)[0] for row in new], 1e-7)
+
+
+@both_losses
+def test_a_zero_row_and_column(loss, device):
+    x, model = low_rank(), tr.NMF(3, loss, device=device)
+    x[4], x[:, 7] = 0, 0
+    w = model.fit_transform(x)
+    assert not w[4].any()
+    assert not model.components_[:, 7].any()
+    assert_near(model.inverse_transform(w), x, 2e-3)
+    assert np.isfinite(model.transform(x + 1)).all()
+
+
+@both_losses
+def test_missing_cells_are_left_out(loss, device):
+    x = low_rank()
+    holed = np.where(np.random.default_rng(1).random(x.shape) < 0.1, np.nan, x)
+    assert_near(rebuilt(tr.NMF(3, loss, device=device), holed), x, 0.01)
+
+
+@both_losses
+@pytest.mark.parametrize("n", [200, 9000])
+def test_sparse_equals_dense(loss, n, device):
+    x, model = np.random.default_rng(0).poisson(low_rank(n)).astype(np.float32), tr.NMF(3, loss, n_init=2, device=device)
+    dense, dense_loss = rebuilt(model, x), float(model.loss_)
+    assert_near(rebuilt(model, scipy.sparse.csr_array(x)), dense, 0.01)
+    assert float(model.loss_) == pytest.approx(dense_loss, rel=1e-4)
+
+
+@both_losses
+def test_penalties_shrink_the_fit_in_any_unit(loss, device):
+    def fit(x, **penalty):
+        model = tr.NMF(4, loss, n_init=1, device=device, **penalty)
+        return model.fit_transform(x), numpy(model.components_)
+
+    plain, sparse, ridge = fit(DIGITS), fit(DIGITS, l1=0.1), fit(DIGITS, l2=0.1)
+    assert max(sparse[0].sum(), ridge[0].sum()) < 0.97 * plain[0].sum()
+    assert loss == "kl" or (sparse[0] == 0).mean() > (plain[0] == 0).mean()
+    assert_near(fit(DIGITS * 1e9, l1=0.1)[0] / 1e9, sparse[0], 0.02)
+
+
+def test_a_negative_cell_is_named():
+    x = low_rank()
+    x[5, 2] = -0.5
+    for table in (x, scipy.sparse.csr_array(x)):
+        with pytest.raises(ValueError, match=r"-0\.5 at row 5, column 2"):
+            tr.NMF().fit(table)

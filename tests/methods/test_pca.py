@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import torchreduce as tr
+from tests.support import assert_near, blobs, numpy
+from torchreduce.inputs.parameters import RankWarning
+
+solvers = pytest.mark.parametrize("solver", ["svd", "scatter", "randomized"])
+
+
+def reference(x, k, standardize=False):
+    centred = x.astype(float) - x.astype(float).mean(0)
+    _, singular, rows = np.linalg.svd(centred / (centred.std(0, ddof=1) if standardize else 1), full_matrices=False)
+    return singular[:k] ** 2 / (len(x) - 1), rows[:k] * np.sign(rows[range(k), np.abs(rows[:k]).argmax(1)])[:, None]
+
+
+@solvers
+@pytest.mark.parametrize(("name", "scaled"), [("usarrests", True), ("usarrests", False), ("iris", False), ("golub", False)])
+def test_rs_answers(name, scaled, solver, read, expected, device):
+    answer = expected[name]["pca_scaled" if scaled else "pca_unscaled"]
+    pca = tr.PCA(len(answer["sdev"]), standardize=scaled, solver=solver, device=device)
+    scores = pca.fit_transform(read(name))
+    np.testing.assert_allclose(numpy(pca.explained_variance_) ** 0.5, answer["sdev"], rtol=1e-8)
+    np.testing.assert_allclose(numpy(pca.explained_variance_ratio_), answer["variance_ratio"], rtol=1e-8)
+    if "loadings" in answer:
+        np.testing.assert_allclose(numpy(pca.components_).T, answer["loadings"], atol=1e-8)
+        np.testing.assert_allclose(scores[:3], answer["scores_first3"], atol=1e-8)
+
+
+@solvers
+@pytest.mark.parametrize("shape", [(400, 150), (90, 700)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_counts_dense_and_sparse(solver, shape, standardize, device):
+    rng = np.random.default_rng(0)
+    x = rng.poisson(0.15 + rng.gamma(0.3, size=(shape[0], 4)) @ rng.gamma(0.3, size=(4, shape[1]))).astype(np.float32)
+    variances, directions = reference(x, 6, standardize)
+    for table in (x, scipy.sparse.csr_array(x), torch.from_numpy(x).to_sparse()):
+        pca = tr.PCA(6, standardize=standardize, solver=solver, device=device)
+        scores = numpy(pca.fit_transform(table))
+        np.testing.assert_allclose(numpy(pca.explained_variance_), variances, rtol=1e-5)
+        np.testing.assert_allclose(scores.var(0, ddof=1), variances, rtol=1e-4)
+        np.testing.assert_allclose(scores.mean(0), 0, atol=1e-4)
+        assert_near(pca.components_, directions, 2e-3)
+
+
+@solvers
+def test_small_components_beside_large_ones_in_float32(solver, device):
+    rng = np.random.default_rng(0)
+    x = ((rng.normal(size=(500, 4)) * [1, 1e-2, 1e-3, 1e-4]) @ np.linalg.qr(rng.normal(size=(4, 4))).Q).astype(np.float32)
+    np.testing.assert_allclose(numpy(tr.PCA(4, solver=solver, device=device).fit(x).explained_variance_), reference(x, 4)[0], rtol=1e-5)
+
+
+@solvers
+def test_standardising_keeps_a_tiny_column_and_zeroes_a_constant_one(solver, device):
+    x = blobs()
+    hard = np.column_stack([x * [1, 1e-12, 1, 1e9, 1], np.full(60, 14.62)]).astype(np.float32)
+    pca = tr.PCA(5, standardize=True, solver=solver, device=device)
+    assert_near(pca.fit_transform(hard), tr.PCA(5, standardize=True).fit_transform(x), 1e-4)
+    assert not pca.components_[:, 5].any()
+
+
+@solvers
+def test_whitening_gives_unit_variance_and_nothing_from_null_directions(solver, device):
+    x = blobs().astype(np.float32)
+    x = x - x.mean(1, keepdims=True)
+    pca = tr.PCA(5, whiten=True, solver=solver, device=device)
+    with pytest.warns(RankWarning, match="rank 4"):
+        scores = pca.fit_transform(x)
+    assert_near(np.cov(scores.T), np.diag([1, 1, 1, 1, 0]), 1e-4)
+    assert_near(pca.inverse_transform(scores), x, 1e-5)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.9, 0.999])
+def test_a_share_of_the_variance(share):
+    x = np.random.default_rng(0).normal(size=(400, 300))
+    variances = reference(x, 300)[0]
+    pca = tr.PCA(share).fit(x)
+    assert pca.n_components_ == np.searchsorted(variances.cumsum() / variances.sum(), share) + 1
+    assert pca.transform(x).shape == (400, pca.n_components_)
+
+
+def test_wide_data_needs_no_matrix_of_its_width():
+    x = np.random.default_rng(0).normal(size=(12, 200_000))
+    for solver in ("auto", "scatter"):
+        np.testing.assert_allclose(numpy(tr.PCA(3, solver=solver).fit(x).explained_variance_), reference(x, 3)[0])
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("edges", [[30, 59], [1, 2, 3, 40], []])
+def test_streamed_batches_count_every_row(standardize, edges, device, tmp_path):
+    x = np.column_stack([blobs() + 1e6, np.full(60, 14.62)]).astype(np.float32)
+    whole, streamed = tr.PCA(3, standardize, device=device).fit(x), tr.PCA(3, standardize, device=device)
+    for batch in np.split(x, edges):
+        streamed.partial_fit(batch).save(tmp_path / "so_far.pt")
+        streamed = tr.load(tmp_path / "so_far.pt", device=device)
+    assert_near(streamed.explained_variance_, whole.explained_variance_, 1e-8)
+    assert_near(streamed.transform(x), whole.transform(x), 1e-6)
+    assert_near(tr.PCA(3, standardize).fit(x[:50]).partial_fit(x[50:]).transform(x), whole.transform(x), 1e-6)
+    with pytest.raises(ValueError, match="came from fit"):
+        tr.PCA().fit(blobs(60, 40)).partial_fit(blobs(60, 40))

@@ -1,0 +1,136 @@
+"""Several processes against one. All talk over loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+import torch.distributed as dist
+
+from tests.support import assert_near, blobs, quick
+from tests.training.support import QUIET, ROOT, command, embedding, quick_method, run, shell, table_file
+from torchreduce.data.modules import TableDataModule
+from torchreduce.data.table import Table
+from torchreduce.ops.shard import ALONE
+from torchreduce.training.launch import GroupShard
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+X = blobs(301, 7) + np.random.default_rng(1).random((301, 7)) / 16
+LONG = np.tile(X, (70, 1))[:-1] * np.random.default_rng(2).uniform(0.9, 1.1, (21069, 7))
+HOLED = np.where(np.arange(301 * 7).reshape(301, 7) == 2000, np.nan, X)
+# Each with the fitted attribute that must agree at the end, and how closely.
+FITS = [
+    ("pca", {"solver": "scatter"}, X, "components_", 1e-9),
+    ("pca", {"solver": "randomized"}, scipy.sparse.csr_array(X), "components_", 1e-9),
+    ("pca", {"solver": "scatter", "n_components": 1}, X[:2], "components_", 1e-9),
+    ("kernel_pca", {}, X, "embedding_", 1e-8),
+    ("kernel_pca", {"landmarks": 100}, X, "embedding_", 1e-8),
+    ("classical_mds", {"metric": "manhattan"}, X, "embedding_", 1e-8),
+    ("ica", {}, X, "negentropy_", 1e-4),
+    ("ica", {}, LONG, "negentropy_", 1e-3),
+    ("nmf", {}, HOLED, "loss_", 1e-3),
+    ("nmf", {"loss": "kl", "l1": 0.01}, LONG, "loss_", 1e-3),
+    ("metric_mds", {}, X, "stress_", 1e-3),
+    ("metric_mds", {"max_pairs": 1}, X, "stress_", 1e-3),
+    ("sammon", {}, X[:4], "stress_", 1e-3),
+    ("nonmetric_mds", {"metric": "gower"}, X, "stress_", 1e-2),
+    ("tsne", {"perplexity": 30, "early_iter": 250, "max_iter": 750}, X, "kl_divergence_", 1e-2),
+    ("tsne", {"metric": "manhattan", "early_iter": 0, "max_iter": 1}, X, "embedding_", 1e-5),
+    ("tsne", {"early_iter": 0, "max_iter": 1}, LONG, "embedding_", 1e-5),
+]
+
+
+def solve_all(shard):
+    results = []
+    for name, params, x, attribute, _ in FITS:
+        for limit in ({}, {"max_iter": 1, "n_init": 1}) if name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds") else ({},):
+            model = quick(name, device="cpu", **params | limit)
+            problem = model.solve(model.pose(x, shard))
+            results.append(model.training_positions(problem) if limit else getattr(model, attribute))
+    return results
+
+
+def worker(rank, world, folder):
+    torch.set_num_threads(1)
+    os.environ.update(LOOPBACK)
+    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=world)
+    torch.save(solve_all(GroupShard()), folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_solvers_agree_with_one_process(world, tmp_path):
+    torch.multiprocessing.spawn(worker, (world, tmp_path), world)
+    alone, shared = solve_all(ALONE), [torch.load(tmp_path / f"{rank}.pt") for rank in range(world)]
+    torch.testing.assert_close(shared[-1], shared[0], rtol=0, atol=0)
+    steps = [[share, 1e-5][: 1 + (name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds"))] for name, *_, share in FITS]
+    for together, single, share in zip(shared[0], alone, np.concatenate(steps), strict=True):
+        assert_near(together, single, share)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("world", [2, 3])
+@pytest.mark.parametrize(("name", "score"), [("autoencoder", "reconstruction_error"), ("parametric", "trustworthiness")])
+def test_networks_train_by_ddp(name, score, world, tmp_path):
+    overrides = [*table_file(tmp_path, 301), *quick_method(name), "method.max_epochs=150"]
+    alone = run(*overrides, "trainer=cpu", f"run_dir={tmp_path}/alone")
+    together = run(*overrides, *DDP, f"trainer.devices={world}", f"run_dir={tmp_path}/together")
+    assert together[score] == pytest.approx(alone[score], rel=0.05)
+
+
+def assert_same_run(folder, tmp_path, overrides):
+    run(*overrides, "trainer=cpu", f"run_dir={folder}_alone")
+    assert list(pd.read_csv(folder / "embedding.csv").id) == [f"s{row}" for row in range(61)]
+    assert_near(embedding(folder), embedding(Path(f"{folder}_alone")), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_ddp_jobs(tmp_path):
+    overrides = [*table_file(tmp_path), "method=pca", "method.solver=scatter"]
+    done = shell(command("--multirun", *overrides, *DDP, "trainer.devices=2,3", "run_dir=sweep", QUIET), tmp_path)
+    assert done.returncode == 0, done.stderr
+    for job in "01":
+        assert f'"processes": {2 + int(job)}' in (tmp_path / "sweep" / job / "run.json").read_text()
+        assert_same_run(tmp_path / "sweep" / job, tmp_path, overrides)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starter", ["torchrun", "srun"])
+def test_two_nodes(starter, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    overrides, nodes = [*table_file(tmp_path), *quick_method("metric_mds")], []
+    words = command(*overrides, *DDP, QUIET)
+    for node in "01":
+        slurm = {"SLURM_PROCID": node, "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "MASTER_PORT": port}
+        torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
+        line = words if starter == "srun" else [sys.executable, *torchrun, *words[1:]]
+        nodes.append(subprocess.Popen(line, cwd=tmp_path, env=os.environ | LOOPBACK | (slurm if starter == "srun" else {})))
+    assert [node.wait(300) for node in nodes] == [0, 0]
+    (folder,) = (tmp_path / "checkpoints").iterdir()
+    assert '"processes": 2' in (folder / "run.json").read_text()
+    assert_same_run(folder, tmp_path, overrides)
+
+
+class FaultySecondProcess(TableDataModule):
+    def read(self):
+        if os.environ["RANK"] == "1":
+            raise OSError("the second process lost its disk")
+        return Table(X)
+
+
+@pytest.mark.slow
+def test_a_failing_process_ends_the_job_with_its_error(tmp_path):
+    words = command(*DDP, "trainer.devices=2", f"data._target_={__name__}.FaultySecondProcess", "run_dir=run")
+    done = shell(words, tmp_path, timeout=200, PYTHONPATH=str(ROOT))
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1] == "error: In process 1: the second process lost its disk"
+    assert not (tmp_path / "run").exists()
