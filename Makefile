@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow lint benchmark
+.PHONY: run test test-slow test-oldest lint benchmark
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -13,6 +13,12 @@ test: $(VENV)/.installed-test
 
 test-slow: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+test-oldest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
+	$(VENV)/oldest/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

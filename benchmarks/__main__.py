@@ -22,16 +22,25 @@ def compare(name: str, case: Any, options: argparse.Namespace) -> None:
             continue
         our_seconds = our_seconds or timing.seconds
         figures = f"{timing.seconds:.2f} | {timing.seconds / our_seconds:.1f} | {timing.peak_bytes / 1e9:.2f}"
-        print(f"| {name} | {contender} | {figures} | {case.measure} {case.judge(timing.result):.6g} |", flush=True)
+        print(
+            f"| {name} | {contender} | {figures} | {case.measure} {case.judge(timing.result):.6g} |",
+            flush=True,
+        )
 
 
 def growth(data: Any, options: argparse.Namespace) -> None:
     """Each method with its defaults on 7,000 and on 70,000 digits in 50 dimensions (their sizes, for NMF)."""
     contenders = importlib.import_module("benchmarks.contenders")
-    print("\n| method | seconds, 7,000 | 70,000 | growth | MB, 7,000 | 70,000 | growth |\n" + "|---" * 7 + "|")
-    for method in (kind.__name__ for kind in importlib.import_module("torchreduce.methods.registry").METHODS.values()):
+    print(
+        "\n| method | seconds, 7,000 | 70,000 | growth | MB, 7,000 | 70,000 | growth |\n" + "|---" * 7 + "|"
+    )
+    for method in (
+        kind.__name__ for kind in importlib.import_module("torchreduce.methods.registry").METHODS.values()
+    ):
         sets = [abs(data.some(n)) if method == "NMF" else data.some(n) for n in (7000, 70_000)]
-        small, large = (timed(partial(contenders.ours, method), x, options.device, options.threads) for x in sets)
+        small, large = (
+            timed(partial(contenders.ours, method), x, options.device, options.threads) for x in sets
+        )
         times = f"{small.seconds:.3g} | {large.seconds:.3g} | {large.seconds / small.seconds:.1f}"
         sizes = f"{small.fit_bytes / 1e6:.0f} | {large.fit_bytes / 1e6:.0f} | {large.fit_bytes / max(1, small.fit_bytes):.1f}"
         print(f"| {method} | {times} | {sizes} |", flush=True)
@@ -42,7 +51,9 @@ def main() -> None:
     cases = importlib.import_module("benchmarks.cases").CASES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(cases)}, growth")
-    parser.add_argument("--root", type=Path, default=Path("datasets"), help="where MNIST is, or is downloaded to")
+    parser.add_argument(
+        "--root", type=Path, default=Path("datasets"), help="where MNIST is, or is downloaded to"
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--alone", action="store_true", help="leave out the peers")

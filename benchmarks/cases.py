@@ -31,12 +31,19 @@ def tsne(x: np.ndarray, peers: tuple[str, ...] = ("openTSNE",), **params: Any) -
         "scikit-learn": partial(who.scikit_learn, "manifold.TSNE", n_jobs=-1),
         "TorchDR (GPU)": who.torchdr_tsne,
     }
-    return Case(x, "recall", partial(measures.recall, x), ours("TSNE", **params) | {name: known[name] for name in peers})
+    return Case(
+        x,
+        "recall",
+        partial(measures.recall, x),
+        ours("TSNE", **params) | {name: known[name] for name in peers},
+    )
 
 
 def placement(data: Data, values: np.ndarray, method: str) -> Case:
     judge = partial(measures.accuracy, labels=data.split(data.mnist.labels.astype(int)))
-    return Case(data.split(values), "test accuracy", judge, {"torchreduce": partial(who.train_then_map, method)})
+    return Case(
+        data.split(values), "test accuracy", judge, {"torchreduce": partial(who.train_then_map, method)}
+    )
 
 
 def pca(data: Data) -> Case:
@@ -49,8 +56,12 @@ MDS = {"stress": "MetricMDS", "sammon": "Sammon", "nonmetric": "NonmetricMDS"}
 
 
 def mds(x: np.ndarray, kind: str) -> Case:
-    peer = partial(who.scikit_learn, "manifold.MDS", init="classical_mds", n_init=1, metric_mds=kind != "nonmetric")
-    others: dict[str, Any] = {"converged float64": who.converged_sammon} if kind == "sammon" else {"scikit-learn": peer}
+    peer = partial(
+        who.scikit_learn, "manifold.MDS", init="classical_mds", n_init=1, metric_mds=kind != "nonmetric"
+    )
+    others: dict[str, Any] = (
+        {"converged float64": who.converged_sammon} if kind == "sammon" else {"scikit-learn": peer}
+    )
     return Case(x, "stress", partial(measures.stress, kind, x), ours(MDS[kind]) | others)
 
 
@@ -61,7 +72,9 @@ def large_mds(data: Data, kind: str) -> Case:
     def judge(z: np.ndarray) -> float:
         return measures.stress(kind, x[:part], z[:part])
 
-    return Case(x, "stress on 5,000", judge, ours(MDS[kind]) | {"those rows alone": partial(_first_rows, MDS[kind])})
+    return Case(
+        x, "stress on 5,000", judge, ours(MDS[kind]) | {"those rows alone": partial(_first_rows, MDS[kind])}
+    )
 
 
 def _first_rows(method: str, x: np.ndarray, device: str) -> np.ndarray:
@@ -70,41 +83,79 @@ def _first_rows(method: str, x: np.ndarray, device: str) -> np.ndarray:
 
 def kernel_pca(x: np.ndarray, with_peer: bool) -> Case:
     sigma = float(np.median(pdist(x[:2000])))
-    peer = partial(who.scikit_learn, "decomposition.KernelPCA", n_components=10, kernel="rbf", gamma=0.5 / sigma**2, eigen_solver="arpack")
+    peer = partial(
+        who.scikit_learn,
+        "decomposition.KernelPCA",
+        n_components=10,
+        kernel="rbf",
+        gamma=0.5 / sigma**2,
+        eigen_solver="arpack",
+    )
     landmarks = partial(who.ours, "KernelPCA", n_components=10, sigma=sigma, landmarks=len(x) // 5)
     others: dict[str, Any] = {"scikit-learn": peer, "from landmarks": landmarks} if with_peer else {}
-    return Case(x, "10th eigenvalue", lambda z: np.square(z[:, 9], dtype=float).sum(), ours("KernelPCA", n_components=10, sigma=sigma) | others)
+    return Case(
+        x,
+        "10th eigenvalue",
+        lambda z: np.square(z[:, 9], dtype=float).sum(),
+        ours("KernelPCA", n_components=10, sigma=sigma) | others,
+    )
 
 
 def ica(x: np.ndarray) -> Case:
-    peers: dict[str, Any] = {"FastICA": partial(who.scikit_learn, "decomposition.FastICA", n_components=50), "Picard-O": who.picard}
+    peers: dict[str, Any] = {
+        "FastICA": partial(who.scikit_learn, "decomposition.FastICA", n_components=50),
+        "Picard-O": who.picard,
+    }
     return Case(x, "summed contrast", measures.contrast, ours("ICA", n_components=50) | peers)
 
 
 def nmf(x: np.ndarray) -> Case:
-    return Case(x, "relative error", partial(measures.relative_error, x), {"torchreduce": who.our_nmf, "scikit-learn": who.their_nmf})
+    return Case(
+        x,
+        "relative error",
+        partial(measures.relative_error, x),
+        {"torchreduce": who.our_nmf, "scikit-learn": who.their_nmf},
+    )
 
 
 def autoencoder(data: Data) -> Case:
     parts = data.split(data.mnist.values)
-    fits: dict[str, Any] = {name: partial(who.train_then_restore, method, n_components=30) for name, method in (("torchreduce", "Autoencoder"), ("our PCA", "PCA"))}
-    return Case(parts, "test error per image", lambda restored: np.square(restored - parts[1]).sum(1).mean(), fits)
+    fits: dict[str, Any] = {
+        name: partial(who.train_then_restore, method, n_components=30)
+        for name, method in (("torchreduce", "Autoencoder"), ("our PCA", "PCA"))
+    }
+    return Case(
+        parts, "test error per image", lambda restored: np.square(restored - parts[1]).sum(1).mean(), fits
+    )
 
 
 def parametric_mds(data: Data, kind: str) -> Case:
     train, test = data.split(data.mnist.values)
     test = test[: len(test) // 5]
-    fits: dict[str, Any] = {"torchreduce": partial(who.train_then_map, "ParametricMap", loss=kind), "direct fit": partial(who.fit_test_rows, MDS[kind])}
+    fits: dict[str, Any] = {
+        "torchreduce": partial(who.train_then_map, "ParametricMap", loss=kind),
+        "direct fit": partial(who.fit_test_rows, MDS[kind]),
+    }
     return Case((train, test), "test stress", lambda maps: measures.stress(kind, test, maps[1]), fits)
 
 
 def search(x: np.ndarray) -> Case:
     rows = measures.queries(len(x))
-    return Case(x, "true neighbours found", lambda found: measures.overlap(measures.neighbours(x, rows, 90), found[rows]), {"torchreduce": who.search})
+    return Case(
+        x,
+        "true neighbours found",
+        lambda found: measures.overlap(measures.neighbours(x, rows, 90), found[rows]),
+        {"torchreduce": who.search},
+    )
 
 
 def gower(data: Data) -> Case:
-    return Case(data.mixed(10_000), "mean", lambda d: d.mean(dtype=float), {"torchreduce": who.our_gower, "gower": who.their_gower})
+    return Case(
+        data.mixed(10_000),
+        "mean",
+        lambda d: d.mean(dtype=float),
+        {"torchreduce": who.our_gower, "gower": who.their_gower},
+    )
 
 
 CASES: dict[str, Callable[[Data], Case]] = {

@@ -17,11 +17,17 @@ def build(method: str, device: str, **params: Any) -> Any:
 
 def scikit_learn(path: str, x: Any, device: str, **params: Any) -> Any:
     module, name = path.split(".")
-    return getattr(importlib.import_module(f"sklearn.{module}"), name)(random_state=0, **params).fit_transform(x)
+    return getattr(importlib.import_module(f"sklearn.{module}"), name)(
+        random_state=0, **params
+    ).fit_transform(x)
 
 
 def open_tsne(x: np.ndarray, device: str) -> np.ndarray:
-    return np.asarray(importlib.import_module("openTSNE").TSNE(n_jobs=int(os.environ["OMP_NUM_THREADS"]), random_state=0).fit(x))
+    return np.asarray(
+        importlib.import_module("openTSNE")
+        .TSNE(n_jobs=int(os.environ["OMP_NUM_THREADS"]), random_state=0)
+        .fit(x)
+    )
 
 
 def torchdr_tsne(x: np.ndarray, device: str) -> np.ndarray:
@@ -47,7 +53,9 @@ def our_gower(x: Any, device: str) -> np.ndarray:
 
 
 def their_gower(x: Any, device: str) -> np.ndarray:
-    return importlib.import_module("gower").gower_matrix(x.to_numpy(), cat_features=(x.dtypes == "object").to_numpy())
+    return importlib.import_module("gower").gower_matrix(
+        x.to_numpy(), cat_features=(x.dtypes == "object").to_numpy()
+    )
 
 
 def train_then_map(method: str, parts: Any, device: str, **params: Any) -> Any:
@@ -74,5 +82,3 @@ def search(x: np.ndarray, device: str) -> np.ndarray:
     """The 90 neighbours that t-SNE uses."""
     space = importlib.import_module("torchreduce.analysis.spaces").space_of(x)
     return space.neighbours(90)[1].int().cpu().numpy()
-
-

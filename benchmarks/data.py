@@ -43,15 +43,23 @@ class Data:
     def shifted(self, count: int) -> np.ndarray:
         """The digits moved by up to two pixels each way, in the same 50 dimensions."""
         pca, images = tr.PCA(50).fit(self.mnist.values), self.mnist.values.reshape(-1, 28, 28)
-        moves = sorted(((down, right) for down in range(-2, 3) for right in range(-2, 3)), key=lambda move: np.hypot(*move))
-        parts = [pca.transform(np.roll(images, move, (1, 2)).reshape(-1, 784)) for move in moves[: -(-count // 70_000)]]
+        moves = sorted(
+            ((down, right) for down in range(-2, 3) for right in range(-2, 3)),
+            key=lambda move: np.hypot(*move),
+        )
+        parts = [
+            pca.transform(np.roll(images, move, (1, 2)).reshape(-1, 784))
+            for move in moves[: -(-count // 70_000)]
+        ]
         return np.concatenate(parts)[: count // self.shrink]
 
     def mixed(self, count: int) -> pd.DataFrame:
         """Ten numeric and ten categorical columns."""
         rng, n = np.random.default_rng(0), count // self.shrink
         columns = {f"x{i}": pd.Series(rng.gamma(2, size=n)) for i in range(10)}
-        return pd.DataFrame(columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)})
+        return pd.DataFrame(
+            columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)}
+        )
 
     def _images(self, kind: type[MNIST]) -> Table:
         module = kind(str(self.root))

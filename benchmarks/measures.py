@@ -44,7 +44,9 @@ def stress(kind: str, x: np.ndarray, z: np.ndarray) -> float:
 
 
 def relative_error(x: np.ndarray, factors: Any) -> float:
-    return float(np.linalg.norm((x - factors[0] @ factors[1]).astype(float)) / np.linalg.norm(x.astype(float)))
+    return float(
+        np.linalg.norm((x - factors[0] @ factors[1]).astype(float)) / np.linalg.norm(x.astype(float))
+    )
 
 
 def contrast(sources: np.ndarray) -> float:

@@ -26,7 +26,13 @@ class Timing(NamedTuple):
 
 
 def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> Timing:
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
+    for name in (
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "NUMBA_NUM_THREADS",
+        "LOKY_MAX_CPU_COUNT",
+    ):
         os.environ[name] = str(threads)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measure, contender, x, device).result()
@@ -35,11 +41,15 @@ def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> T
 def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:
     warnings.simplefilter("ignore")
     with contextlib.suppress(ValueError):  # too few rows for some; they warm up on their first repeat
-        contender(tuple(part[:WARM_UP_ROWS] for part in x) if isinstance(x, tuple) else x[:WARM_UP_ROWS], device)
+        contender(
+            tuple(part[:WARM_UP_ROWS] for part in x) if isinstance(x, tuple) else x[:WARM_UP_ROWS], device
+        )
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before, times, peak = psutil.Process().memory_info().rss, [], 0
-    while len(times) < REPEATS and (not times or sum(times[1:]) < REPEAT_SECONDS and times[0] < 2 * REPEAT_SECONDS):
+    while len(times) < REPEATS and (
+        not times or (sum(times[1:]) < REPEAT_SECONDS and times[0] < 2 * REPEAT_SECONDS)
+    ):
         result, started = None, time.perf_counter()
         result = contender(x, device)
         times.append(time.perf_counter() - started)

@@ -11,7 +11,10 @@ from torchreduce.dissimilarities.coding import METRICS
 R_CASES = [
     ("usarrests", "weighted_euclidean_sd", "euclidean_sd"),
     ("usarrests", "weighted_euclidean_range", "euclidean_range"),
-    *(("flower", f"gower_{kind}", "gower") for kind in ("symmetric", "tubers_asymmetric", "all_asymmetric", "missing")),
+    *(
+        ("flower", f"gower_{kind}", "gower")
+        for kind in ("symmetric", "tubers_asymmetric", "all_asymmetric", "missing")
+    ),
     ("flower", "simple_matching", "matching"),
     *(("animals", metric, metric) for metric in ("hamming", "jaccard", "czekanowski")),
     ("dune", "bray", "braycurtis"),
@@ -32,17 +35,32 @@ def counts(seed=0, n=45):
 def test_rs_answers(name, key, metric, read, expected, device):
     answer = expected[name][key]
     table = read(answer.get("input", name).removesuffix(".csv"))
-    d = tr.dissimilarity(table[answer.get("columns", table.columns)], metric=metric, types=answer.get("types"), device=device)
+    d = tr.dissimilarity(
+        table[answer.get("columns", table.columns)], metric=metric, types=answer.get("types"), device=device
+    )
     i, j = np.triu_indices(len(d), 1)
-    summary = [d[i, j].sum(), (d[i, j] ** 2).sum(), d.max(), (d[i, j] == 0).sum(), d[i, j] @ ((i + 2 * j) % 7 + 1)]
-    np.testing.assert_allclose(summary, [answer[figure] for figure in ("sum", "sum_sq", "max", "n_zero", "checksum")], rtol=1e-9)
+    summary = [
+        d[i, j].sum(),
+        (d[i, j] ** 2).sum(),
+        d.max(),
+        (d[i, j] == 0).sum(),
+        d[i, j] @ ((i + 2 * j) % 7 + 1),
+    ]
+    np.testing.assert_allclose(
+        summary, [answer[figure] for figure in ("sum", "sum_sq", "max", "n_zero", "checksum")], rtol=1e-9
+    )
     if "matrix" in answer:
         np.testing.assert_allclose(d, read(answer["matrix"].removesuffix(".csv")), atol=1e-9)
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("manhattan", "cityblock"), ("matching", "hamming"), ("czekanowski", "dice"), ("euclidean_sd", "seuclidean")]
+    [
+        ("manhattan", "cityblock"),
+        ("matching", "hamming"),
+        ("czekanowski", "dice"),
+        ("euclidean_sd", "seuclidean"),
+    ]
     + [(name, name) for name in ("euclidean", "cosine", "correlation", "braycurtis", "hamming", "jaccard")],
 )
 def test_scipys_answers_between_two_tables(ours, theirs, device):
@@ -60,7 +78,9 @@ def test_symmetry_and_range(metric, seed, device):
     assert torch.equal(d, d.T)
     assert not d.diagonal().any()
     assert d.min() >= 0
-    assert d.max() <= (np.inf if "eucl" in metric or metric == "manhattan" else 2 if metric[0:2] == "co" else 1)
+    assert d.max() <= (
+        np.inf if "eucl" in metric or metric == "manhattan" else 2 if metric[0:2] == "co" else 1
+    )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -100,7 +120,9 @@ def test_gower_by_hand():
     assert_near(gower({"x": [1, np.nan, 4], "c": ["a", "a", "b"]})[1], [0, 0, 1], 1e-12)
     assert_near(tr.dissimilarity([[0], [1]], [[2], [10]], "gower"), [[0.2, 1], [0.1, 0.9]], 1e-12)
     assert_near(gower({"c": ["None", "a", "None", None], "x": [5, 5, 5, 5]})[0], [0, 0.5, 0, 0], 1e-12)
-    assert_near(gower({"day": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-05"])})[0], [0, 0.25, 1], 1e-12)
+    assert_near(
+        gower({"day": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-05"])})[0], [0, 0.25, 1], 1e-12
+    )
 
 
 def test_gower_infers_types_from_pandas():
@@ -128,7 +150,10 @@ def test_a_pair_with_no_column_in_common():
 def test_ranges_and_levels_are_learned_once(tmp_path):
     frame = pd.DataFrame({"x": blobs()[:, 0], "y": blobs()[:, 1], "site": list("abc") * 20})
     tr.ClassicalMDS(metric="gower").fit(frame).save(tmp_path / "model.pt")
-    model, new = tr.load(tmp_path / "model.pt"), pd.DataFrame({"x": [3.0, 900], "y": [4.0, 1], "site": ["c", "new"]})
+    model, new = (
+        tr.load(tmp_path / "model.pt"),
+        pd.DataFrame({"x": [3.0, 900], "y": [4.0, 1], "site": ["c", "new"]}),
+    )
     assert_near(model.transform(new)[:1], model.transform(new[:1]), 1e-12)
 
 

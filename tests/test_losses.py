@@ -30,12 +30,21 @@ def batch(n=45, device="cpu"):
 def test_value_and_gradients(kind, device):
     z, x = batch(device=device)
     d = pdist(x.cpu().numpy())
-    for metric, given in (("euclidean", x), ("euclidean", x.reshape(-1, 2, 3)), ("precomputed", d), ("precomputed", squareform(d))):
-        assert kind(metric=metric)(z, given).item() == pytest.approx(FORMULAS[kind](d, z.detach().cpu()), rel=1e-8)
+    for metric, given in (
+        ("euclidean", x),
+        ("euclidean", x.reshape(-1, 2, 3)),
+        ("precomputed", d),
+        ("precomputed", squareform(d)),
+    ):
+        assert kind(metric=metric)(z, given).item() == pytest.approx(
+            FORMULAS[kind](d, z.detach().cpu()), rel=1e-8
+        )
     z, x = batch(9, device)
     settings = {"perplexity": 3} if kind is TSNELoss else {}
     assert torch.autograd.gradcheck(kind(**settings), (z, x.requires_grad_()), atol=1e-4)
-    assert torch.autograd.gradcheck(kind(metric="precomputed", **settings), (z, torch.pdist(x).detach().requires_grad_()), atol=1e-4)
+    assert torch.autograd.gradcheck(
+        kind(metric="precomputed", **settings), (z, torch.pdist(x).detach().requires_grad_()), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -45,14 +54,20 @@ def test_any_metric(metric):
     d = squareform(tr.dissimilarity(x.numpy(), metric=metric))
     assert StressLoss(metric)(z, x).item() == pytest.approx(metric_stress(d, z.detach()) ** 2)
     frame = pd.DataFrame(x.numpy())
-    assert NonmetricStressLoss(metric, ties="secondary")(z, frame).item() == pytest.approx(nonmetric_stress(d, z.detach(), "secondary") ** 2)
+    assert NonmetricStressLoss(metric, ties="secondary")(z, frame).item() == pytest.approx(
+        nonmetric_stress(d, z.detach(), "secondary") ** 2
+    )
 
 
 def test_negentropy_value_and_gradient(device):
     z = batch(device=device)[0]
     standard = ((z - z.mean(0)) / z.std(0, correction=0)).detach().cpu().numpy()
-    assert NegentropyLoss()(z).item() == pytest.approx(-np.abs(np.log(np.cosh(standard)).mean(0) - 0.374567207491438).sum())
-    assert all(torch.autograd.gradcheck(NegentropyLoss(contrast), z) for contrast in ("logcosh", "exp", "kurtosis"))
+    assert NegentropyLoss()(z).item() == pytest.approx(
+        -np.abs(np.log(np.cosh(standard)).mean(0) - 0.374567207491438).sum()
+    )
+    assert all(
+        torch.autograd.gradcheck(NegentropyLoss(contrast), z) for contrast in ("logcosh", "exp", "kurtosis")
+    )
 
 
 def evaluate(loss, z, x):
@@ -80,7 +95,13 @@ def test_autocast_and_compile_change_nothing(kind, backend, device):
 
 
 def minimise(parameter, loss):
-    optimizer = torch.optim.LBFGS([parameter], max_iter=1000, tolerance_change=1e-12, tolerance_grad=1e-10, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        [parameter],
+        max_iter=1000,
+        tolerance_change=1e-12,
+        tolerance_grad=1e-10,
+        line_search_fn="strong_wolfe",
+    )
 
     def closure():
         optimizer.zero_grad()
@@ -91,7 +112,9 @@ def minimise(parameter, loss):
     return loss().item()
 
 
-@pytest.mark.parametrize(("kind", "method"), zip(FORMULAS, (tr.MetricMDS, tr.Sammon, tr.NonmetricMDS, tr.TSNE), strict=True))
+@pytest.mark.parametrize(
+    ("kind", "method"), zip(FORMULAS, (tr.MetricMDS, tr.Sammon, tr.NonmetricMDS, tr.TSNE), strict=True)
+)
 def test_free_coordinates_reach_the_estimators_fit(kind, method):
     x = torch.from_numpy(load_iris().data[:140:2])
     z = tr.PCA().fit_transform(x).requires_grad_()
@@ -107,7 +130,10 @@ def test_free_coordinates_reach_the_estimators_fit(kind, method):
 
 def test_free_rotations_reach_icas_fit():
     x = torch.from_numpy(mixture(2000, 2, 2)[1])
-    white, turn = tr.PCA(4, whiten=True).fit_transform(x), torch.zeros(4, 4, dtype=torch.float64, requires_grad=True)
+    white, turn = (
+        tr.PCA(4, whiten=True).fit_transform(x),
+        torch.zeros(4, 4, dtype=torch.float64, requires_grad=True),
+    )
     reached = minimise(turn, lambda: NegentropyLoss()(white @ torch.matrix_exp(turn - turn.T)))
     assert reached <= -0.99 * tr.ICA(4).fit(x).negentropy_.sqrt().sum()
 

@@ -18,7 +18,21 @@ from torchreduce.methods.tsne import TSNE
 from torchreduce.saving import load
 
 __version__ = "0.1.0"
-__all__ = ["Autoencoder", "ClassicalMDS", "ICA", "KernelPCA", "MetricMDS", "NMF", "NonmetricMDS", "PCA", "ParametricMap", "Sammon", "TSNE", "dissimilarity", "load"]
+__all__ = [
+    "ICA",
+    "NMF",
+    "PCA",
+    "TSNE",
+    "Autoencoder",
+    "ClassicalMDS",
+    "KernelPCA",
+    "MetricMDS",
+    "NonmetricMDS",
+    "ParametricMap",
+    "Sammon",
+    "dissimilarity",
+    "load",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -60,6 +60,8 @@ def write_csv(columns: Any, path: str | os.PathLike[str]) -> None:
     def defused(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    safe = columns.apply(lambda column: column.astype(object).map(defused) if column.dtype.kind == "O" else column)
+    safe = columns.apply(
+        lambda column: column.astype(object).map(defused) if column.dtype.kind == "O" else column
+    )
     with atomic_path(path) as draft:
         safe.rename(columns=defused).to_csv(draft, index=False)

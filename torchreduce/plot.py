@@ -5,6 +5,17 @@ from torchreduce.report.components import biplot, component_images, loadings, re
 from torchreduce.report.maps import embedding, embeddings
 
 __all__ = [
-    "biplot", "choice", "component_images", "confusion", "consensus", "curves", "embedding", "embeddings", "loadings",
-    "reconstructions", "scree", "shepard", "sources",
+    "biplot",
+    "choice",
+    "component_images",
+    "confusion",
+    "consensus",
+    "curves",
+    "embedding",
+    "embeddings",
+    "loadings",
+    "reconstructions",
+    "scree",
+    "shepard",
+    "sources",
 ]

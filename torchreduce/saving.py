@@ -72,7 +72,9 @@ def rebuild(saved: dict[str, Any], modules: dict[str, nn.Module]) -> Any:
         return Chain(*(rebuild(step, {}) for step in first), rebuild(last, modules))
     if saved["method"] not in _CLASSES:
         raise ValueError(f"The file holds the unknown method {saved['method']!r}. Upgrade torchreduce.")
-    needed = {name for name, value in saved["params"].items() if isinstance(value, str) and value == OWN_MODULE}
+    needed = {
+        name for name, value in saved["params"].items() if isinstance(value, str) and value == OWN_MODULE
+    }
     if needed != modules.keys():
         wanted = "".join(f", {name}=..." for name in sorted(needed))
         raise ValueError(f"Open this model with load(path{wanted}): a file holds weights, never code.")

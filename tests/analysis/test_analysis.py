@@ -31,7 +31,9 @@ def test_scores_equal_scikit_learns():
     }
     assert tr.analysis.quality(WINE, z, CULTIVARS, model=pca) == pytest.approx(wanted, abs=1e-9)
     sampled = tr.analysis.quality(pdist(WINE), z, metric="precomputed", sample=90)
-    assert (sampled["trustworthiness"], sampled["rows_scored"]) == pytest.approx((wanted["trustworthiness"], 90), abs=0.02)
+    assert (sampled["trustworthiness"], sampled["rows_scored"]) == pytest.approx(
+        (wanted["trustworthiness"], 90), abs=0.02
+    )
 
 
 def test_ties_do_not_flatter_a_collapsed_map():
@@ -40,11 +42,15 @@ def test_ties_do_not_flatter_a_collapsed_map():
     assert scores["continuity"] < 0.6
 
 
-@pytest.mark.parametrize(("name", "metric"), [("usarrests", "euclidean_sd"), ("eurodist", "precomputed"), ("dune", "braycurtis")])
+@pytest.mark.parametrize(
+    ("name", "metric"), [("usarrests", "euclidean_sd"), ("eurodist", "precomputed"), ("dune", "braycurtis")]
+)
 def test_trees_equal_rs(name, metric, read, expected):
     answer, x = expected[name]["mst"], read(name)
     tree = tr.analysis.spanning_tree(x, tr.ClassicalMDS(metric=metric).fit_transform(x), metric=metric)
-    assert (tree.total_length, tree.lengths.max()) == pytest.approx((answer["total_length"], answer["longest_edge"]), rel=1e-9)
+    assert (tree.total_length, tree.lengths.max()) == pytest.approx(
+        (answer["total_length"], answer["longest_edge"]), rel=1e-9
+    )
     if name == "usarrests":
         assert tree.shared_edges == answer["edges_shared_with_classical_map"]
         assert tree.map_lengths.sum() == pytest.approx(answer["length_on_classical_map"], rel=1e-9)
@@ -54,18 +60,25 @@ def test_trees_with_zeros_and_ties():
     tree = tr.analysis.spanning_tree([[0, 0, 1], [0, 0, 1], [1, 1, 0]], metric="precomputed")
     assert (len(tree.edges), tree.total_length) == (2, 1)
     x = np.unique(np.random.default_rng(0).integers(0, 6, (200, 3)), axis=0)
-    assert tr.analysis.spanning_tree(x).total_length == pytest.approx(minimum_spanning_tree(squareform(pdist(x))).sum())
+    assert tr.analysis.spanning_tree(x).total_length == pytest.approx(
+        minimum_spanning_tree(squareform(pdist(x))).sum()
+    )
 
 
 def test_shepard_data_and_each_points_stress():
     z = tr.PCA().fit_transform(WINE)
     pairs = tr.analysis.shepard(WINE, z)
     assert_near(pairs.dissimilarities, np.sort(pdist(WINE)), 1e-12)
-    assert np.linalg.norm(pairs.distances - pairs.fitted) / np.linalg.norm(pairs.distances) == pytest.approx(nonmetric_stress(pdist(WINE), z))
+    assert np.linalg.norm(pairs.distances - pairs.fitted) / np.linalg.norm(pairs.distances) == pytest.approx(
+        nonmetric_stress(pdist(WINE), z)
+    )
     errors = squareform((pdist(WINE) - pdist(z)) ** 2).sum(1)
     assert_near(tr.analysis.point_stress(WINE, z), errors / errors.sum(), 1e-9)
     z[17] += 30
-    assert [tr.analysis.point_stress(WINE, z, stress=kind).argmax() for kind in ("sammon", "nonmetric")] == [17, 17]
+    assert [tr.analysis.point_stress(WINE, z, stress=kind).argmax() for kind in ("sammon", "nonmetric")] == [
+        17,
+        17,
+    ]
 
 
 @pytest.mark.parametrize("method", ["kmeans", "hierarchical"])

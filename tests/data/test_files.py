@@ -17,8 +17,14 @@ from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
 
 IDS = ["New York", "s2", "Zürich", "NA", "007", "s;6", "s,7"]
-NUMBERS = pd.DataFrame(np.random.default_rng(0).gamma(2, 400, (7, 3)).round(2), IDS, ["mass", "dry mass", "pH"])
-MIXED = NUMBERS.assign(soil=["None", "clay", "sand", "clay", None, "sand", "clay"], pH=[7.1, np.nan, 6, 5.5, 8, 7, 6.5], wet=[0, 1, 1, 0, 0, 1, 0])
+NUMBERS = pd.DataFrame(
+    np.random.default_rng(0).gamma(2, 400, (7, 3)).round(2), IDS, ["mass", "dry mass", "pH"]
+)
+MIXED = NUMBERS.assign(
+    soil=["None", "clay", "sand", "clay", None, "sand", "clay"],
+    pH=[7.1, np.nan, 6, 5.5, 8, 7, 6.5],
+    wet=[0, 1, 1, 0, 0, 1, 0],
+)
 MATRIX = pd.DataFrame(tr.dissimilarity(NUMBERS).round(2), IDS, IDS)
 QUOTED = {"quoting": csv.QUOTE_NONNUMERIC}
 
@@ -62,7 +68,10 @@ def load(path, content=None, **options):
 def assert_same(table, frame, names=True):
     assert list(table.ids) == list(frame.index)
     assert not names or table.features == list(frame.columns)
-    assert table.values.astype(object).where(table.values.notna(), None).to_numpy().tolist() == frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    assert (
+        table.values.astype(object).where(table.values.notna(), None).to_numpy().tolist()
+        == frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -90,12 +99,18 @@ def test_arrays(tmp_path):
     scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.coo_array(x))
     torch.save((torch.tensor(x), torch.tensor(kinds)), tmp_path / "t.pt")
     scipy.io.mmwrite(tmp_path / "t.mtx", scipy.sparse.coo_array(x.T))
-    anndata.AnnData(scipy.sparse.csr_matrix(x), pd.DataFrame({"kind": kinds}, IDS), pd.DataFrame(index=NUMBERS.columns)).write_h5ad(tmp_path / "t.h5ad")
+    anndata.AnnData(
+        scipy.sparse.csr_matrix(x), pd.DataFrame({"kind": kinds}, IDS), pd.DataFrame(index=NUMBERS.columns)
+    ).write_h5ad(tmp_path / "t.h5ad")
     options = {"t.mtx": {"transpose": True}, "t.h5ad": {"labels": "kind"}}
     for name in ("t.npy", "t.npz", "sparse.npz", "t.pt", "t.mtx", "t.h5ad"):
         table = load(tmp_path / name, **options.get(name, {}))
         np.testing.assert_array_equal(scipy.sparse.csr_array(table.values).toarray(), x)
-        assert list(table.labels) == list("0101010") if name in ("t.npz", "t.pt", "t.h5ad") else table.labels is None
+        assert (
+            list(table.labels) == list("0101010")
+            if name in ("t.npz", "t.pt", "t.h5ad")
+            else table.labels is None
+        )
     assert (list(table.ids), table.features) == (IDS, list(NUMBERS.columns))
     assert isinstance(load(tmp_path / "t.npy").values, np.memmap)
     np.savez(tmp_path / "two.npz", a=x, b=x)
@@ -115,7 +130,9 @@ def test_labels_drop_and_transpose(tmp_path):
 def test_labels_from_a_second_file_are_matched_by_id(header, tmp_path):
     labels = pd.Series(["01", "2", "-/-", "+", "01", "2", "x"], IDS, name="kind")
     labels[::-1].to_csv(tmp_path / "labels.csv", header=header)
-    assert list(load(tmp_path / "t.csv", NUMBERS.to_csv(), labels=tmp_path / "labels.csv").labels) == list(labels)
+    assert list(load(tmp_path / "t.csv", NUMBERS.to_csv(), labels=tmp_path / "labels.csv").labels) == list(
+        labels
+    )
     labels[1:].to_csv(tmp_path / "labels.csv", header=header)
     with pytest.raises(ValueError, match="no row for these ids of the data: 'New York'"):
         load(tmp_path / "t.csv", labels=tmp_path / "labels.csv")
@@ -133,10 +150,18 @@ def test_a_row_counter_is_never_a_feature(name, place, tmp_path):
 
 def test_numbers_that_only_look_like_ids_are_kept(tmp_path):
     line = np.abs(np.arange(5.0)[:, None] - np.arange(5))
-    assert load(tmp_path / "t.csv", pd.DataFrame(line, columns=list("abcde")).to_csv(index=False), is_pair_matrix=True).values.shape == (5, 5)
-    assert load(tmp_path / "t.csv", "rank,mass index\n3,21\n1,25\n4,19\n2,30\n").features == ["rank", "mass index"]
+    assert load(
+        tmp_path / "t.csv", pd.DataFrame(line, columns=list("abcde")).to_csv(index=False), is_pair_matrix=True
+    ).values.shape == (5, 5)
+    assert load(tmp_path / "t.csv", "rank,mass index\n3,21\n1,25\n4,19\n2,30\n").features == [
+        "rank",
+        "mass index",
+    ]
     assert load(tmp_path / "t.csv", pd.DataFrame(NUMBERS.to_numpy()).to_csv()).values.shape == (7, 3)
-    assert load(tmp_path / "t.csv", pd.DataFrame(NUMBERS.to_numpy()).to_csv(index=False)).values.shape == (7, 3)
+    assert load(tmp_path / "t.csv", pd.DataFrame(NUMBERS.to_numpy()).to_csv(index=False)).values.shape == (
+        7,
+        3,
+    )
 
 
 def test_thousands_follow_the_columns_other_numbers(tmp_path):

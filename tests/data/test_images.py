@@ -22,13 +22,19 @@ def test_splits_and_balanced_subsets_from_archives_put_in_place(kind, first_clas
     raw.mkdir(parents=True)
     for name, n, shade in (("train", 200, 255), ("t10k", 50, 51)):
         labels = (np.arange(n) % 13).clip(max=9).astype(np.uint8)
-        (raw / f"{name}-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4i", 2051, n, 28, 28) + bytes([shade]) * n * 784))
-        (raw / f"{name}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2i", 2049, n) + labels.tobytes()))
+        (raw / f"{name}-images-idx3-ubyte.gz").write_bytes(
+            gzip.compress(struct.pack(">4i", 2051, n, 28, 28) + bytes([shade]) * n * 784)
+        )
+        (raw / f"{name}-labels-idx1-ubyte.gz").write_bytes(
+            gzip.compress(struct.pack(">2i", 2049, n) + labels.tobytes())
+        )
     tables = {split: prepared(kind(tmp_path, split, download=False)) for split in ("train", "test", "all")}
     assert [table.values.shape for table in tables.values()] == [(200, 784), (50, 784), (250, 784)]
     assert tables["all"].values[[0, -1], 0].tolist() == pytest.approx([1, 0.2])
     assert tables["all"].labels[0] == first_class
-    first, again, other = (prepared(kind(tmp_path, download=False, subset=50, seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (
+        prepared(kind(tmp_path, download=False, subset=50, seed=seed)) for seed in (1, 1, 2)
+    )
     assert set(np.unique(first.labels, return_counts=True)[1]) == {5}
     assert list(first.ids) == list(again.ids) == sorted(first.ids) != list(other.ids)
     with pytest.raises(ValueError, match="more than the 250 rows"):
@@ -36,11 +42,15 @@ def test_splits_and_balanced_subsets_from_archives_put_in_place(kind, first_clas
 
 
 def test_a_failed_download_says_what_to_put_where(tmp_path, monkeypatch):
-    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:  # refuses every request
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), http.server.BaseHTTPRequestHandler
+    ) as server:  # refuses every request
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
-        with pytest.raises(FileNotFoundError, match=rf"Put train-images-idx3-ubyte\.gz.* in {tmp_path}/MNIST/raw"):
+        with pytest.raises(
+            FileNotFoundError, match=rf"Put train-images-idx3-ubyte\.gz.* in {tmp_path}/MNIST/raw"
+        ):
             MNIST(tmp_path).prepare_data()
         server.shutdown()
 

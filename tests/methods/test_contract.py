@@ -184,7 +184,9 @@ def test_a_closed_form_passes_gradients_fine_tunes_and_exports(name, device):
     x = torch.from_numpy(blobs()).to(device)
     model = quick(name, device=device).fit(x)
     assert torch.autograd.gradcheck(model, (x[:3] + 0.1).requires_grad_())
-    exported = torch.export.export(nn.Sequential(model), (x[:7],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    exported = torch.export.export(
+        nn.Sequential(model), (x[:7],), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
     torch.testing.assert_close(exported.module()(x), model(x))
     optimizer, before = torch.optim.Adam(model.unfreeze().parameters(), 1e-4), model.transform(x)
     model(x).square().sum().backward()

@@ -18,7 +18,9 @@ every_method = pytest.mark.parametrize("name", METHODS)
 
 
 def first_step(name, x, device):
-    model = quick(name, device=device, **({"max_iter": 1, "early_iter": 0} if name == "tsne" else {"max_epochs": 1}))
+    model = quick(
+        name, device=device, **({"max_iter": 1, "early_iter": 0} if name == "tsne" else {"max_epochs": 1})
+    )
     return model.fit_transform(x)
 
 
@@ -94,7 +96,9 @@ def test_all_rows_equal(name, value, device):
 
 
 @every_method
-@pytest.mark.parametrize(("shape", "cause"), [((1, 3), "1 sample"), ((0, 3), "0 sample"), ((9, 0), "0 feature")])
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((1, 3), "1 sample"), ((0, 3), "0 sample"), ((9, 0), "0 feature")]
+)
 def test_too_little_data(name, shape, cause):
     with pytest.raises(ValueError, match=cause):
         quick(name).fit(np.ones(shape))
@@ -125,7 +129,9 @@ def test_more_components_than_the_shape_allows(name):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_more_components_than_the_rank(name, dtype, device):
     x = (blobs()[:, :2] @ np.array([[0.3, 0.7, 1.1, 0.2], [0.9, 0.1, 0.4, 0.6]])).astype(dtype)
-    model = quick(name, n_components=3, device=device, **({"kernel": "linear"} if name == "kernel_pca" else {}))
+    model = quick(
+        name, n_components=3, device=device, **({"kernel": "linear"} if name == "kernel_pca" else {})
+    )
     if name == "ica":
         with pytest.raises(ValueError, match="rank 2"):
             model.fit(x)
@@ -151,7 +157,12 @@ def test_a_row_has_one_position_in_any_batch(name, device):
 def test_wrong_arguments_and_columns_are_named(name):
     with pytest.raises(TypeError, match="n_componets"):
         METHODS[name](n_componets=2)
-    for argument, value in (("n_components", -1), ("device", "gpu"), ("random_state", 0.5), ("verbose", "no")):
+    for argument, value in (
+        ("n_components", -1),
+        ("device", "gpu"),
+        ("random_state", 0.5),
+        ("verbose", "no"),
+    ):
         with pytest.raises(ValueError, match=argument):
             quick(name, **{argument: value}).fit(blobs())
     for columns in (list("abcde"), [10, 11, 12, 13, 14]):
@@ -175,7 +186,9 @@ def test_any_memory_layout(name, device):
         np.testing.assert_array_equal(quick(name, device=device).fit_transform(other), wanted)
 
 
-@pytest.mark.parametrize("name", ["pca", "kernel_pca", "classical_mds", "metric_mds", "sammon", "nonmetric_mds"])
+@pytest.mark.parametrize(
+    "name", ["pca", "kernel_pca", "classical_mds", "metric_mds", "sammon", "nonmetric_mds"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_the_map_follows_rotations_and_row_order(name, seed, device):
     rng = np.random.default_rng(seed)

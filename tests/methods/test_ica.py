@@ -10,7 +10,9 @@ from torchreduce.ops.contrasts import CONTRASTS
 
 def mixture(n=5000, laplace=3, uniform=3, gaussian=0):
     rng = np.random.default_rng(0)
-    sources = np.hstack([rng.laplace(size=(n, laplace)), rng.uniform(size=(n, uniform)), rng.normal(size=(n, gaussian))])
+    sources = np.hstack(
+        [rng.laplace(size=(n, laplace)), rng.uniform(size=(n, uniform)), rng.normal(size=(n, gaussian))]
+    )
     return sources, sources @ rng.normal(size=(sources.shape[1],) * 2) + 5
 
 
@@ -19,7 +21,9 @@ def test_each_contrasts_derivatives(contrast):
     g, y = CONTRASTS[contrast], torch.linspace(-5, 5, 41, dtype=torch.float64, requires_grad=True)
     torch.testing.assert_close(torch.autograd.grad(g.value(y).sum(), y)[0], g.slope(y))
     torch.testing.assert_close(torch.autograd.grad(g.slope(y).sum(), y)[0], g.curvature(y))
-    assert g.of_gaussian()[0] == pytest.approx({"logcosh": 0.374567207491438, "exp": -(0.5**0.5), "kurtosis": 3}[contrast])
+    assert g.of_gaussian()[0] == pytest.approx(
+        {"logcosh": 0.374567207491438, "exp": -(0.5**0.5), "kurtosis": 3}[contrast]
+    )
 
 
 @pytest.mark.filterwarnings("error")

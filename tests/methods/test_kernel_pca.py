@@ -23,7 +23,9 @@ def test_scikit_learns_answers(kernel, device):
     x, new, sigma = blobs(), blobs(70)[60:], np.median(pdist(blobs()))
     if kernel == "precomputed":
         x, new = rbf_kernel(x, gamma=0.02), rbf_kernel(new, x, gamma=0.02)
-    theirs = decomposition.KernelPCA(3, kernel=kernel.removesuffix("nomial"), gamma=(0.5 if kernel == "rbf" else 1) / sigma**2).fit(x)
+    theirs = decomposition.KernelPCA(
+        3, kernel=kernel.removesuffix("nomial"), gamma=(0.5 if kernel == "rbf" else 1) / sigma**2
+    ).fit(x)
     ours = tr.KernelPCA(3, kernel, device=device).fit(x)
     assert_near(ours.eigenvalues_, theirs.eigenvalues_, 1e-10)
     assert_near(ours.transform(new), theirs.transform(new), 1e-8)
@@ -32,7 +34,9 @@ def test_scikit_learns_answers(kernel, device):
 def test_float32_and_landmarks_agree_with_the_exact_result(device):
     x = np.tile(load_digits().data, (2, 1))[:3100] + np.random.default_rng(0).normal(size=(3100, 64))
     exact = tr.KernelPCA(6, device=device).fit(x)
-    assert_near(tr.KernelPCA(6, device=device).fit(x.astype(np.float32)).eigenvalues_, exact.eigenvalues_, 1e-5)
+    assert_near(
+        tr.KernelPCA(6, device=device).fit(x.astype(np.float32)).eigenvalues_, exact.eigenvalues_, 1e-5
+    )
     rough = tr.KernelPCA(6, landmarks=600, device=device)
     z = rough.fit_transform(x)
     assert_near(rough.eigenvalues_ / exact.eigenvalues_, np.ones(6), 0.01)
@@ -54,5 +58,11 @@ def test_the_inverse_restores_the_mean_and_follows_curves(device):
     blob = np.random.default_rng(0).normal(size=(100, 2)) / 10 + 1
     model = tr.KernelPCA(2, "linear", device=device)
     assert_near(model.inverse_transform(model.fit_transform(blob)), blob, 1e-9)
-    rings, model = make_circles(300, factor=0.3, noise=0.02, random_state=0)[0], tr.KernelPCA(4, sigma=0.5, device=device)
-    assert np.abs(model.fit(rings[:250]).inverse_transform(model.transform(rings[250:])) - rings[250:]).mean() < 0.02
+    rings, model = (
+        make_circles(300, factor=0.3, noise=0.02, random_state=0)[0],
+        tr.KernelPCA(4, sigma=0.5, device=device),
+    )
+    assert (
+        np.abs(model.fit(rings[:250]).inverse_transform(model.transform(rings[250:])) - rings[250:]).mean()
+        < 0.02
+    )

@@ -18,7 +18,11 @@ def problems(read, expected):
     return {
         "eurodist": (read("eurodist"), "precomputed", expected["eurodist"]),
         "swiss": (read("swiss"), "euclidean", expected["swiss"]["all_columns"]),
-        "swiss5": (read("swiss").drop(columns="Fertility"), "euclidean", expected["swiss"]["without_fertility"]),
+        "swiss5": (
+            read("swiss").drop(columns="Fertility"),
+            "euclidean",
+            expected["swiss"]["without_fertility"],
+        ),
         "dune": (read("dune"), "braycurtis", expected["dune"]),
         "iris": (read("iris").drop(142), "euclidean", expected["iris"]["without_duplicate"]),
     }
@@ -30,7 +34,11 @@ def test_classical_equals_cmdscale(name, problems, device):
     answer, model = answers["classical"], tr.ClassicalMDS(metric=metric, device=device).fit(x)
     assert_near(model.eigenvalues_, answer["eigenvalues"], 1e-9)
     assert_near(model.goodness_of_fit_, [answer["gof_abs"], answer["gof_positive"]], 1e-9)
-    assert (model.is_euclidean_, model.exact_dimensions_, (model.eigenvalues_ < 0).sum()) == (False, None, answer["n_negative"])
+    assert (model.is_euclidean_, model.exact_dimensions_, (model.eigenvalues_ < 0).sum()) == (
+        False,
+        None,
+        answer["n_negative"],
+    )
     assert_near(model.embedding_, answer.get("coordinates", model.transform(x * (1 + 1e-12))), 1e-9)
     model.set_params(add_constant=True).fit(x)
     assert model.is_euclidean_
@@ -42,7 +50,11 @@ def test_classical_equals_cmdscale(name, problems, device):
 def test_defaults_reach_the_best_known_stress(name, problems, device):
     x, metric, answers = problems[name]
     d = squareform(x.to_numpy() if metric == "precomputed" else tr.dissimilarity(x, metric=metric))
-    cases = [(tr.MetricMDS(), metric_stress, answers["metric"]["stress1_best_known_pct"] / 100)] if "metric" in answers else []
+    cases = (
+        [(tr.MetricMDS(), metric_stress, answers["metric"]["stress1_best_known_pct"] / 100)]
+        if "metric" in answers
+        else []
+    )
     cases += [(tr.Sammon(), sammon_stress, answers["sammon"]["best_known"])] if "sammon" in answers else []
     for ties in ("primary", "secondary") if "nonmetric" in answers else ():
         best = answers["nonmetric"][f"best_known_{ties}_pct"] / 100
@@ -55,7 +67,10 @@ def test_defaults_reach_the_best_known_stress(name, problems, device):
 
 def test_classical_equals_pca_by_either_route(device):
     x, new = blobs(), blobs(70)[60:]
-    by_rows, by_matrix = tr.ClassicalMDS(3, device=device).fit(x), tr.ClassicalMDS(3, "precomputed", device=device).fit(pdist(x))
+    by_rows, by_matrix = (
+        tr.ClassicalMDS(3, device=device).fit(x),
+        tr.ClassicalMDS(3, "precomputed", device=device).fit(pdist(x)),
+    )
     assert_near(np.abs(numpy(by_rows.embedding_)), np.abs(tr.PCA(3).fit_transform(x)), 1e-10)
     assert_near(by_matrix.eigenvalues_, by_rows.eigenvalues_, 1e-10)
     assert_near(by_matrix.transform(cdist(new, x)), by_rows.transform(new), 1e-10)
@@ -63,13 +78,18 @@ def test_classical_equals_pca_by_either_route(device):
 
 
 def test_classical_from_landmarks_is_near_the_exact_map(device):
-    exact, rough = (tr.ClassicalMDS(metric="manhattan", landmarks=m, device=device).fit_transform(DIGITS[:900]) for m in ("auto", 400))
+    exact, rough = (
+        tr.ClassicalMDS(metric="manhattan", landmarks=m, device=device).fit_transform(DIGITS[:900])
+        for m in ("auto", 400)
+    )
     assert np.corrcoef(pdist(exact), pdist(rough))[0, 1] > 0.995
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", FAMILY)
-@pytest.mark.parametrize("d", [np.array([3, 4, 5]) * 1e-6, np.array([30, 40, 50], np.uint8), np.array([30, 40, 50], np.int8)])
+@pytest.mark.parametrize(
+    "d", [np.array([3, 4, 5]) * 1e-6, np.array([30, 40, 50], np.uint8), np.array([30, 40, 50], np.int8)]
+)
 def test_a_triangle_is_drawn_exactly(name, d, device):
     assert_near(pdist(quick(name, metric="precomputed", device=device).fit_transform(squareform(d))), d, 1e-6)
 
@@ -77,7 +97,12 @@ def test_a_triangle_is_drawn_exactly(name, d, device):
 @pytest.mark.parametrize("name", [*FAMILY, "tsne"])
 def test_matrices_that_are_not_dissimilarities(name):
     d, model = squareform(pdist(blobs(12))), quick(name, metric="precomputed")
-    faults = {"Negative": d - 9 * (d > 0), "symmetric": d + np.tri(12, k=-1), "correlations": np.corrcoef(blobs(12)), "square": d[:5]}
+    faults = {
+        "Negative": d - 9 * (d > 0),
+        "symmetric": d + np.tri(12, k=-1),
+        "correlations": np.corrcoef(blobs(12)),
+        "square": d[:5],
+    }
     for cause, matrix in faults.items():
         with pytest.raises(ValueError, match=cause):
             model.fit(matrix)
@@ -113,7 +138,12 @@ def test_nonmetric_improves_on_its_start_with_many_ties(ties, device):
 
 def test_nonmetric_undoes_an_increasing_function_and_places_new_rows(device):
     points = np.random.default_rng(0).random((70, 2))
-    d, model = cdist(points, points[:60]) ** 3, tr.NonmetricMDS(metric="precomputed", n_init=1, device=device).fit(cdist(points[:60], points[:60]) ** 3)
+    d, model = (
+        cdist(points, points[:60]) ** 3,
+        tr.NonmetricMDS(metric="precomputed", n_init=1, device=device).fit(
+            cdist(points[:60], points[:60]) ** 3
+        ),
+    )
     assert np.corrcoef(pdist(model.transform(d)), pdist(points))[0, 1] > 0.999
 
 
@@ -128,7 +158,10 @@ def test_missing_pairs_and_zero_weights_are_left_out(name, device):
     rng = np.random.default_rng(0)
     d = pdist(rng.random((40, 2)))
     lost, model = rng.random(len(d)) < 0.3, quick(name, metric="precomputed", device=device)
-    for z in (model.fit_transform(np.where(lost, np.nan, d)), model.fit_transform(np.where(lost, 7, d), weights=~lost)):
+    for z in (
+        model.fit_transform(np.where(lost, np.nan, d)),
+        model.fit_transform(np.where(lost, 7, d), weights=~lost),
+    ):
         assert np.corrcoef(pdist(z), d)[0, 1] > 0.999
     apart = squareform(d) + np.where(np.arange(40)[:, None] // 20 == np.arange(40) // 20, 0, np.nan)
     with pytest.raises(ValueError, match="links row 0 to row 20"):
@@ -159,7 +192,9 @@ def test_a_new_row_goes_where_its_stress_is_least(name, power, device):
 @pytest.mark.parametrize("name", STRESSES)
 def test_a_sample_of_the_pairs_is_nearly_as_good_and_says_so(name, device):
     x = DIGITS + np.random.default_rng(0).random(DIGITS.shape)
-    whole, sampled = (quick(name, n_init=1, tol=1e-5, max_pairs=pairs, device=device).fit(x) for pairs in ("auto", 900_000))
+    whole, sampled = (
+        quick(name, n_init=1, tol=1e-5, max_pairs=pairs, device=device).fit(x) for pairs in ("auto", 900_000)
+    )
     stress = STRESSES[name](pdist(x), numpy(sampled.embedding_))
     assert (whole.stress_is_estimate_, sampled.stress_is_estimate_) == (False, True)
     assert stress < 1.02 * float(whole.stress_)
@@ -171,10 +206,17 @@ def test_a_sample_of_the_pairs_is_nearly_as_good_and_says_so(name, device):
 @pytest.mark.parametrize("case", ["equal rows", "far blobs", "outlier"])
 def test_hard_geometry_in_float32_gives_the_float64_result(name, case, device):
     x = DIGITS[:1040, 18:30]
-    hard = {"equal rows": np.tile(x[:1], (300, 1)), "far blobs": x[:80] + 1e6 * np.eye(8, 12)[np.arange(80) % 8], "outlier": x[:1] + 1e6}
+    hard = {
+        "equal rows": np.tile(x[:1], (300, 1)),
+        "far blobs": x[:80] + 1e6 * np.eye(8, 12)[np.arange(80) % 8],
+        "outlier": x[:1] + 1e6,
+    }
     x = np.concatenate([x, hard[case]])
     settings = {} if name == "classical_mds" else {"n_init": 1, "tol": 1e-4}
-    narrow, wide = (quick(name, device=device, **settings).fit_transform(x.astype(dtype)) for dtype in (np.float32, np.float64))
+    narrow, wide = (
+        quick(name, device=device, **settings).fit_transform(x.astype(dtype))
+        for dtype in (np.float32, np.float64)
+    )
     assert np.isfinite(narrow).all()
     assert np.corrcoef(pdist(narrow[:1040]), pdist(wide[:1040]))[0, 1] > 0.98
     assert np.corrcoef(pdist(narrow[:1040]), pdist(x[:1040]))[0, 1] > (0.7 if case == "equal rows" else 0.15)

@@ -40,13 +40,18 @@ def test_images_get_a_convolutional_network(shape, device, tmp_path):
 
 def test_own_modules_are_copied_saved_as_weights_and_handed_back(device, tmp_path):
     modules, x = own_modules(), blobs()
-    before, model = modules["decoder"].weight.clone(), tr.Autoencoder(2, max_epochs=30, device=device, **modules)
+    before, model = (
+        modules["decoder"].weight.clone(),
+        tr.Autoencoder(2, max_epochs=30, device=device, **modules),
+    )
     z = model.fit_transform(x)
     assert torch.equal(modules["decoder"].weight, before)
     np.testing.assert_array_equal(model.fit_transform(x), z)
     np.testing.assert_array_equal(model.train().transform(x), z)
     model.save(tmp_path / "model.pt")
-    np.testing.assert_array_equal(tr.load(tmp_path / "model.pt", device=device, **own_modules()).transform(x), z)
+    np.testing.assert_array_equal(
+        tr.load(tmp_path / "model.pt", device=device, **own_modules()).transform(x), z
+    )
     with pytest.raises(ValueError, match=r"decoder=\.\.\., encoder=\.\.\."):
         tr.load(tmp_path / "model.pt")
     with pytest.raises(ValueError, match="n_components is 3"):
@@ -72,20 +77,30 @@ def test_divergence_is_an_error():
 def test_parametric_tsne_needs_no_neighbours_in_the_batch(device):
     model = tr.ParametricMap(batch_size=32, max_epochs=60, device=device)
     z = model.fit_transform(DIGITS[::2])
-    assert KNeighborsClassifier(10).fit(z, LABELS[::2]).score(model.transform(DIGITS[1::2]), LABELS[1::2]) > 0.88
+    assert (
+        KNeighborsClassifier(10).fit(z, LABELS[::2]).score(model.transform(DIGITS[1::2]), LABELS[1::2]) > 0.88
+    )
 
 
 @pytest.mark.parametrize(
     ("loss", "direct", "stress"),
-    [("stress", tr.MetricMDS, metric_stress), ("sammon", tr.Sammon, sammon_stress), ("nonmetric", tr.NonmetricMDS, nonmetric_stress)],
+    [
+        ("stress", tr.MetricMDS, metric_stress),
+        ("sammon", tr.Sammon, sammon_stress),
+        ("nonmetric", tr.NonmetricMDS, nonmetric_stress),
+    ],
 )
 def test_parametric_stress_is_near_the_direct_fits(loss, direct, stress, device):
     x, new = DIGITS[::2] * 1000, DIGITS[1::4] * 1000
     model = tr.ParametricMap(loss=loss, max_epochs=60, batch_size=128, device=device).fit(x)
-    assert stress(pdist(new), model.transform(new)) < 1.15 * float(direct(n_init=1, tol=1e-5).fit(new).stress_)
+    assert stress(pdist(new), model.transform(new)) < 1.15 * float(
+        direct(n_init=1, tol=1e-5).fit(new).stress_
+    )
 
 
 def test_a_reconstruction_term_trains_a_decoder(device):
     x = torch.from_numpy(blobs()).to(device)
-    model = tr.ParametricMap(loss="stress", metric="manhattan", reconstruction=1, max_epochs=200, device=device).fit(x)
+    model = tr.ParametricMap(
+        loss="stress", metric="manhattan", reconstruction=1, max_epochs=200, device=device
+    ).fit(x)
     assert (model.decoder_(model(x)) - x).square().sum() < 0.2 * (x - x.mean(0)).square().sum()

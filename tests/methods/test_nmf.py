@@ -61,7 +61,10 @@ def test_missing_cells_are_left_out(loss, device):
 @both_losses
 @pytest.mark.parametrize("n", [200, 9000])
 def test_sparse_equals_dense(loss, n, device):
-    x, model = np.random.default_rng(0).poisson(low_rank(n)).astype(np.float32), tr.NMF(3, loss, n_init=2, device=device)
+    x, model = (
+        np.random.default_rng(0).poisson(low_rank(n)).astype(np.float32),
+        tr.NMF(3, loss, n_init=2, device=device),
+    )
     dense, dense_loss = rebuilt(model, x), float(model.loss_)
     assert_near(rebuilt(model, scipy.sparse.csr_array(x)), dense, 0.01)
     assert float(model.loss_) == pytest.approx(dense_loss, rel=1e-4)
@@ -85,3 +88,17 @@ def test_a_negative_cell_is_named():
     for table in (x, scipy.sparse.csr_array(x)):
         with pytest.raises(ValueError, match=r"-0\.5 at row 5, column 2"):
             tr.NMF().fit(table)
+
+
+@both_losses
+def test_an_outlier_in_float32_does_not_hide_the_rest(loss, device):
+    x = np.vstack([low_rank(700), np.full(30, 1e5)]).astype(np.float32)
+    assert_near(rebuilt(tr.NMF(4, loss, n_init=3, device=device), x)[:700], x[:700], 0.05)
+
+
+def test_a_row_or_column_with_no_value_is_named():
+    for cells, cause in ((np.s_[3], "row 3"), (np.s_[:, 6], "column 6")):
+        x = low_rank()
+        x[cells] = np.nan
+        with pytest.raises(ValueError, match=cause):
+            tr.NMF().fit(x)

@@ -12,12 +12,18 @@ solvers = pytest.mark.parametrize("solver", ["svd", "scatter", "randomized"])
 
 def reference(x, k, standardize=False):
     centred = x.astype(float) - x.astype(float).mean(0)
-    _, singular, rows = np.linalg.svd(centred / (centred.std(0, ddof=1) if standardize else 1), full_matrices=False)
-    return singular[:k] ** 2 / (len(x) - 1), rows[:k] * np.sign(rows[range(k), np.abs(rows[:k]).argmax(1)])[:, None]
+    _, singular, rows = np.linalg.svd(
+        centred / (centred.std(0, ddof=1) if standardize else 1), full_matrices=False
+    )
+    return singular[:k] ** 2 / (len(x) - 1), rows[:k] * np.sign(rows[range(k), np.abs(rows[:k]).argmax(1)])[
+        :, None
+    ]
 
 
 @solvers
-@pytest.mark.parametrize(("name", "scaled"), [("usarrests", True), ("usarrests", False), ("iris", False), ("golub", False)])
+@pytest.mark.parametrize(
+    ("name", "scaled"), [("usarrests", True), ("usarrests", False), ("iris", False), ("golub", False)]
+)
 def test_rs_answers(name, scaled, solver, read, expected, device):
     answer = expected[name]["pca_scaled" if scaled else "pca_unscaled"]
     pca = tr.PCA(len(answer["sdev"]), standardize=scaled, solver=solver, device=device)
@@ -34,7 +40,9 @@ def test_rs_answers(name, scaled, solver, read, expected, device):
 @pytest.mark.parametrize("standardize", [False, True])
 def test_counts_dense_and_sparse(solver, shape, standardize, device):
     rng = np.random.default_rng(0)
-    x = rng.poisson(0.15 + rng.gamma(0.3, size=(shape[0], 4)) @ rng.gamma(0.3, size=(4, shape[1]))).astype(np.float32)
+    x = rng.poisson(0.15 + rng.gamma(0.3, size=(shape[0], 4)) @ rng.gamma(0.3, size=(4, shape[1]))).astype(
+        np.float32
+    )
     variances, directions = reference(x, 6, standardize)
     for table in (x, scipy.sparse.csr_array(x), torch.from_numpy(x).to_sparse()):
         pca = tr.PCA(6, standardize=standardize, solver=solver, device=device)
@@ -48,8 +56,14 @@ def test_counts_dense_and_sparse(solver, shape, standardize, device):
 @solvers
 def test_small_components_beside_large_ones_in_float32(solver, device):
     rng = np.random.default_rng(0)
-    x = ((rng.normal(size=(500, 4)) * [1, 1e-2, 1e-3, 1e-4]) @ np.linalg.qr(rng.normal(size=(4, 4))).Q).astype(np.float32)
-    np.testing.assert_allclose(numpy(tr.PCA(4, solver=solver, device=device).fit(x).explained_variance_), reference(x, 4)[0], rtol=1e-5)
+    x = (
+        (rng.normal(size=(500, 4)) * [1, 1e-2, 1e-3, 1e-4]) @ np.linalg.qr(rng.normal(size=(4, 4))).Q
+    ).astype(np.float32)
+    np.testing.assert_allclose(
+        numpy(tr.PCA(4, solver=solver, device=device).fit(x).explained_variance_),
+        reference(x, 4)[0],
+        rtol=1e-5,
+    )
 
 
 @solvers
@@ -84,7 +98,9 @@ def test_a_share_of_the_variance(share):
 def test_wide_data_needs_no_matrix_of_its_width():
     x = np.random.default_rng(0).normal(size=(12, 200_000))
     for solver in ("auto", "scatter"):
-        np.testing.assert_allclose(numpy(tr.PCA(3, solver=solver).fit(x).explained_variance_), reference(x, 3)[0])
+        np.testing.assert_allclose(
+            numpy(tr.PCA(3, solver=solver).fit(x).explained_variance_), reference(x, 3)[0]
+        )
 
 
 @pytest.mark.parametrize("standardize", [False, True])

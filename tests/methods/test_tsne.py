@@ -15,7 +15,10 @@ DIGITS, LABELS = load_digits(return_X_y=True)
 
 def test_iris_is_as_good_as_rs_worst_run(read, expected, device):
     x = read("iris").to_numpy()
-    assert exact_kl(pdist(x), tr.TSNE(device=device).fit_transform(x), 30) <= expected["iris"]["tsne"]["kl_worst"]
+    assert (
+        exact_kl(pdist(x), tr.TSNE(device=device).fit_transform(x), 30)
+        <= expected["iris"]["tsne"]["kl_worst"]
+    )
 
 
 def test_the_reported_divergence_is_the_exact_one_when_all_rows_are_neighbours(device):
@@ -29,7 +32,9 @@ def test_digits_keep_their_neighbours_and_new_ones_join_their_class(dimensions, 
     model = tr.TSNE(dimensions, device=device)
     z = model.fit_transform(DIGITS[::2])
     assert recall(DIGITS[::2], z) > least
-    assert KNeighborsClassifier(5).fit(z, LABELS[::2]).score(model.transform(DIGITS[1::2]), LABELS[1::2]) > 0.94
+    assert (
+        KNeighborsClassifier(5).fit(z, LABELS[::2]).score(model.transform(DIGITS[1::2]), LABELS[1::2]) > 0.94
+    )
 
 
 @pytest.mark.parametrize("dimensions", [1, 2])
@@ -45,7 +50,11 @@ def test_cosine_ignores_each_rows_length_and_equals_its_matrix(device):
     x, settings = DIGITS[:200], {"early_iter": 0, "max_iter": 1, "device": device}
     start = np.random.default_rng(0).normal(size=(200, 2))
     wanted = tr.TSNE(metric="precomputed", init=start, **settings).fit_transform(cdist(x, x, "cosine"))
-    assert_near(tr.TSNE(metric="cosine", init=start, **settings).fit_transform(x * np.arange(1, 201)[:, None]), wanted, 1e-5)
+    assert_near(
+        tr.TSNE(metric="cosine", init=start, **settings).fit_transform(x * np.arange(1, 201)[:, None]),
+        wanted,
+        1e-5,
+    )
 
 
 def test_the_first_step_is_the_gradient_and_follows_rotations_and_row_order(device):
@@ -55,7 +64,9 @@ def test_the_first_step_is_the_gradient_and_follows_rotations_and_row_order(devi
     y = torch.tensor(start, requires_grad=True)
     tr.losses.TSNELoss(15)(y, torch.from_numpy(x)).backward()
     turned = 1000 * x[order] @ np.linalg.qr(rng.normal(size=(5, 5))).Q + 7
-    model = tr.TSNE(perplexity=15, init=start[order], early_iter=0, max_iter=1, learning_rate=4, device=device)
+    model = tr.TSNE(
+        perplexity=15, init=start[order], early_iter=0, max_iter=1, learning_rate=4, device=device
+    )
     assert_near(model.fit_transform(turned) - start[order], -0.81 * y.grad[order], 1e-3)
 
 

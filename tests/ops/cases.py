@@ -2,7 +2,18 @@
 
 import torch
 
-from torchreduce.ops import affinities, centring, contrasts, distances, field, forces, nonnegative, splines, stress
+from torchreduce.ops import (
+    affinities,
+    centring,
+    contrasts,
+    distances,
+    field,
+    forces,
+    groups,
+    nonnegative,
+    splines,
+    stress,
+)
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -40,6 +51,7 @@ def force_cases():
         points, frame = 14 * rand(n, 2) - 2, torch.tensor([-1.0, 0.5, 2.0])  # some are off the grid
         yield splines.spread, (points, frame, (30, 27))
         yield splines.interpolate, (points, frame, rand(30, 27))
+        yield groups.grouped_repulsion, (20 * rand(m, 3), 20 * rand(n, 1, 3) + 3 * rand(n, groups.GROUP, 3))
         yield field.bounds, (points,)
 
 
@@ -49,7 +61,11 @@ def stress_cases():
             y, targets = rand(n, k, dtype=dtype), (rand(m, n, dtype=dtype) - 0.1).clamp_min(0)
             y[-1] = y[0] if n > 2 else y[-1]
             targets = targets.where((targets < 0.8) & ((targets == 0) | (targets > 0.01)), torch.nan)
-            for weights, sammon in ((None, False), (None, True), (rand(m, n, dtype=dtype).flip(1), n % 2 == 1)):
+            for weights, sammon in (
+                (None, False),
+                (None, True),
+                (rand(m, n, dtype=dtype).flip(1), n % 2 == 1),
+            ):
                 yield stress.stress_and_gradient, (y, torch.arange(1, m + 1), targets, weights, sammon)
 
 
@@ -82,4 +98,6 @@ def assert_matches_definition(operation, kernel, arguments):
     actual, wanted = kernel(*arguments), operation.definition(*arguments)
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
         digits = 2e-5 if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
-        torch.testing.assert_close(got, want, rtol=0, atol=digits * float(want.nan_to_num().abs().max()), equal_nan=True)
+        torch.testing.assert_close(
+            got, want, rtol=0, atol=digits * float(want.nan_to_num().abs().max()), equal_nan=True
+        )

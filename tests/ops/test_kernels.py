@@ -27,7 +27,9 @@ def test_triton_kernels_without_a_gpu(mode):
     need(importlib.util.find_spec("triton"), "Triton is not installed")
     environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}
     command = [sys.executable, "-m", "tests.ops.triton_without_gpu", mode]
-    run = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run(
+        command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
     assert run.stdout.strip() == f"{len({operation for operation, _ in TRITON_CASES})} kernels"
 
@@ -63,13 +65,25 @@ def test_neighbours_are_exact(n, p, k, dtype, device):
             everything.fill_diagonal_(torch.inf)
         torch.testing.assert_close(found, everything.topk(k, largest=False).values, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(found, everything.gather(1, indices), rtol=1e-4, atol=1e-6)
-        torch.testing.assert_close(found, neighbours.nearest_neighbours.definition(x, k, queries)[0], rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(
+            found, neighbours.nearest_neighbours.definition(x, k, queries)[0], rtol=1e-4, atol=1e-6
+        )
+
+
+def test_the_approximate_search_meets_its_recall(monkeypatch):
+    x = rand(20_000, 12) / torch.arange(1, 13).sqrt()
+    exact = neighbours.nearest_neighbours(x, 20)[1]
+    monkeypatch.setattr("torchreduce.ops.cpu.neighbours.MOST_EXACT_ROWS", 1000)
+    found = neighbours.nearest_neighbours(x, 20)[1]
+    assert 0.97 < (found[:, :, None] == exact[:, None]).any(2).float().mean() < 0.999
 
 
 def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
     found, indices = neighbours.nearest_neighbours(rand(300, 4).to(device), 30)
     p = affinities.conditional_probabilities(found, 10.0)
-    torch.testing.assert_close(torch.special.entr(p).sum(1).exp(), torch.full_like(p[:, 0], 10), rtol=1e-5, atol=0)
+    torch.testing.assert_close(
+        torch.special.entr(p).sum(1).exp(), torch.full_like(p[:, 0], 10), rtol=1e-5, atol=0
+    )
     conditional = p.new_zeros(300, 300).scatter_(1, indices, p)
     for join in (affinities.joint_probabilities, affinities.joint_probabilities.definition):
         joint = join(indices, p)
@@ -78,19 +92,21 @@ def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
 
 
 @pytest.mark.parametrize("width", [1e-6, 0.1, 10, 100])
-def test_the_grid_gives_the_exact_field(width, device):
-    points = (width * rand(30_000, 2) * torch.tensor([1, 0.4])).to(device)
-    grid = field.plan_grid(points)
-    assert grid is not None
-    force, potential = field.repulsive_field(points, grid)(points[:500])
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_the_fast_field_is_the_exact_one(width, dimensions, device):
+    points = (width * rand(30_001, dimensions) * torch.tensor([1, 0.4, 0.7][:dimensions])).to(device)
+    force, potential = field.plan_field(points)(points)(points[:500])
     exact_force, exact_potential = forces.repulsion(points[:500], points)
     assert (force - exact_force).norm() < 0.015 * exact_force.norm()
-    assert float(potential.sum()) == pytest.approx(float(exact_potential.sum()), rel=1e-3)
+    assert float(potential.sum()) == pytest.approx(float(exact_potential.sum()), rel=5e-3)
 
 
 @pytest.mark.parametrize("width", [2, 3])
 def test_the_descent_kernel_equals_its_definition(width):
-    states = [[rand(101, width), 8 * rand(width, 101).T.contiguous() - 4, rand(101, width).flip(0)] for _ in range(2)]
+    states = [
+        [rand(101, width), 8 * rand(width, 101).T.contiguous() - 4, rand(101, width).flip(0)]
+        for _ in range(2)
+    ]
     step = 6 * rand(102, width)[1:] - 3
     descent.descend(*states[0], step, 0.8, 5.0)
     descent.descend.definition(*states[1], step, 0.8, 5.0)

@@ -22,14 +22,18 @@ def compile_all():
     def build_instead(kernel, *arguments, grid, warmup, num_warps=4):
         given = dict(zip(kernel.params, arguments, strict=True))
         # As at a launch, an integer that happens to be 1 is compiled in.
-        ones = {p for p, value in given.items() if type(value) is int and value == 1 and not p.do_not_specialize}
+        ones = {
+            p for p, value in given.items() if type(value) is int and value == 1 and not p.do_not_specialize
+        }
         constants = {p.name: value for p, value in given.items() if p.is_constexpr or p in ones}
         signature = {p.name: "constexpr" if p.name in constants else mangle_type(v) for p, v in given.items()}
         for capability in (80, 90):
             key = (kernel.__name__, capability, str(signature), str(constants))
             if key not in built:
                 source = triton.compiler.ASTSource(kernel, signature, constants)
-                built[key] = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": num_warps})
+                built[key] = triton.compile(
+                    source, GPUTarget("cuda", capability, 32), {"num_warps": num_warps}
+                )
                 assert built[key].asm["cubin"]
 
     JITFunction.run = build_instead

@@ -30,11 +30,16 @@ def command(*words):
 
 
 def shell(words, cwd, timeout=600, **variables):
-    return subprocess.run(words, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=timeout)
+    return subprocess.run(
+        words, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=timeout
+    )
 
 
 def quick_method(name):
-    return [f"method={name}", *(f"method.{key}={json.dumps(value)}" for key, value in QUICK.get(name, {}).items())]
+    return [
+        f"method={name}",
+        *(f"method.{key}={json.dumps(value)}" for key, value in QUICK.get(name, {}).items()),
+    ]
 
 
 def table_file(folder, n=61, p=5):
@@ -46,4 +51,6 @@ def table_file(folder, n=61, p=5):
 
 
 def embedding(folder):
-    return pd.read_csv(folder / "embedding.csv", float_precision="round_trip").filter(regex=r"^z\d").to_numpy()
+    return (
+        pd.read_csv(folder / "embedding.csv", float_precision="round_trip").filter(regex=r"^z\d").to_numpy()
+    )

@@ -51,7 +51,11 @@ FITS = [
 def solve_all(shard):
     results = []
     for name, params, x, attribute, _ in FITS:
-        for limit in ({}, {"max_iter": 1, "n_init": 1}) if name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds") else ({},):
+        for limit in (
+            ({}, {"max_iter": 1, "n_init": 1})
+            if name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds")
+            else ({},)
+        ):
             model = quick(name, device="cpu", **params | limit)
             problem = model.solve(model.pose(x, shard))
             results.append(model.training_positions(problem) if limit else getattr(model, attribute))
@@ -71,14 +75,19 @@ def test_solvers_agree_with_one_process(world, tmp_path):
     torch.multiprocessing.spawn(worker, (world, tmp_path), world)
     alone, shared = solve_all(ALONE), [torch.load(tmp_path / f"{rank}.pt") for rank in range(world)]
     torch.testing.assert_close(shared[-1], shared[0], rtol=0, atol=0)
-    steps = [[share, 1e-5][: 1 + (name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds"))] for name, *_, share in FITS]
+    steps = [
+        [share, 1e-5][: 1 + (name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds"))]
+        for name, *_, share in FITS
+    ]
     for together, single, share in zip(shared[0], alone, np.concatenate(steps), strict=True):
         assert_near(together, single, share)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("world", [2, 3])
-@pytest.mark.parametrize(("name", "score"), [("autoencoder", "reconstruction_error"), ("parametric", "trustworthiness")])
+@pytest.mark.parametrize(
+    ("name", "score"), [("autoencoder", "reconstruction_error"), ("parametric", "trustworthiness")]
+)
 def test_networks_train_by_ddp(name, score, world, tmp_path):
     overrides = [*table_file(tmp_path, 301), *quick_method(name), "method.max_epochs=150"]
     alone = run(*overrides, "trainer=cpu", f"run_dir={tmp_path}/alone")
@@ -95,7 +104,9 @@ def assert_same_run(folder, tmp_path, overrides):
 @pytest.mark.slow
 def test_a_sweep_of_ddp_jobs(tmp_path):
     overrides = [*table_file(tmp_path), "method=pca", "method.solver=scatter"]
-    done = shell(command("--multirun", *overrides, *DDP, "trainer.devices=2,3", "run_dir=sweep", QUIET), tmp_path)
+    done = shell(
+        command("--multirun", *overrides, *DDP, "trainer.devices=2,3", "run_dir=sweep", QUIET), tmp_path
+    )
     assert done.returncode == 0, done.stderr
     for job in "01":
         assert f'"processes": {2 + int(job)}' in (tmp_path / "sweep" / job / "run.json").read_text()
@@ -110,10 +121,28 @@ def test_two_nodes(starter, tmp_path):
     overrides, nodes = [*table_file(tmp_path), *quick_method("metric_mds")], []
     words = command(*overrides, *DDP, QUIET)
     for node in "01":
-        slurm = {"SLURM_PROCID": node, "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "MASTER_PORT": port}
-        torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
+        slurm = {
+            "SLURM_PROCID": node,
+            "SLURM_LOCALID": "0",
+            "SLURM_STEP_NUM_TASKS": "2",
+            "SLURM_STEP_NUM_NODES": "2",
+            "MASTER_PORT": port,
+        }
+        torchrun = [
+            "-m",
+            "torch.distributed.run",
+            "--nnodes=2",
+            f"--node-rank={node}",
+            "--master-addr=127.0.0.1",
+            "--local-addr=127.0.0.1",
+            f"--master-port={port}",
+        ]
         line = words if starter == "srun" else [sys.executable, *torchrun, *words[1:]]
-        nodes.append(subprocess.Popen(line, cwd=tmp_path, env=os.environ | LOOPBACK | (slurm if starter == "srun" else {})))
+        nodes.append(
+            subprocess.Popen(
+                line, cwd=tmp_path, env=os.environ | LOOPBACK | (slurm if starter == "srun" else {})
+            )
+        )
     assert [node.wait(300) for node in nodes] == [0, 0]
     (folder,) = (tmp_path / "checkpoints").iterdir()
     assert '"processes": 2' in (folder / "run.json").read_text()

@@ -32,31 +32,49 @@ def run_until_signal(monkeypatch, *overrides, number=signal.SIGTERM, step=2):
 @pytest.mark.parametrize("name", ITERATIVE)
 def test_sigterm_then_resume_gives_the_same_bits(name, tmp_path, monkeypatch):
     data, folder = table_file(tmp_path), tmp_path / "run"
-    run_until_signal(monkeypatch, *data, *quick_method(name), "trainer=cpu", f"run_dir={folder}")
+    longer = {"nmf": {"n_components": 3}, "nonmetric_mds": {"n_init": 2}}.get(name, {})
+    settings = [*quick_method(name), *(f"method.{key}={value}" for key, value in longer.items())]
+    run_until_signal(monkeypatch, *data, *settings, "trainer=cpu", f"run_dir={folder}", step=1)
+    assert not checkpoints.read_state(folder / "last.ckpt")["solver"]["done"]
     assert not (folder / "embedding.csv").exists()
     run(f"resume={folder}")
     x = pd.read_csv(tmp_path / "table.csv", index_col=0, float_precision="round_trip").drop(columns="kind")
-    np.testing.assert_array_equal(embedding(folder), quick(name, device="cpu").fit_transform(x))
+    np.testing.assert_array_equal(embedding(folder), quick(name, device="cpu", **longer).fit_transform(x))
 
 
 def test_no_finished_stage_is_repeated(tmp_path, monkeypatch):
-    overrides = [*table_file(tmp_path), *quick_method("tsne"), "preprocess.pca=3", "preprocess.standardize=true"]
+    overrides = [
+        *table_file(tmp_path),
+        *quick_method("tsne"),
+        "preprocess.pca=3",
+        "preprocess.standardize=true",
+    ]
     run(*overrides, f"run_dir={tmp_path}/whole")
     run_until_signal(monkeypatch, *overrides, f"run_dir={tmp_path}/run", step=6)
     monkeypatch.delattr(fitting, "fit_steps")
     monkeypatch.delattr("torchreduce.methods.tsne.joint_probabilities")
     run(*overrides, f"resume={tmp_path}/run")
     np.testing.assert_array_equal(embedding(tmp_path / "run"), embedding(tmp_path / "whole"))
-    whole, resumed = (pd.read_csv(tmp_path / name / "logs" / "metrics.csv")[["step", "kl_divergence"]] for name in ("whole", "run"))
+    whole, resumed = (
+        pd.read_csv(tmp_path / name / "logs" / "metrics.csv")[["step", "kl_divergence"]]
+        for name in ("whole", "run")
+    )
     pd.testing.assert_frame_equal(resumed, whole)
 
 
 def test_changed_settings_or_data_are_refused(tmp_path, monkeypatch):
-    overrides, resume = [*table_file(tmp_path), *quick_method("tsne"), f"run_dir={tmp_path}/run"], f"resume={tmp_path}/run"
+    overrides, resume = (
+        [*table_file(tmp_path), *quick_method("tsne"), f"run_dir={tmp_path}/run"],
+        f"resume={tmp_path}/run",
+    )
     run_until_signal(monkeypatch, *overrides)
     with pytest.raises(FileExistsError, match="resume="):
         run(*overrides)
-    for change, cause in (("method.perplexity=9", "perplexity was 3 and is now 9"), ("seed=4", "seed was 0"), ("method=pca", "_target_")):
+    for change, cause in (
+        ("method.perplexity=9", "perplexity was 3 and is now 9"),
+        ("seed=4", "seed was 0"),
+        ("method=pca", "_target_"),
+    ):
         with pytest.raises(ValueError, match=cause):
             run(resume, change)
     table_file(tmp_path, n=62)
@@ -105,18 +123,33 @@ write_tensors(torch.ones(100_000), {str(path)!r})
     assert checkpoints.read_state(path)["solver"]["iteration"] == 10
 
 
-LONGER = {"tsne": ["method.max_iter=2000"], "autoencoder": ["method.max_epochs=150"], "parametric": ["method.max_epochs=150"]}
+LONGER = {
+    "tsne": ["method.max_iter=2000"],
+    "autoencoder": ["method.max_epochs=150"],
+    "parametric": ["method.max_epochs=150"],
+}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "number", "processes"), [*((name, signal.SIGKILL, 1) for name in ITERATIVE), ("nmf", signal.SIGTERM, 2), ("autoencoder", signal.SIGTERM, 2)]
+    ("name", "number", "processes"),
+    [
+        *((name, signal.SIGKILL, 1) for name in ITERATIVE),
+        ("nmf", signal.SIGTERM, 2),
+        ("autoencoder", signal.SIGTERM, 2),
+    ],
 )
 def test_a_killed_job_resumes_to_the_same_bits(name, number, processes, tmp_path):
-    longer = LONGER.get(name, ["method.n_init=40", "method.tol=1e-10", *["method.n_components=4"] * (name == "nmf")])
+    longer = LONGER.get(
+        name, ["method.n_init=40", "method.tol=1e-10", *["method.n_components=4"] * (name == "nmf")]
+    )
     trainer = ["trainer=ddp", f"trainer.devices={processes}", "trainer.accelerator=cpu"]
     overrides = [*table_file(tmp_path, 200 if name == "nmf" else 61), *quick_method(name), *longer, *trainer]
-    with subprocess.Popen(command(*overrides, "checkpoint.every=1", "run_dir=run", QUIET), cwd=tmp_path, stdout=subprocess.DEVNULL) as job:
+    with subprocess.Popen(
+        command(*overrides, "checkpoint.every=1", "run_dir=run", QUIET),
+        cwd=tmp_path,
+        stdout=subprocess.DEVNULL,
+    ) as job:
         while job.poll() is None and not (tmp_path / "run" / "last.ckpt").exists():
             time.sleep(0.002)
         job.send_signal(number)

@@ -23,7 +23,15 @@ def test_the_default_run(tmp_path):
     done = shell(command(), tmp_path)
     assert done.returncode == 0, done.stderr
     (folder,) = (tmp_path / "checkpoints").iterdir()
-    for name in ("embedding.csv", "model.pt", "metrics.json", "config.yaml", "last.ckpt", "report.html", "figures"):
+    for name in (
+        "embedding.csv",
+        "model.pt",
+        "metrics.json",
+        "config.yaml",
+        "last.ckpt",
+        "report.html",
+        "figures",
+    ):
         assert f"{folder.name}/{name}" in done.stdout
     assert json.loads((folder / "metrics.json").read_text())["knn_accuracy"] >= 0.90
     assert pd.read_csv(folder / "logs" / "metrics.csv").kl_divergence.dropna().iloc[-1] < 2
@@ -46,7 +54,12 @@ def test_lightning_gives_the_librarys_result(name, tmp_path):
     if name in ("pca", "ica", "nmf"):
         assert list(pd.read_csv(tmp_path / "run" / "components.csv").feature) == list(x.columns)
     drawn = {path.stem for path in (tmp_path / "run" / "figures").glob("*.pdf")}
-    wanted = {"pca": {"scree", "biplot"}, "ica": {"sources"}, "sammon": {"tree", "shepard"}, "autoencoder": {"reconstructions", "curves"}}
+    wanted = {
+        "pca": {"scree", "biplot"},
+        "ica": {"sources"},
+        "sammon": {"tree", "shepard"},
+        "autoencoder": {"reconstructions", "curves"},
+    }
     assert drawn >= {"map", *wanted.get(name, ())}
 
 
@@ -55,17 +68,28 @@ def test_a_methods_config_has_its_classs_defaults(name):
     config = yaml.safe_load((ROOT / "configs" / "method" / f"{name}.yaml").read_text())
     assert config.pop("_target_") == f"torchreduce.{METHODS[name].__name__}"
     left_out = ("device", "verbose", "encoder", "decoder")
-    assert config | {"random_state": 0} == {key: value for key, value in METHODS[name]().get_params().items() if key not in left_out}
+    assert config | {"random_state": 0} == {
+        key: value for key, value in METHODS[name]().get_params().items() if key not in left_out
+    }
 
 
 def test_preprocessing_is_kept_and_apply_matches_columns_by_name(tmp_path):
     data, frame = table_file(tmp_path), read_table(tmp_path)
     frame.iloc[3, 1] = np.nan
     frame.to_csv(tmp_path / "table.csv")
-    steps = ["preprocess.log1p=true", "preprocess.impute=median", "preprocess.standardize=true", "preprocess.pca=4"]
+    steps = [
+        "preprocess.log1p=true",
+        "preprocess.impute=median",
+        "preprocess.standardize=true",
+        "preprocess.pca=4",
+    ]
     run(*data, "method=pca", *steps, f"run_dir={tmp_path}/fit")
     logs = np.log1p(frame.drop(columns="kind"))
-    assert_near(np.abs(embedding(tmp_path / "fit")), np.abs(tr.PCA(standardize=True).fit_transform(logs.fillna(logs.median()))), 1e-9)
+    assert_near(
+        np.abs(embedding(tmp_path / "fit")),
+        np.abs(tr.PCA(standardize=True).fit_transform(logs.fillna(logs.median()))),
+        1e-9,
+    )
     new = ["task=apply", f"model={tmp_path}/fit/model.pt", "data=file", f"data.path={tmp_path}/new.csv"]
     for count in (1, 9):
         frame.iloc[3 : 3 + count, ::-1].assign(remark="fine").to_csv(tmp_path / "new.csv")
@@ -82,8 +106,20 @@ def test_a_matrix_is_fitted_and_applied_by_its_labels(tmp_path):
     d = pd.DataFrame(tr.dissimilarity(x), x.index, x.index)
     d.iloc[:50, 49::-1].to_csv(tmp_path / "old.csv")
     d.iloc[50:].to_csv(tmp_path / "new.csv")
-    run("data=file", f"data.path={tmp_path}/old.csv", "method=classical_mds", "method.metric=precomputed", f"run_dir={tmp_path}/fit")
-    run("data=file", f"data.path={tmp_path}/new.csv", "task=apply", f"model={tmp_path}/fit/model.pt", f"run_dir={tmp_path}/new")
+    run(
+        "data=file",
+        f"data.path={tmp_path}/old.csv",
+        "method=classical_mds",
+        "method.metric=precomputed",
+        f"run_dir={tmp_path}/fit",
+    )
+    run(
+        "data=file",
+        f"data.path={tmp_path}/new.csv",
+        "task=apply",
+        f"model={tmp_path}/fit/model.pt",
+        f"run_dir={tmp_path}/new",
+    )
     assert_near(embedding(tmp_path / "new"), tr.ClassicalMDS().fit(x[:50]).transform(x[50:]), 1e-9)
 
 
@@ -128,7 +164,12 @@ def test_a_mistake_ends_in_one_line(words, cause, tmp_path):
 
 
 def test_a_sweep_gives_a_folder_for_each_job_and_one_table(tmp_path):
-    done = shell(command("--multirun", *table_file(tmp_path), "method=pca", "method.n_components=1,9,3", "run_dir=sweep"), tmp_path)
+    done = shell(
+        command(
+            "--multirun", *table_file(tmp_path), "method=pca", "method.n_components=1,9,3", "run_dir=sweep"
+        ),
+        tmp_path,
+    )
     results = pd.read_csv(tmp_path / "sweep" / "results.csv")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "error: 1 job(s) of the sweep failed.")
     assert "at most 5" in results.error[1]
@@ -140,6 +181,16 @@ def test_the_submitit_launcher_runs_the_jobs(tmp_path):
     shown = shell(command("hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher"), tmp_path)
     assert "SlurmLauncher" in shown.stdout
     assert "max_num_timeout: 10" in shown.stdout
-    done = shell(command("--multirun", "hydra/launcher=submitit_local", *table_file(tmp_path), "method=pca", "seed=1,2", "run_dir=sweep"), tmp_path)
+    done = shell(
+        command(
+            "--multirun",
+            "hydra/launcher=submitit_local",
+            *table_file(tmp_path),
+            "method=pca",
+            "seed=1,2",
+            "run_dir=sweep",
+        ),
+        tmp_path,
+    )
     assert done.returncode == 0, done.stderr
     assert list(pd.read_csv(tmp_path / "sweep" / "results.csv").seed) == [1, 2]

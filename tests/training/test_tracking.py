@@ -10,7 +10,10 @@ from tests.training.test_resume import run_until_signal
 
 
 def from_csv(folder):
-    rows, config = pd.read_csv(folder / "logs" / "metrics.csv"), yaml.safe_load((folder / "logs" / "hparams.yaml").read_text())
+    rows, config = (
+        pd.read_csv(folder / "logs" / "metrics.csv"),
+        yaml.safe_load((folder / "logs" / "hparams.yaml").read_text()),
+    )
     series = {name: rows.set_index("step")[name].dropna().to_dict() for name in rows.columns.drop("step")}
     return config, series, {path.stem for path in (folder / "figures").iterdir()}
 
@@ -21,8 +24,13 @@ def from_tensorboard(folder):
 
     events = EventAccumulator(str(folder / "logs")).Reload()
     start = HParamsPluginData.FromString(events.PluginTagToContent("hparams")["_hparams_/session_start_info"])
-    config = {name: value.string_value or value.number_value for name, value in start.session_start_info.hparams.items()}
-    series = {name: {event.step: event.value for event in events.Scalars(name)} for name in events.Tags()["scalars"]}
+    config = {
+        name: value.string_value or value.number_value
+        for name, value in start.session_start_info.hparams.items()
+    }
+    series = {
+        name: {event.step: event.value for event in events.Scalars(name)} for name in events.Tags()["scalars"]
+    }
     return config, series, {name.removeprefix("figures/") for name in events.Tags()["images"]}
 
 
@@ -32,8 +40,15 @@ def from_mlflow(folder):
     client = mlflow.MlflowClient(f"sqlite:///{folder.parent}/mlflow.db")
     (tracked,) = client.search_runs(client.get_experiment_by_name("torchreduce").experiment_id)
     assert tracked.info.status == "FINISHED"
-    series = {name: {m.step: m.value for m in client.get_metric_history(tracked.info.run_id, name)} for name in tracked.data.metrics}
-    return tracked.data.params, series, {a.path[len("figures/") : -4] for a in client.list_artifacts(tracked.info.run_id, "figures")}
+    series = {
+        name: {m.step: m.value for m in client.get_metric_history(tracked.info.run_id, name)}
+        for name in tracked.data.metrics
+    }
+    return (
+        tracked.data.params,
+        series,
+        {a.path[len("figures/") : -4] for a in client.list_artifacts(tracked.info.run_id, "figures")},
+    )
 
 
 def from_wandb(folder):
@@ -44,7 +59,9 @@ def from_wandb(folder):
         for record in map(Record.FromString, wandb_records(path.read_bytes())):
             ids |= {record.run.run_id} - {""}
             config |= {item.key: json.loads(item.value_json) for item in record.config.update if item.key}
-            row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
+            row = {
+                item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item
+            }
             for name, value in row.items():
                 series.setdefault(name, {})[row.get("trainer/global_step")] = value
     assert len(ids) == 1
@@ -69,7 +86,14 @@ def test_a_stopped_and_resumed_job_is_one_tracked_run(read_back, tmp_path, monke
         monkeypatch.setenv(name, str(tmp_path / "wandb_home"))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     logger, folder = read_back.__name__.removeprefix("from_"), tmp_path / "run"
-    run_until_signal(monkeypatch, *table_file(tmp_path), *quick_method("tsne"), f"logger={logger}", f"run_dir={folder}", step=7)
+    run_until_signal(
+        monkeypatch,
+        *table_file(tmp_path),
+        *quick_method("tsne"),
+        f"logger={logger}",
+        f"run_dir={folder}",
+        step=7,
+    )
     scores = run(f"resume={folder}")
     (config, series, figures), record = read_back(folder), json.loads((folder / "run.json").read_text())
     assert (float(config["method.perplexity"]), float(config["method.random_state"])) == (3, 0)

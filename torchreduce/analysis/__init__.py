@@ -6,4 +6,15 @@ from torchreduce.analysis.residuals import Shepard, point_stress, shepard
 from torchreduce.analysis.scores import quality
 from torchreduce.analysis.tree import SpanningTree, spanning_tree
 
-__all__ = ["Choice", "Clustering", "Shepard", "SpanningTree", "choose_k", "cluster", "point_stress", "quality", "shepard", "spanning_tree"]
+__all__ = [
+    "Choice",
+    "Clustering",
+    "Shepard",
+    "SpanningTree",
+    "choose_k",
+    "cluster",
+    "point_stress",
+    "quality",
+    "shepard",
+    "spanning_tree",
+]

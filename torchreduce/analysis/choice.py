@@ -53,7 +53,10 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     model = (METHODS[name]() if isinstance(method, str) else clone(method)).set_params(**params)
     problem = model.pose(x)
     chooser, first, last = _CHOOSERS[name]
-    most = min(problem.x.shape[0] - 1, problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last)
+    most = min(
+        problem.x.shape[0] - 1,
+        problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last,
+    )
     ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
     for k in ks or [None]:
         integer(1).check("Each of ks", k)
@@ -78,16 +81,32 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
     sample = pick_rows(x, rows).to_dense()
 
     def spectrum(matrix: torch.Tensor) -> np.ndarray:
-        return principal_axes(Centred(matrix, model.standardize), k, seed=problem.seed).variances.cpu().numpy()
+        return (
+            principal_axes(Centred(matrix, model.standardize), k, seed=problem.seed).variances.cpu().numpy()
+        )
 
     values = sample.T.contiguous().cpu().numpy()
-    shuffles = (torch.from_numpy(draws.generator.permuted(values, axis=1)).T.contiguous() for _ in range(PERMUTATIONS))
+    shuffles = (
+        torch.from_numpy(draws.generator.permuted(values, axis=1)).T.contiguous() for _ in range(PERMUTATIONS)
+    )
     chance = np.max([spectrum(shuffle.to(x.device)) for shuffle in shuffles], axis=0)
     fitted, every = clone(model).set_params(n_components=k).fit(given), list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
     above = int(np.cumprod(spectrum(sample) > chance).sum())
-    table = pd.DataFrame({"k": every, "variance": variance, "chance": chance, "share": share, "cumulative_share": share.cumsum()})
-    found = f"{'all' if above == k else 'the first'} {above} of the {k} components tried" if above else "no component"
+    table = pd.DataFrame(
+        {
+            "k": every,
+            "variance": variance,
+            "chance": chance,
+            "share": share,
+            "cumulative_share": share.cumsum(),
+        }
+    )
+    found = (
+        f"{'all' if above == k else 'the first'} {above} of the {k} components tried"
+        if above
+        else "no component"
+    )
     reason = (
         f"In parallel analysis of {len(rows)} rows, {found} exceeded the variance of {PERMUTATIONS} copies with "
         f"shuffled columns. The scree plot's elbow is at {elbow(every, variance)}."
@@ -105,7 +124,9 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
     for k in ks:
         tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
-        solver = NMFSolver(clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True)
+        solver = NMFSolver(
+            clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True
+        )
         while not solver.done:
             solver.step()
         if solver.iteration >= model.max_iter:
@@ -120,7 +141,9 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     choice.table = table = pd.DataFrame(records, columns=["k", "cophenetic", "dispersion", "loss"])
     score = table.cophenetic.fillna(0)
     good = score >= score.max() - 0.005
-    good &= table.dispersion >= table.dispersion[good].max() - 0.05  # a needless split keeps the tree, but blurs it
+    good &= (
+        table.dispersion >= table.dispersion[good].max() - 0.05
+    )  # a needless split keeps the tree, but blurs it
     choice.suggestion = int(table.k[good].max())
     choice.reason = (
         f"Over {starts} starts on {len(rows)} rows, {choice.suggestion} is the largest rank whose cophenetic "
@@ -134,14 +157,26 @@ def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
     for k in [k for k in ks if k <= rank] or ks:
         fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)
-        records.append((k, float(fitted.stability_.mean()), float(fitted.stability_.min()), int(fitted.identifiable_.sum())))
+        records.append(
+            (
+                k,
+                float(fitted.stability_.mean()),
+                float(fitted.stability_.min()),
+                int(fitted.identifiable_.sum()),
+            )
+        )
     table = pd.DataFrame(records, columns=["k", "mean_stability", "least_stability", "identifiable"])
     good = table.k[(table.least_stability >= STABLE) & (table.identifiable == table.k)]
     if len(good):
         reason = f"is the most at which every source is non-Gaussian and recurs over {starts} starts (correlation {STABLE} or more)."
         return Choice(name, table, int(good.max()), f"{good.max()} {reason}")
     best = int(table.k[table.mean_stability.idxmax()])
-    return Choice(name, table, best, f"At no k is every source stable and non-Gaussian; {best} is the most stable on average.")
+    return Choice(
+        name,
+        table,
+        best,
+        f"At no k is every source stable and non-Gaussian; {best} is the most stable on average.",
+    )
 
 
 def _by_stress(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
@@ -149,11 +184,20 @@ def _by_stress(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         return 1 - float(fitted.goodness_of_fit_[0]) if name == "classical_mds" else float(fitted.stress_)
 
     stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in ks])
-    table, small = pd.DataFrame({"k": ks, "stress": stress}), 0.05 if name in ("metric_mds", "nonmetric_mds") else 0.05**2
+    table, small = (
+        pd.DataFrame({"k": ks, "stress": stress}),
+        0.05 if name in ("metric_mds", "nonmetric_mds") else 0.05**2,
+    )
     bend = elbow(ks, stress)
-    if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(bend, ks[-1] * (len(ks) < 3)):
-        return Choice(name, table, enough, f"{enough} is the fewest dimensions with a stress of {small:g} or less.")
-    return Choice(name, table, bend, f"The stress has its elbow at {bend}: further dimensions gain much less.")
+    if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(
+        bend, ks[-1] * (len(ks) < 3)
+    ):
+        return Choice(
+            name, table, enough, f"{enough} is the fewest dimensions with a stress of {small:g} or less."
+        )
+    return Choice(
+        name, table, bend, f"The stress has its elbow at {bend}: further dimensions gain much less."
+    )
 
 
 # Each method's way of choosing, and the usual first and last k to try.

@@ -27,7 +27,9 @@ class Clustering:
     confusion: pd.DataFrame | None  # labels down, clusters across
 
 
-def cluster(z: Any, k: int | None = None, labels: Any = None, *, method: str = "kmeans", random_state: int = 0) -> Clustering:
+def cluster(
+    z: Any, k: int | None = None, labels: Any = None, *, method: str = "kmeans", random_state: int = 0
+) -> Clustering:
     """Cluster the rows by "kmeans" or by "hierarchical" (Ward's) clustering.
 
     `k` defaults to the number of labels or, failing that, to the best silhouette from 2 to 10. The
@@ -39,7 +41,11 @@ def cluster(z: Any, k: int | None = None, labels: Any = None, *, method: str = "
     points = as_matrix(z).detach().cpu().double().numpy()
     points = points - points.mean(0)
     points /= np.abs(points).max() or 1
-    names = None if labels is None else pd.Series(labels.cpu() if isinstance(labels, torch.Tensor) else np.asarray(labels))
+    names = (
+        None
+        if labels is None
+        else pd.Series(labels.cpu() if isinstance(labels, torch.Tensor) else np.asarray(labels))
+    )
     if names is not None and len(names) != len(points):
         raise ValueError(f"There are {len(names)} labels for {len(points)} rows.")
     order = np.random.default_rng(random_state).permutation(len(points))
@@ -50,7 +56,11 @@ def cluster(z: Any, k: int | None = None, labels: Any = None, *, method: str = "
         k = names.nunique()
     if k is None:
         some = points[order[:SILHOUETTE_SAMPLE]]
-        k = max(range(2, min(11, distinct)), key=lambda k: _silhouette(some, _assign(some, k, method, order, 3)), default=1)
+        k = max(
+            range(2, min(11, distinct)),
+            key=lambda k: _silhouette(some, _assign(some, k, method, order, 3)),
+            default=1,
+        )
     found = _assign(points, k, method, order, 10 if len(points) <= SEARCH_SAMPLE else 3)
     assignments = (-np.bincount(found)).argsort(kind="stable").argsort()[found]
     sample = order[:SILHOUETTE_SAMPLE]
@@ -58,8 +68,15 @@ def cluster(z: Any, k: int | None = None, labels: Any = None, *, method: str = "
     if names is None or not (known := names.notna().to_numpy()).any():
         return Clustering(assignments, scores, None)
     truth, guess = pd.factorize(names[known])[0], assignments[known]
-    scores |= {"ari": metrics.adjusted_rand_score(truth, guess), "nmi": float(metrics.normalized_mutual_info_score(truth, guess))}
-    return Clustering(assignments, scores, pd.crosstab(names[known].to_numpy(), guess, rownames=["label"], colnames=["cluster"]))
+    scores |= {
+        "ari": metrics.adjusted_rand_score(truth, guess),
+        "nmi": float(metrics.normalized_mutual_info_score(truth, guess)),
+    }
+    return Clustering(
+        assignments,
+        scores,
+        pd.crosstab(names[known].to_numpy(), guess, rownames=["label"], colnames=["cluster"]),
+    )
 
 
 def _assign(points: np.ndarray, k: int, method: str, order: np.ndarray, starts: int) -> np.ndarray:

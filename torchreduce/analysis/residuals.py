@@ -22,7 +22,13 @@ class Shepard(NamedTuple):
 
 
 def shepard(
-    x: Any, z: Any, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None, sample: int = 500, random_state: int = 0
+    x: Any,
+    z: Any,
+    *,
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    sample: int = 500,
+    random_state: int = 0,
 ) -> Shepard:
     """The data of a Shepard diagram, for all pairs of at most `sample` random rows."""
     data, drawn = data_and_map(x, z, metric, types)
@@ -49,7 +55,11 @@ def point_stress(
     one_of("metric", "sammon", "nonmetric").check("stress", stress)
     data, drawn = data_and_map(x, z, metric, types)
     others, errors = some_rows(data, sample, random_state), []
-    curve = shepard(x, z, metric=metric, types=types, random_state=random_state) if stress == "nonmetric" else None
+    curve = (
+        shepard(x, z, metric=metric, types=types, random_state=random_state)
+        if stress == "nonmetric"
+        else None
+    )
     for tile in row_tiles(data.n, len(others), others.device):
         d, e = (space.to_rows(space.rows[tile], others).double() * space.unit for space in (data, drawn))
         if curve is not None:  # between the least and the greatest θ of tied pairs, nothing is amiss

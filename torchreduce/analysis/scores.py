@@ -46,19 +46,28 @@ def quality(
     for tile in row_tiles(len(rows), n, rows.device, least=128):
         in_data, on_map = (_to_others(space, rows[tile]) for space in (data, drawn))
         intruders, missed = _ranks(in_data, on_map, k), _ranks(on_map, in_data, k)
-        sums += torch.stack([(intruders <= k).sum(), (intruders - k).clamp_min(0).sum(), (missed - k).clamp_min(0).sum()])
+        sums += torch.stack(
+            [(intruders <= k).sum(), (intruders - k).clamp_min(0).sum(), (missed - k).clamp_min(0).sum()]
+        )
     kept, *penalties = (sums / (len(rows) * k)).tolist()
     trust, continuity = (1 - 2 * penalty / max(1, 2 * n - 3 * k - 1) for penalty in penalties)
     scores = {"neighbour_recall": kept, "trustworthiness": trust, "continuity": continuity}
-    d, e = (pair_values(space, some_rows(data, min(sample, PAIR_SAMPLE), random_state)).cpu().numpy() for space in (data, drawn))
+    d, e = (
+        pair_values(space, some_rows(data, min(sample, PAIR_SAMPLE), random_state)).cpu().numpy()
+        for space in (data, drawn)
+    )
     d, e = d[~np.isnan(d)], e[~np.isnan(d)]
-    scores["distance_correlation"] = float(scipy.stats.spearmanr(d, e)[0]) if len(d) and np.ptp(d) and np.ptp(e) else math.nan
+    scores["distance_correlation"] = (
+        float(scipy.stats.spearmanr(d, e)[0]) if len(d) and np.ptp(d) and np.ptp(e) else math.nan
+    )
     if labels is not None:
         scores["knn_accuracy"] = _label_accuracy(drawn, labels, k, sample, random_state)
     if hasattr(model, "inverse_transform") and metric != "precomputed":
         given = as_matrix(x, missing=True).detach().to(rows.device)[rows].double()
         restored = model.inverse_transform(drawn.rows[rows]).flatten(1)
-        scores["reconstruction_error"] = float((given - restored).square().nansum() / (given - given.nanmean(0)).square().nansum())
+        scores["reconstruction_error"] = float(
+            (given - restored).square().nansum() / (given - given.nanmean(0)).square().nansum()
+        )
     return scores | {"neighbours": k, "rows_scored": len(rows)}
 
 

@@ -53,7 +53,10 @@ def _shortest_tree(space: Space) -> tuple[np.ndarray, np.ndarray]:
     while groups.n_subsets > 1:
         group = torch.tensor([groups[row] for row in range(n)], device=device)
         nearest = [
-            space.to_rows(space.rows[tile]).nan_to_num_(torch.inf).masked_fill_(group[tile, None] == group, torch.inf).min(1)
+            space.to_rows(space.rows[tile])
+            .nan_to_num_(torch.inf)
+            .masked_fill_(group[tile, None] == group, torch.inf)
+            .min(1)
             for tile in row_tiles(n, n, device, least=128)
         ]
         gaps, partners = (torch.cat(parts).cpu().numpy() for parts in zip(*nearest, strict=True))

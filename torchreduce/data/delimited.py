@@ -24,7 +24,9 @@ def read_rows(path: Path, delimiter: str | None, encoding: str) -> tuple[Iterato
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(
+            path, "rt", encoding=encoding, newline=""
+        ) as file:
             yield from file
     except UnicodeError as error:
         raise ValueError(

@@ -74,7 +74,9 @@ class File(TableDataModule):
     def _read_columns(self, path: Path) -> Table:
         notes: list[str] = []
         frame, has_header, comma_likely = self._raw_frame(path, self.key, self.header, notes)
-        kept_by_name = {self.labels, *self.categorical, *(self.wanted_columns or ())} if has_header else {self.labels}
+        kept_by_name = (
+            {self.labels, *self.categorical, *(self.wanted_columns or ())} if has_header else {self.labels}
+        )
         if self.is_pair_matrix and self.ids == "auto" and not self.wanted_columns:
             # Its first column may well count 0, 1, 2: only one column too many can be names.
             extra = frame.shape[1] - len(frame) - sum(name in frame for name in (self.labels, *self.drop))
@@ -88,7 +90,11 @@ class File(TableDataModule):
         frame.columns = _distinct(list(frame.columns), notes)
         _check_known(self.drop + self.categorical, [*frame.columns, *everything])
         aside = [name for name in frame.columns if name == self.labels or name in self.drop]
-        if self.wanted_columns and has_header and (unused := frame.columns.difference([*self.wanted_columns, *aside], sort=False)).size:
+        if (
+            self.wanted_columns
+            and has_header
+            and (unused := frame.columns.difference([*self.wanted_columns, *aside], sort=False)).size
+        ):
             notes.append(f"The model does not use {listing(unused)}.")
             aside += list(unused)
         values = typed(frame.drop(columns=aside), DECIMALS.get(self.decimal), comma_likely, self.categorical)
@@ -98,7 +104,9 @@ class File(TableDataModule):
         extras = frame[aside].reset_index(drop=True)
         return Table(values, values.index.to_numpy(), extras=extras, notes=notes)
 
-    def _raw_frame(self, path: Path, key: Any, header: Any, notes: list[str]) -> tuple[pd.DataFrame, bool, bool]:
+    def _raw_frame(
+        self, path: Path, key: Any, header: Any, notes: list[str]
+    ) -> tuple[pd.DataFrame, bool, bool]:
         if _suffix(path) == ".parquet":
             return formats.read_parquet(path), True, False
         if _suffix(path) in formats.WORKBOOKS:
@@ -116,7 +124,9 @@ class File(TableDataModule):
             _check_known(self.drop, names)
             kept = np.flatnonzero(~np.isin(names, self.drop))
             features = table.features and [names[place] for place in kept]
-            table = dataclasses.replace(table, values=table.values[:, kept], features=features, image_shape=None)
+            table = dataclasses.replace(
+                table, values=table.values[:, kept], features=features, image_shape=None
+            )
             table.notes.append(f"Left out, as asked: {listing(self.drop)}.")
         if self.labels is None:
             self.labels = next((name for name in ("labels", "y") if name in table.extras), None)
@@ -129,7 +139,9 @@ class File(TableDataModule):
         path = Path(self.labels).expanduser()
         if not path.is_file():
             columns = listing([*table.extras.columns, *(table.features or [])], 12)
-            raise ValueError(f"data.labels={self.labels} is neither a file nor a column. The columns are {columns}.")
+            raise ValueError(
+                f"data.labels={self.labels} is neither a file nor a column. The columns are {columns}."
+            )
         frame = match_labels(path, table.ids, lambda header: self._raw_frame(path, None, header, [])[0])
         column = frame.columns[0] if self.label_column is None else str(self.label_column)
         _check_known([column], list(frame.columns))
@@ -143,12 +155,16 @@ def _suffix(path: Path) -> str:
 
 
 def _names(given: Any) -> list[str]:
-    return [str(name) for name in (given if isinstance(given, list | tuple) else [] if given is None else [given])]
+    return [
+        str(name) for name in (given if isinstance(given, list | tuple) else [] if given is None else [given])
+    ]
 
 
 def _check_known(asked: list[str], columns: list[str]) -> None:
     if unknown := sorted(set(asked) - set(columns)):
-        raise ValueError(f"The data has no column {listing(unknown)}. Its columns are {listing(list(dict.fromkeys(columns)), 12)}.")
+        raise ValueError(
+            f"The data has no column {listing(unknown)}. Its columns are {listing(list(dict.fromkeys(columns)), 12)}."
+        )
 
 
 def _distinct(names: list[str], notes: list[str]) -> list[str]:

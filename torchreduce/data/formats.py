@@ -32,7 +32,11 @@ def read_workbook(path: Path, sheet: Any) -> list[list[Any]]:
 def read_parquet(path: Path) -> pd.DataFrame:
     optional("pyarrow", "parquet")
     frame = pd.read_parquet(path).rename(columns=str)
-    return frame if isinstance(frame.index, pd.RangeIndex) else frame.reset_index(names=[name or "" for name in frame.index.names])
+    return (
+        frame
+        if isinstance(frame.index, pd.RangeIndex)
+        else frame.reset_index(names=[name or "" for name in frame.index.names])
+    )
 
 
 def read_npy(path: Path, key: Any) -> Table:
@@ -67,17 +71,27 @@ def read_h5ad(path: Path, key: Any) -> Table:
     values = _choose({name: v for name, v in matrices.items() if name and v is not None}, key, ("X",), path)
     values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else np.asarray(values)
     features = None if key in data.obsm else list(data.var_names)
-    return Table(values, data.obs_names.to_numpy(object), features=features, extras=data.obs.reset_index(drop=True))
+    return Table(
+        values, data.obs_names.to_numpy(object), features=features, extras=data.obs.reset_index(drop=True)
+    )
 
 
-ARRAY_READERS = {".npy": read_npy, ".npz": read_npz, ".pt": read_pt, ".mtx": read_matrix_market, ".h5ad": read_h5ad}
+ARRAY_READERS = {
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".pt": read_pt,
+    ".mtx": read_matrix_market,
+    ".h5ad": read_h5ad,
+}
 
 
 def optional(package: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise ValueError(f"This needs the package {package} (the '{extra}' extra): pip install {package}") from error
+        raise ValueError(
+            f"This needs the package {package} (the '{extra}' extra): pip install {package}"
+        ) from error
 
 
 def _as_array(value: Any) -> Any:
@@ -89,7 +103,9 @@ def _as_array(value: Any) -> Any:
 
 def _from_arrays(arrays: dict[str, np.ndarray], key: Any, path: Path) -> Table:
     """The matrix or the images. Vectors with an entry for each row can be labels."""
-    values = _choose({name: array for name, array in arrays.items() if array.ndim >= 2}, key, ("x", "X"), path)
+    values = _choose(
+        {name: array for name, array in arrays.items() if array.ndim >= 2}, key, ("x", "X"), path
+    )
     vectors = {name: array for name, array in arrays.items() if array.shape == values.shape[:1]}
     features = arrays.get("features")
     return Table(

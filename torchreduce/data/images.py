@@ -34,7 +34,12 @@ class MNIST(TableDataModule):
     dataset_name = "MNIST"
 
     def __init__(
-        self, root: str = "datasets", split: str = "all", download: bool = True, subset: int | None = None, seed: int = 0
+        self,
+        root: str = "datasets",
+        split: str = "all",
+        download: bool = True,
+        subset: int | None = None,
+        seed: int = 0,
     ) -> None:
         super().__init__(subset, seed)
         one_of("train", "test", "all").check("data.split", split)
@@ -63,7 +68,9 @@ class MNIST(TableDataModule):
         try:
             parts = [self._dataset()(self.root, train=train) for train in splits]
         except (RuntimeError, AssertionError, ValueError, KeyError) as error:
-            raise ValueError(f"The files in {self.root / self.dataset_name} are damaged. Delete them.") from error
+            raise ValueError(
+                f"The files in {self.root / self.dataset_name} are damaged. Delete them."
+            ) from error
         targets = np.concatenate([part.targets.numpy() for part in parts])
         names = np.array([name.split(" - ")[0] for name in parts[0].classes])
         return image_table(np.concatenate([part.data.numpy() for part in parts]), names[targets])

@@ -34,7 +34,9 @@ def table_of(module: Any) -> Table:
     loader = module.train_dataloader()
     if isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset):
         batch_size = None if loader.batch_sampler is None else 256
-        loader = DataLoader(loader.dataset, batch_size, collate_fn=loader.collate_fn, num_workers=loader.num_workers)
+        loader = DataLoader(
+            loader.dataset, batch_size, collate_fn=loader.collate_fn, num_workers=loader.num_workers
+        )
     batches = [_rows_and_labels(batch) for batch in loader]
     if not batches:
         raise ValueError(f"{type(module).__name__}.train_dataloader() gave no data.")

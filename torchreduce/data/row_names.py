@@ -22,7 +22,9 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
     """
     if ids is False:
         return frame
-    places = [place for place, name in enumerate(frame.columns) if name not in spared and _counts_rows(frame, place)]
+    places = [
+        place for place, name in enumerate(frame.columns) if name not in spared and _counts_rows(frame, place)
+    ]
     counters = set(places)
     for place, name in enumerate(frame.columns):
         # Text is taken for names only up front, after nothing but counters and indices.
@@ -35,7 +37,9 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
         chosen = list(frame.columns).index(str(ids))
         places = [*(place for place in places if place != chosen), chosen]
     elif places:
-        chosen = max(places, key=lambda place: (is_word(frame.iat[0, place]), bool(frame.columns[place]), -place))
+        chosen = max(
+            places, key=lambda place: (is_word(frame.iat[0, place]), bool(frame.columns[place]), -place)
+        )
     else:
         return frame
     for place in sorted(places):
@@ -47,7 +51,11 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
 
 def _counts_rows(frame: pd.DataFrame, place: int) -> bool:
     first = number(frame.iat[0, place], ".")
-    if len(frame) < FEWEST_COUNTED_ROWS or first not in (0, 1) or number(frame.iat[-1, place], ".") != first + len(frame) - 1:
+    if (
+        len(frame) < FEWEST_COUNTED_ROWS
+        or first not in (0, 1)
+        or number(frame.iat[-1, place], ".") != first + len(frame) - 1
+    ):
         return False
     return all(number(cell, ".") == first + row for row, cell in enumerate(frame.iloc[:, place]))
 

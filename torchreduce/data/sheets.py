@@ -16,7 +16,9 @@ SAMPLE_ROWS = 100
 CHUNK_CELLS = 2**21
 Row = tuple[int, list[Any]]  # its line number, and its cells
 
-ID_NAME = re.compile(r"(.*[ _.-])?(id|index)|(sample|subject|row|cell|obs)[ _.]?(id|no|names?)?|name|no\.?|#", re.IGNORECASE)
+ID_NAME = re.compile(
+    r"(.*[ _.-])?(id|index)|(sample|subject|row|cell|obs)[ _.]?(id|no|names?)?|name|no\.?|#", re.IGNORECASE
+)
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 
@@ -38,11 +40,17 @@ def find_table(cells: Iterable[list[Any]], header: Any, notes: list[str]) -> tup
     names = [f"V{column + 1}" for column in range(width)]
     if header:
         names = _names(head.pop(0), width, sample)
-    body = _body(_regular(itertools.chain(head, rows), width, fullest, names if header else None, notes), width)
+    body = _body(
+        _regular(itertools.chain(head, rows), width, fullest, names if header else None, notes), width
+    )
     if len(body) == 0:
         raise ValueError("The file has a header but no data.")
     body.columns = names
-    blank = [place for place, name in enumerate(names) if not (header and name) and not any(map(_is_filled, body.iloc[:, place]))]
+    blank = [
+        place
+        for place, name in enumerate(names)
+        if not (header and name) and not any(map(_is_filled, body.iloc[:, place]))
+    ]
     if blank:
         notes.append(f"Skipped {len(blank)} empty column(s) with no name.")
         body = body.iloc[:, np.delete(np.arange(width), blank)]
@@ -65,21 +73,31 @@ def _is_remark(row: list[Any], fullest: int) -> bool:
     if not is_word(filled[0]) or len(filled) == fullest:
         return False
     is_name_of_second_column = fullest == 2 and not _is_filled(row[0])
-    return filled[0].startswith("#") or (len(filled) == 1 and not is_name_of_second_column) or (len(row) < fullest - 1)
+    return (
+        filled[0].startswith("#")
+        or (len(filled) == 1 and not is_name_of_second_column)
+        or (len(row) < fullest - 1)
+    )
 
 
 def _is_header(first: list[Any], body: list[list[Any]]) -> bool:
     if not body:
         return not any(map(is_number, first))
     columns = list(zip(*body, strict=True))
-    numeric = [place for place, cells in enumerate(columns) if sum(map(is_number, cells[:20])) > sum(map(is_word, cells[:20]))]
+    numeric = [
+        place
+        for place, cells in enumerate(columns)
+        if sum(map(is_number, cells[:20])) > sum(map(is_word, cells[:20]))
+    ]
     if any(is_word(first[place]) for place in numeric):
         return True
     if not numeric:  # all text: a header's names do not come again in their own columns
         return not any(_is_filled(name) and name in cells for name, cells in zip(first, columns, strict=True))
     names_rows = all(map(_is_filled, columns[0])) and len(set(columns[0])) == len(body)
     corner, rest = as_text(first[0]), [as_text(cell) for cell in first[1:]]
-    if names_rows and (ID_NAME.fullmatch(corner) or rest[: len(body)] == [as_text(cell) for cell in columns[0]]):
+    if names_rows and (
+        ID_NAME.fullmatch(corner) or rest[: len(body)] == [as_text(cell) for cell in columns[0]]
+    ):
         return True
     # Numbers can be names too: pandas' 0, 1, 2, or years, or wavelengths.
     numeric = [place for place in numeric if place or corner]
@@ -92,7 +110,11 @@ def _is_header(first: list[Any], body: list[list[Any]]) -> bool:
         return True
     in_order = len(numeric) > 2 and (steps[0] > 0).all() and (steps[1:] > 0).all(1).mean() < 0.5
     apart = ((values[0] > values[1:]) | np.isnan(values[1:])).all(0) | (values[0] < values[1:]).all(0)
-    if counts_up or (in_order and (np.allclose(steps[0], steps[0, 0]) or apart.all())) or (not corner and names_rows):
+    if (
+        counts_up
+        or (in_order and (np.allclose(steps[0], steps[0, 0]) or apart.all()))
+        or (not corner and names_rows)
+    ):
         raise ValueError(
             f"The first row, {_shown(first)}, could be data or the columns' names. "
             "Set data.header=true or data.header=false."
@@ -109,16 +131,22 @@ def _names(header: Row, width: int, body: list[list[Any]]) -> list[str]:
         ends_with_delimiter = not any(_is_filled(row[-1]) for row in body)
         return [*names, ""] if ends_with_delimiter else ["", *names]  # R's write.table leaves out the corner
     if len(names) != width:
-        raise ValueError(f"The header, on line {line}, has {len(names)} names, but the rows have {width} cells.")
+        raise ValueError(
+            f"The header, on line {line}, has {len(names)} names, but the rows have {width} cells."
+        )
     return names
 
 
-def _regular(rows: Iterator[Row], width: int, fullest: int, names: list[str] | None, notes: list[str]) -> Iterator[list[Any]]:
+def _regular(
+    rows: Iterator[Row], width: int, fullest: int, names: list[str] | None, notes: list[str]
+) -> Iterator[list[Any]]:
     for line, row in rows:
         if len(row) != width and _is_remark(row, fullest) and (len(row) == 1 or row[0].startswith("#")):
             notes.append(f"Skipped line {line} as a remark: {_shown(row)}.")
         elif len(row) < width or any(map(_is_filled, row[width:])):
-            raise ValueError(f"Line {line} has {len(row)} cells, but the other rows have {width}: {_shown(row)}.")
+            raise ValueError(
+                f"Line {line} has {len(row)} cells, but the other rows have {width}: {_shown(row)}."
+            )
         elif names and row[-1] == names[-1] and row == names and any(map(is_word, row[1:])):
             notes.append(f"Skipped line {line}, which repeats the header.")
         else:
@@ -131,7 +159,9 @@ def _body(rows: Iterator[list[Any]], width: int) -> pd.DataFrame:
     while chunk := list(itertools.islice(rows, height)):
         cells = np.array(chunk, dtype=object)
         if not chunks and len(chunk) == height:
-            plain[1:] = [all(_PLAIN_NUMBER.fullmatch(str(cell)) for cell in column) for column in cells[:20, 1:].T]
+            plain[1:] = [
+                all(_PLAIN_NUMBER.fullmatch(str(cell)) for cell in column) for column in cells[:20, 1:].T
+            ]
         try:
             numbers = pd.DataFrame(cells[:, plain].astype(float), columns=np.flatnonzero(plain))
             text = pd.DataFrame(cells[:, ~plain], columns=np.flatnonzero(~plain), dtype=object)
@@ -144,5 +174,11 @@ def _body(rows: Iterator[list[Any]], width: int) -> pd.DataFrame:
 def _refuse_summary_row(body: pd.DataFrame) -> None:
     last = body.iloc[-1].tolist()
     word = next((cell for cell in last if _is_filled(cell)), "")
-    if isinstance(word, str) and _SUMMARY.fullmatch(word.strip()) and (body.iloc[:-1, last.index(word)] != word).all():
-        raise ValueError(f"The last row, {_shown(last)}, looks like a summary of the others. Delete it, or rename it.")
+    if (
+        isinstance(word, str)
+        and _SUMMARY.fullmatch(word.strip())
+        and (body.iloc[:-1, last.index(word)] != word).all()
+    ):
+        raise ValueError(
+            f"The last row, {_shown(last)}, looks like a summary of the others. Delete it, or rename it."
+        )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.inputs.parameters import MAPPING, NONE, one_of
-from torchreduce.inputs.tables import as_matrix, check_columns
+from torchreduce.inputs.tables import as_matrix, check_columns, refuse_empty
 from torchreduce.ops import distances
 from torchreduce.ops.centring import Centred
 
@@ -67,8 +67,7 @@ class Coding:
             return self._encode_mixed(x)
         counted = f"metric={self.metric!r}" if self.metric in COUNTED else None
         rows = as_matrix(x, missing=bool(counted), non_negative_for=counted)
-        if counted and (empty := rows.isnan().all(1)).any():
-            raise ValueError(f"Every value of row {int(empty.nonzero()[0])} is missing. Drop the row.")
+        refuse_empty(rows, "row")
         if self.metric in ("jaccard", "czekanowski"):
             return rows.where(~(rows > 0), 1)
         if self.metric in ANGULAR:
@@ -93,6 +92,7 @@ class Coding:
         frame = mixed.as_frame(x)
         check_columns(None, frame.shape[1], None, len(self.columns), "the metric")
         codes = torch.from_numpy(mixed.encode_columns(frame, self.columns))
+        refuse_empty(codes, "row")
         narrow = all(dtype == "float32" for dtype in frame.dtypes)
         device = x.device if isinstance(x, Tensor) else codes.device
         return codes.to(device, torch.float32 if narrow else torch.float64)

@@ -75,10 +75,7 @@ def learn_columns(frame: pd.DataFrame, types: Mapping[Any, Any]) -> list[Column]
 
 def encode_columns(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray:
     """Float64 codes, with NaN where a value is missing and ranges scaled to 1."""
-    codes = np.column_stack([_encode_column(frame, *column) for column in enumerate(columns)])
-    if (empty := np.isnan(codes).all(1)).any():
-        raise ValueError(f"Every value of row {empty.argmax()} is missing. Drop the row.")
-    return codes
+    return np.column_stack([_encode_column(frame, *column) for column in enumerate(columns)])
 
 
 def _infer_type(values: pd.Series) -> str:
@@ -114,7 +111,9 @@ def _levels(values: pd.Series, kind: Any) -> list[Any]:
         return levels
     levels.sort()
     # Whole numbers that fill most of their range are codes already, though some may not occur.
-    are_codes = all(float(level).is_integer() for level in levels) and levels[-1] - levels[0] < 2 * len(levels)
+    are_codes = all(float(level).is_integer() for level in levels) and levels[-1] - levels[0] < 2 * len(
+        levels
+    )
     return list(range(int(levels[0]), int(levels[-1]) + 1)) if are_codes else levels
 
 

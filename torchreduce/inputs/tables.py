@@ -131,7 +131,9 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
         ),
     ]
     if not missing:
-        faults.append((torch.isnan, "The data has NaN at {cell}. Drop the row, or impute it (preprocess.impute=mean)."))
+        faults.append(
+            (torch.isnan, "The data has NaN at {cell}. Drop the row, or impute it (preprocess.impute=mean).")
+        )
     if non_negative_for:
         message = f"Negative values in data cannot be used by {non_negative_for}: "
         faults.append((lambda tile: tile < 0, message + "found {value:g} at {cell}."))
@@ -145,6 +147,17 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
                     column = int(matrix.col_indices()[row])
                     row = int((matrix.crow_indices() <= row).sum()) - 1
                 raise ValueError(message.format(value=value, cell=name_cell(given, row, column)))
+
+
+def refuse_empty(matrix: Tensor, kind: str) -> None:
+    """Refuse a "row" or a "column" in which every value is missing."""
+    if is_sparse(matrix) or not matrix.sum().isnan():
+        return
+    tiles = [matrix[tile].isnan().all(int(kind == "row")) for tile in row_tiles(*matrix.shape, matrix.device)]
+    if (empty := torch.cat(tiles) if kind == "row" else torch.stack(tiles).all(0)).any():
+        raise ValueError(
+            f"Every value of {kind} {int(empty.nonzero()[0])} is missing (NaN). Drop the {kind}."
+        )
 
 
 def _from_tensor(x: Tensor) -> Tensor:

@@ -64,7 +64,9 @@ class SammonLoss(PairLoss):
 class NonmetricStressLoss(PairLoss):
     """The least Σ(θ(d) - e)² / Σe² over increasing θ, the square of `NonmetricMDS.stress_`."""
 
-    def __init__(self, metric: str = "euclidean", types: Mapping[Any, Any] | None = None, *, ties: str = "primary") -> None:
+    def __init__(
+        self, metric: str = "euclidean", types: Mapping[Any, Any] | None = None, *, ties: str = "primary"
+    ) -> None:
         super().__init__(metric, types)
         one_of("primary", "secondary").check("ties", ties)
         self.ties = ties
@@ -76,7 +78,9 @@ class NonmetricStressLoss(PairLoss):
 class TSNELoss(PairLoss):
     """KL(P‖Q) over all pairs of the batch. With at most `perplexity` other rows, P is uniform."""
 
-    def __init__(self, perplexity: float = 30, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> None:
+    def __init__(
+        self, perplexity: float = 30, metric: str = "euclidean", types: Mapping[Any, Any] | None = None
+    ) -> None:
         super().__init__(metric, types)
         at_least(1).check("perplexity", perplexity)
         self.perplexity = float(perplexity)
@@ -93,7 +97,9 @@ def _targets(x: Any, n: int, metric: str, types: Mapping[Any, Any] | None) -> Te
         d = as_dissimilarities(x)
         if isinstance(x, Tensor) and x.requires_grad:  # the checked copy has no history
             rows, columns = torch.triu_indices(len(d), len(d), 1, device=device)
-            upper = torch.zeros_like(d).index_put((rows, columns), x) if x.ndim == 1 else (x + x.T).triu(1) / 2
+            upper = (
+                torch.zeros_like(d).index_put((rows, columns), x) if x.ndim == 1 else (x + x.T).triu(1) / 2
+            )
             d = d + (upper + upper.T - (upper + upper.T).detach()).nan_to_num()
     if len(d) != n:
         raise ValueError(f"z has {n} rows, but x has {len(d)}.")

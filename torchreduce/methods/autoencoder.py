@@ -79,7 +79,9 @@ class AutoencoderSolver(NetworkSolver):
 
     def loss_of(self, rows: Tensor) -> Tensor:
         inputs = self.normalise(self.problem.x[rows])
-        return self.model.decoder_[-1].error(self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs)
+        return self.model.decoder_[-1].error(
+            self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs
+        )
 
     def training_unit(self) -> float:
         """Losses are reported as the squared error for each row."""

@@ -17,6 +17,7 @@ from torchreduce.inputs import tables
 from torchreduce.inputs.parameters import DEVICE, FLAG, NONE, Rule, integer, resolve_device
 from torchreduce.methods.solver import Fitted, Solver
 from torchreduce.ops.matrices import is_sparse, take_rows
+from torchreduce.ops.memory import require_memory
 from torchreduce.ops.precision import full_precision
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
@@ -172,12 +173,15 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def _map_all(self, x: Tensor) -> Tensor:
         if self.has_gradient:
-            return self._in_tiles(self._map, x)
+            return self._in_tiles(self._map, x, self.n_components_)
         positions = self._map(x.detach().to(self._home)).to(x.dtype)
         return _RefuseGradient.apply(x, positions, type(self).__name__) if _needs_grad(x) else positions
 
-    def _in_tiles(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        tiles = row_tiles(x.shape[0], self._cells_per_row(x), self._home, least=64)
+    def _in_tiles(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
+        """`width` is that of the result."""
+        needed = 2 * x.shape[0] * width * x.element_size()
+        require_memory(needed, self._home, "The result", "Pass fewer rows at a time.")
+        tiles = row_tiles(x.shape[0], max(width, self._cells_per_row(x)), self._home, least=64)
         return torch.cat([function(take_rows(x, tile).to(self._home)) for tile in tiles])
 
     def _cells_per_row(self, x: Tensor) -> int:
@@ -189,7 +193,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with full_precision(_needs_grad(given)):
             z = tables.as_matrix(given)
             tables.check_columns(None, z.shape[1], None, self.n_components_, "inverse_transform")
-            return tables.like_input(self._in_tiles(function, z), given)
+            return tables.like_input(self._in_tiles(function, z, self.n_features_in_), given)
 
     def _check_columns(self, given: Any, width: int | None) -> None:
         tables.check_columns(given, width, self.column_names_, self.n_features_in_, type(self).__name__)
@@ -227,7 +231,9 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         return tags
 
     def get_extra_state(self) -> Fitted:
-        return {name: getattr(self, name) for name in self._plain_names}
+        """The fitted attributes that are not tensors, and the names of those that are."""
+        plain = {name: getattr(self, name) for name in self._plain_names}
+        return plain | {"tensors": sorted([*self._buffers, *self._parameters])}
 
     def set_extra_state(self, state: Any) -> None:
         """Nothing is left to do: `_load_from_state_dict` needs this state before torch hands it over."""
@@ -239,8 +245,8 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
         """Make room for the saved tensors, whose shapes an unfitted module cannot know."""
         if (plain := state_dict.get(prefix + "_extra_state")) is not None:
-            own = {key.removeprefix(prefix): v for key, v in state_dict.items() if key.startswith(prefix)}
-            saved = {name: v for name, v in own.items() if isinstance(v, Tensor) and "." not in name}
+            plain = dict(plain)
+            saved = {name: state_dict[prefix + name] for name in plain.pop("tensors")}
             present = {**self._buffers, **self._parameters}
             # Tensors that fit are filled in place, so that an optimiser keeps hold of them.
             if self._plain_names and _shapes(present) == _shapes(saved) and self._keeps_modules(plain):

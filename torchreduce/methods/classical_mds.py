@@ -89,7 +89,9 @@ class ClassicalMDS(PairwiseReducer):
         for tile in row_tiles(len(queries), len(self.anchors_), queries.device, least=256):
             d = space.to_rows(queries[tile], self.anchors_)
             if d.isnan().any():
-                raise ValueError("A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all.")
+                raise ValueError(
+                    "A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all."
+                )
             kernel = (d + self.additive_constant_ / self.unit_).square() / -2
             parts.append(kernel @ self.weights_.double() - self.offset_)
         return torch.cat(parts) * self.unit_
@@ -112,7 +114,9 @@ class ClassicalMDS(PairwiseReducer):
         spectrum = axes.variances * (space.n - 1)
         return {
             "embedding_": embedding * signs,
-            "eigenvalues_": torch.nn.functional.pad(spectrum, (0, space.n - len(spectrum) if complete else 0)),
+            "eigenvalues_": torch.nn.functional.pad(
+                spectrum, (0, space.n - len(spectrum) if complete else 0)
+            ),
             "goodness_of_fit_": (axes.variances[:k].sum() / axes.total_variance).nan_to_num(1).repeat(2),
             "is_euclidean_": True,
             "exact_dimensions_": axes.rank if complete else None,
@@ -140,7 +144,9 @@ class ClassicalMDS(PairwiseReducer):
             if n > MOST_ROWS_FOR_CONSTANT:
                 raise ValueError(f"add_constant takes at most {MOST_ROWS_FOR_CONSTANT:,} rows; got {n:,}.")
             constant = cailliez_constant(dissimilarities(everyone, None), noise)
-        scaling = KernelScaling(kernel, problem.x, problem.seed, problem.shard).solve(k, self.landmarks, noise)
+        scaling = KernelScaling(kernel, problem.x, problem.seed, problem.shard).solve(
+            k, self.landmarks, noise
+        )
         warn_of_rank(scaling.rank, k, "The Euclidean part of the dissimilarities")
         sample = Draws(problem.seed, 9).subset(n, WHOLE_SPECTRUM, everyone.device).sort().values
         spectrum = torch.linalg.eigvalsh(double_centred(kernel(sample, sample))).flip(0)

@@ -98,7 +98,7 @@ class ICA(Reducer):
 
 
 class ICASolver(Solver):
-    """Preconditioned L-BFGS on rotations, after Picard-O. 
+    """Preconditioned L-BFGS on rotations, after Picard-O.
 
     A source cannot climb from weakly sub-Gaussian to strongly super-Gaussian, or back, since |c| is 0
     between them. So every other start warms up by pushing all its sources towards the kind that
@@ -149,7 +149,9 @@ class ICASolver(Solver):
         rotation = best["rotation"][order]
         mixing = (self.whitening / self.whitening.square().sum(1, keepdim=True)).T @ rotation.T
         signs, dtype = leading_signs(mixing), self.problem.x.dtype
-        matches = [_matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best]
+        matches = [
+            _matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best
+        ]
         return {
             "n_components_": int(self.k),
             "components_": (signs[:, None] * rotation @ self.whitening).to(dtype),
@@ -185,7 +187,12 @@ class ICASolver(Solver):
             self.warming_up, self.kind = False, 0.0
             self.iteration, self.history = 0, no_history(self.rotation)
             return
-        start = {"rotation": self.rotation, "excess": excess, "converged": converged, "iterations": self.iteration}
+        start = {
+            "rotation": self.rotation,
+            "excess": excess,
+            "converged": converged,
+            "iterations": self.iteration,
+        }
         self.found = [*self.found, start]
         self.done = len(self.found) == self.starts
         if not self.done:
@@ -204,7 +211,9 @@ class ICASolver(Solver):
                 gain = -float(((gradient + new_gradient) * move).sum())
             if gain > 0:
                 same_signs = torch.equal(self._signs(new_excess), self._signs(excess))
-                self.history = remember(self.history, move, new_gradient - gradient) if same_signs else no_history(move)
+                self.history = (
+                    remember(self.history, move, new_gradient - gradient) if same_signs else no_history(move)
+                )
                 self.rotation = rotation
                 return new_excess, new_gradient, False
         stuck, self.history = self.history.shape[1] == 0, no_history(direction)

@@ -25,6 +25,7 @@ from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.kernel_scaling import NOISE, KernelScaling, Scaling
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.kernel_functions import KERNELS, KernelFunction, median_distance
+from torchreduce.ops.memory import require_memory
 from torchreduce.ops.sampling import Draws
 
 SAMPLE = 2000  # rows for the median distance
@@ -114,6 +115,8 @@ class KernelPCA(Reducer):
 
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape, len(problem.x))
+        advice = "Reduce the columns with PCA first."
+        require_memory(16 * problem.x.numel(), problem.x.device, "KernelPCA", advice)
         return DirectSolver(lambda: self._solve(problem), problem.x.device)
 
     def training_positions(self, problem: Problem) -> Tensor:
@@ -124,7 +127,12 @@ class KernelPCA(Reducer):
         sample = x[Draws(problem.seed, 9).subset(len(x), SAMPLE, x.device).sort().values].double()
         needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
         sigma = median_distance(sample) if needs_sigma else float(self.sigma or 1)
-        settings = {"name": self.kernel, "sigma": sigma, "degree": int(self.degree), "coef0": float(self.coef0)}
+        settings = {
+            "name": self.kernel,
+            "sigma": sigma,
+            "degree": int(self.degree),
+            "coef0": float(self.coef0),
+        }
         kernel, origin = KernelFunction(**settings), sample.median(0).values  # type: ignore[arg-type]
         rows = x if ready else kernel.prepare(x, origin)
 
@@ -144,7 +152,9 @@ class KernelPCA(Reducer):
         scaling = KernelScaling(kernel_rows, x, problem.seed, problem.shard).solve(k, self.landmarks, noise)
         if (scaling.eigenvalues < 0).any():
             message = f"The kernel is indefinite, with rank {scaling.rank} in its positive part, so the last "
-            warnings.warn(f"{message}{k - scaling.rank} of the {k} components are zero.", RankWarning, stacklevel=2)
+            warnings.warn(
+                f"{message}{k - scaling.rank} of the {k} components are zero.", RankWarning, stacklevel=2
+            )
         else:
             warn_of_rank(scaling.rank, k, "The centred kernel matrix")
         return ({} if ready else self._learn_inverse(problem, scaling)) | {

@@ -57,7 +57,9 @@ class KernelScaling:
                 scaling = self._exact(k, torch.float64, noise)
         signs = leading_signs(scaling.positions)
         return scaling._replace(
-            positions=scaling.positions * signs, weights=scaling.weights * signs, offset=scaling.offset * signs
+            positions=scaling.positions * signs,
+            weights=scaling.weights * signs,
+            offset=scaling.offset * signs,
         )
 
     def _fits(self, dtype: torch.dtype) -> bool:
@@ -77,10 +79,14 @@ class KernelScaling:
             torch.div(rows.sub_(mean[:, None]), unit, out=matrix[tile])
         means = shard.gather(means, n)
         matrix -= ((means - means.mean()) / unit).to(dtype)
-        values, vectors = top_eigenpairs(lambda block: shard.sum(matrix.T @ block[own]), n, k, matrix, self.seed)
+        values, vectors = top_eigenpairs(
+            lambda block: shard.sum(matrix.T @ block[own]), n, k, matrix, self.seed
+        )
         # Rounding of the entries is the floor where the centred matrix is far smaller than they are.
         values = values * unit
-        values = values.where(values.abs() > max(noise * float(values[0]), 1e-14 * n * float(means.abs().max())), 0)
+        values = values.where(
+            values.abs() > max(noise * float(values[0]), 1e-14 * n * float(means.abs().max())), 0
+        )
         vectors = (vectors - vectors.mean(0)) * (values > 0)
         roots = values.where(values > 0, 1).sqrt()
         anchors = torch.arange(n, device=self.device)
@@ -115,7 +121,9 @@ class KernelScaling:
         values = values.where(values > noise * values[0], 0)
         weights, offset = basis @ axes * (values > 0), mean @ axes * (values > 0)
         parts = [self.kernel(tile, anchors, torch.float64) @ weights - offset for tile in tiles]
-        return Scaling(self.shard.gather(torch.cat([weights[:0], *parts]), self.n), values, anchors, weights, offset)
+        return Scaling(
+            self.shard.gather(torch.cat([weights[:0], *parts]), self.n), values, anchors, weights, offset
+        )
 
 
 def double_centred(matrix: Tensor) -> Tensor:

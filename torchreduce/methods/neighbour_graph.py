@@ -20,7 +20,10 @@ def check_perplexity(perplexity: float, space: Space) -> None:
             f"perplexity must be between 1 and {space.n - 1} for {space.n} rows; got {perplexity:g}. "
             f"Try {min(30, max(1, (space.n - 1) // 3))}."
         )
-    needed = BYTES_PER_NEIGHBOUR * space.n * min(space.n, 3 * perplexity) + 4 * space.rows.nbytes * space.has_coordinates
+    needed = (
+        BYTES_PER_NEIGHBOUR * space.n * min(space.n, 3 * perplexity)
+        + 4 * space.rows.nbytes * space.has_coordinates
+    )
     task = f"t-SNE of {space.n:,} rows at perplexity {perplexity:g}"
     require_memory(needed, space.rows.device, task, "Use fewer rows or a lower perplexity.")
 

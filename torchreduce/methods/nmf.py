@@ -7,15 +7,13 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
-from torchreduce.inputs.tables import as_matrix
+from torchreduce.inputs.tables import as_matrix, refuse_empty
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.factorisation.cells import Cells
 from torchreduce.methods.factorisation.divergences import DIVERGENCES, Penalty
 from torchreduce.methods.factorisation.solver import NMFSolver
 from torchreduce.methods.solver import Solver
-from torchreduce.ops.matrices import is_sparse
 from torchreduce.ops.shard import ALONE
-from torchreduce.ops.tiles import row_tiles
 
 
 class NMF(Reducer):
@@ -81,22 +79,22 @@ class NMF(Reducer):
 
     def _read(self, x: Any) -> Tensor:
         matrix = as_matrix(x, sparse=True, missing=True, non_negative_for="NMF")
-        if not is_sparse(matrix) and matrix.sum().isnan():
-            for tile in row_tiles(*matrix.shape, matrix.device):
-                if (empty := matrix[tile].isnan().all(1)).any():
-                    raise ValueError(f"Every value of row {tile.start + int(empty.nonzero()[0])} is NaN. Drop the row.")
+        refuse_empty(matrix, "row")
         return matrix
 
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape)
+        refuse_empty(problem.x, "column")
         return NMFSolver(self, problem)
 
     def _map(self, x: Tensor) -> Tensor:
         solve, k = self.solve_, self.n_components_
-        # Frobenius rows share one well-scaled Gram matrix, for which float32 is enough.
-        dtype = x.dtype if solve["loss"] == "frobenius" and self.n_features_in_ > 100 else torch.float64
+        # Frobenius rows share one Gram matrix, for which float32 is enough if it was for the fit.
+        dtype = x.dtype if solve["loss"] == "frobenius" and not solve["wide"] else torch.float64
         right = (self.components_.T * self.component_sums_).to(dtype)[None].contiguous()
-        divergence = DIVERGENCES[solve["loss"]](Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE)
+        divergence = DIVERGENCES[solve["loss"]](
+            Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE
+        )
         cells = Cells(x, max(x.shape[1], k * k), dtype, solve["unit"])
         left = torch.cat([divergence.coefficients(tile, right)[0] for _, tile in cells])
         return (left * (self.component_sums_ * solve["unit"])).to(x.dtype)

@@ -15,6 +15,7 @@ from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.solver import Fitted, Solver
+from torchreduce.ops.memory import require_memory
 from torchreduce.ops.twins import fingerprints, first_match
 
 # A row this near a training row, as a share of the usual gap between neighbours, is that row.
@@ -52,6 +53,8 @@ class PairwiseReducer(Reducer):
 
     def _solver(self, problem: Problem) -> Solver:
         x, ready = problem.x, self.metric == "precomputed"
+        if not ready:  # the model keeps the rows, and the fit works on scaled copies
+            require_memory(4 * x.nbytes, x.device, type(self).__name__, "Reduce the columns with PCA first.")
         space = MatrixSpace(x) if ready else TableSpace(x, Coding(**problem.learned["coding_"]))
         check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
         problem.learned |= {

@@ -1,25 +1,30 @@
 """An encoder trained on a pair loss."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, Coding
 from torchreduce.dissimilarities.spaces import TableSpace
-from torchreduce.inputs.parameters import POSITIVE, Rule, at_least, one_of
+from torchreduce.inputs.parameters import POSITIVE, RankWarning, Rule, at_least, one_of
 from torchreduce.losses import formulas
 from torchreduce.methods.base import Problem
-from torchreduce.methods.neighbour_graph import check_perplexity, neighbour_probabilities
+from torchreduce.methods.neighbour_graph import check_perplexity
 from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
 from torchreduce.methods.solver import Fitted, Solver
+from torchreduce.methods.tsne import TSNE, TSNESolver
 from torchreduce.ops.precision import full_precision
 from torchreduce.ops.sampling import Draws
+from torchreduce.ops.twins import fingerprints
 
 TSNE_GAIN = 20.0  # a t-SNE map is far wider than a young network's output
-EXAGGERATION, EXAGGERATED_SHARE = 2.0, 0.25
+EXAGGERATION, EXAGGERATED_SHARE = 4.0, 0.25
+GUIDED_ROWS, GUIDED_SHARE = 2000, 0.8
 
 
 class ParametricMap(NetworkReducer):
@@ -90,7 +95,9 @@ class PairSolver(NetworkSolver):
         code = self.model.encoder_[1:](inputs)
         if "decoder_" not in self.model:
             return code, 0.0
-        return code, self.network.reconstruction * self.model.decoder_[-1].error(self.model.decoder_[:-1](code), inputs)
+        return code, self.network.reconstruction * self.model.decoder_[-1].error(
+            self.model.decoder_[:-1](code), inputs
+        )
 
     def scaled_result(self, unit: float) -> Fitted:
         """The trained modules, with codes in `unit`."""
@@ -126,36 +133,77 @@ class StressNetworkSolver(PairSolver):
 
 
 class NeighbourSolver(PairSolver):
-    """Each row of a batch brings one of its true neighbours, drawn by p(j|i), wherever that lies in the data.
+    """Each row of a batch brings one of its true neighbours, drawn by P, wherever that lies in the data.
 
-    Those pairs estimate the attraction -Σ p log w without bias, and the batch's other pairs estimate log Σ w.
+    Those pairs estimate the attraction -Σ p log w without bias, and the batch's other pairs estimate
+    log Σ w. On large data such noisy forces sort the clusters too slowly, so the network first learns
+    to copy a quick t-SNE of the same rows.
     """
 
-    resumable = (*PairSolver.resumable, "graph")
+    resumable = (*PairSolver.resumable, "graph", "guide")
 
     def __init__(self, network: ParametricMap, problem: Problem, space: TableSpace) -> None:
         check_perplexity(network.perplexity, space)
         super().__init__(network, problem, space)
-        self.graph: list[Tensor] = []
+        self.graph: list[
+            Tensor
+        ] = []  # each row's place in P, then P's starts, columns, order and running sum
+        self.guide: Tensor | None = None
 
     def loss_of(self, rows: Tensor) -> Tensor:
         if not self.graph:
-            with full_precision():
-                indices, p = neighbour_probabilities(self.space, self.network.perplexity, None, self.problem.shard)
-            self.graph = [indices.int(), p.cumsum(1)]
-        indices, cumulative = (part[rows] for part in self.graph)
-        chances = Draws(self.problem.seed, 19, self.iteration, self.problem.shard.rank).uniform(len(rows), 1, like=cumulative)
-        drawn = torch.searchsorted(cumulative, chances * cumulative[:, -1:]).clamp_max(indices.shape[1] - 1)
-        both = torch.cat([rows, indices.gather(1, drawn)[:, 0]])
+            self._find_neighbours()
+        progress = self.iteration / self.iterations
+        if self.guide is not None and progress < GUIDED_SHARE:
+            code, reconstruction = self.encode(rows)
+            return (code * TSNE_GAIN - self.guide[rows]).square().sum(1).add(1).sqrt().mean() + reconstruction
+        partners, weights = self._draw_partners(rows)
+        both, m = torch.cat([rows, partners]), len(rows)
         code, reconstruction = self.encode(both)
-        with torch.autocast(self.device.type, enabled=False):
-            y, m = code * TSNE_GAIN, len(rows)
-            spreads = 1 + (y.T[:, :m, None] - y.T[:, None]).square().sum(0)
-            strangers = rows[:, None] != both
-            strangers.diagonal(m).fill_(False)
-            young = self.iteration < EXAGGERATED_SHARE * self.iterations
-            attraction = spreads.diagonal(m).log().mean() * (EXAGGERATION if young else 1)
-            return attraction + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log() + reconstruction
+        y = code.T * TSNE_GAIN
+        spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), rows[:, None] != both
+        strangers.diagonal(m).fill_(False)
+        exaggeration = EXAGGERATION if self.guide is None and progress < EXAGGERATED_SHARE else 1
+        attraction = exaggeration * (weights * spreads.diagonal(m).log()).mean()
+        return (
+            attraction
+            + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log()
+            + reconstruction
+        )
+
+    def _find_neighbours(self) -> None:
+        k, n, problem = self.network.n_components, self.space.n, self.problem
+        guided = n >= GUIDED_ROWS and k <= 3
+        learned = {"fingerprints_": fingerprints(self.space.rows)}
+        tsne = TSNE(min(k, 3), self.network.perplexity, max_iter=500)
+        with full_precision(), warnings.catch_warnings(action="ignore", category=RankWarning):
+            solver = TSNESolver(
+                tsne, self.space, Problem(self.space.rows, problem.seed, problem.shard, learned)
+            )
+            solver.step()
+            while guided and not solver.done:
+                solver.step()
+        starts, columns, values = solver.p
+        place = solver.order.argsort()
+        self.graph = [
+            place,
+            starts,
+            columns,
+            solver.order,
+            pad(values.double().cpu().cumsum(0), (1, 0)).to(self.device),
+        ]
+        self.guide = solver.y[place, :k] if guided else None
+
+    def _draw_partners(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A neighbour for each row, and the row's share of P relative to the average."""
+        place, starts, columns, order, running = self.graph
+        first, last = starts[place[rows]], starts[place[rows] + 1]
+        mass = running[last] - running[first]
+        chances = Draws(self.problem.seed, 19, self.iteration, self.problem.shard.rank).uniform(
+            len(rows), like=mass
+        )
+        entries = (torch.searchsorted(running, running[first] + chances * mass) - 1).clamp(first, last - 1)
+        return order[columns[entries]], (mass * self.space.n).float()
 
     def result(self) -> Fitted:
         return self.scaled_result(TSNE_GAIN)

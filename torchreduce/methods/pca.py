@@ -21,8 +21,8 @@ from torchreduce.methods.linear import project, restore
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.matrices import is_sparse
-from torchreduce.ops.principal_axes import ROUTES, Axes, principal_axes
 from torchreduce.ops.precision import full_precision
+from torchreduce.ops.principal_axes import ROUTES, Axes, principal_axes
 from torchreduce.ops.streaming import RowSummary, StreamedRows, add_rows
 
 MOST_COLUMNS_KEPT = 32  # up to here `fit` of a small table keeps what `partial_fit` needs
@@ -93,7 +93,9 @@ class PCA(Reducer):
         self.check_parameters()
         started = self.__sklearn_is_fitted__()
         if started and not hasattr(self, "triangle_"):
-            raise ValueError("This PCA came from fit, which keeps too little of large data to add rows to. Use partial_fit throughout.")
+            raise ValueError(
+                "This PCA came from fit, which keeps too little of large data to add rows to. Use partial_fit throughout."
+            )
         with full_precision():
             x = as_matrix(X).detach()
             if started:
@@ -106,7 +108,10 @@ class PCA(Reducer):
             self.adopt(
                 self._fitted(data, self._axes(data, "svd", 0))
                 | _kept(summary)
-                | {"n_features_in_": x.shape[1], "column_names_": self.column_names_ if started else column_names(X)}
+                | {
+                    "n_features_in_": x.shape[1],
+                    "column_names_": self.column_names_ if started else column_names(X),
+                }
             )
         return self
 

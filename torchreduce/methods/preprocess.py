@@ -17,7 +17,11 @@ from torchreduce.ops.memory import require_memory
 class Preprocess(Reducer):
     """log(1 + x), then the column's mean or median for each missing cell, then standardising."""
 
-    rules: ClassVar[dict[str, Rule]] = {"log1p": FLAG, "impute": NONE | one_of("mean", "median"), "standardize": FLAG}
+    rules: ClassVar[dict[str, Rule]] = {
+        "log1p": FLAG,
+        "impute": NONE | one_of("mean", "median"),
+        "standardize": FLAG,
+    }
     has_gradient = True
 
     fill_: Tensor
@@ -37,12 +41,13 @@ class Preprocess(Reducer):
 
     def _read(self, x: Any) -> Tensor:
         stays_sparse = not (self.impute or self.standardize)
-        return as_matrix(x, sparse=stays_sparse, missing=True, non_negative_for="log1p" if self.log1p else None)
+        return as_matrix(
+            x, sparse=stays_sparse, missing=True, non_negative_for="log1p" if self.log1p else None
+        )
 
     def _map_all(self, x: Tensor) -> Tensor:
         if is_sparse(x):
             return with_values(x, x.values().log1p()) if self.log1p else x
-        require_memory(2 * x.nbytes, self._home, "Preprocessing", "Preprocess the file beforehand.")
         return super()._map_all(x)
 
     def _map(self, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The table of methods. A name here is the method's name in configs and in saved files."""
 
-from torchreduce.methods.base import Reducer
 from torchreduce.methods.autoencoder import Autoencoder
+from torchreduce.methods.base import Reducer
 from torchreduce.methods.classical_mds import ClassicalMDS
 from torchreduce.methods.ica import ICA
 from torchreduce.methods.kernel_pca import KernelPCA

@@ -74,8 +74,7 @@ def on_device(value: Any, device: torch.device) -> Any:
 
 def warn_unconverged(method: str, max_iter: int) -> None:
     warnings.warn(
-        f"{method} reached its iteration limit, max_iter={max_iter}, before its tolerance. "
-        "Raise max_iter.",
+        f"{method} reached its iteration limit, max_iter={max_iter}, before its tolerance. Raise max_iter.",
         ConvergenceWarning,
         stacklevel=2,
     )

@@ -27,7 +27,7 @@ from torchreduce.methods.pairwise import PairwiseReducer, given_start, twin_lead
 from torchreduce.methods.solver import Fitted, Solver
 from torchreduce.ops.affinities import Affinities, joint_probabilities, locality_order
 from torchreduce.ops.descent import descend
-from torchreduce.ops.field import plan_grid, repulsive_field
+from torchreduce.ops.field import plan_field
 from torchreduce.ops.forces import attraction, log_ratio
 from torchreduce.ops.sampling import Draws
 
@@ -113,7 +113,7 @@ class TSNE(PairwiseReducer):
         costs = [(p * (near - spot[:, None]).square().sum(2).log1p()).sum(1) for spot in near.unbind(1)]
         y = frozen[indices.gather(1, torch.stack(costs, 1).argmin(1, keepdim=True))[:, 0]]
         affinities, live = Affinities.from_neighbours(indices, p), frozen.any(0)
-        field = repulsive_field(frozen, plan_grid(frozen, PLACEMENT_BORDER), PLACEMENT_BORDER)
+        field = plan_field(frozen, PLACEMENT_BORDER)(frozen)
         velocity = torch.zeros_like(y)
         for _ in range(PLACEMENT_ITERATIONS):
             push, potential = field(y)
@@ -147,7 +147,7 @@ class TSNESolver(Solver):
             self._begin()
             return
         tsne, shard, n = self.tsne, self.problem.shard, self.space.n
-        own, grid = shard.share(n), plan_grid(self.y)
+        own, field_of = shard.share(n), plan_field(self.y)
         p, y = Affinities(*self.p).take(own), self.y
         live = None if self.live.all() else self.live
         for self.iteration in range(self.iteration, min(self.iteration + ITERATIONS_PER_STEP, tsne.max_iter)):
@@ -155,7 +155,7 @@ class TSNESolver(Solver):
             rate = n / exaggeration if tsne.learning_rate == "auto" else tsne.learning_rate
             if self.iteration == tsne.early_iter:
                 self._release()
-            push, potential = repulsive_field(y, grid)(y[own])
+            push, potential = field_of(y)(y[own])
             pull = attraction(y[own], y, p)
             move = push.mul_(rate / self._normaliser(potential)).sub_(pull, alpha=rate * exaggeration)
             move = shard.gather(move if live is None else move.mul_(live), n)
@@ -178,9 +178,12 @@ class TSNESolver(Solver):
 
     def _begin(self) -> None:
         start = _at_least_two_columns(self._start().float())[twin_leaders(self.problem)]
-        indices, conditional = neighbour_probabilities(self.space, self.tsne.perplexity, None, self.problem.shard)
+        indices, conditional = neighbour_probabilities(
+            self.space, self.tsne.perplexity, None, self.problem.shard
+        )
         self.order = locality_order(indices)
-        self.p = list(joint_probabilities(self.order.argsort()[indices[self.order]], conditional[self.order]))
+        indices, conditional = self.order.argsort().int()[indices][self.order], conditional[self.order]
+        self.p = list(joint_probabilities(indices, conditional))
         self.y, self.live = start[self.order], start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
         self.iteration = 0
@@ -214,7 +217,7 @@ class TSNESolver(Solver):
         return (self.problem.shard.sum(potential.sum(dtype=torch.float64)) - self.space.n).clamp_min(1e-6)
 
     def _divergence(self, y: Tensor) -> Tensor:
-        _, potential = repulsive_field(y, plan_grid(y))(y[self.problem.shard.share(len(y))])
+        _, potential = plan_field(y)(y)(y[self.problem.shard.share(len(y))])
         return log_ratio(y, Affinities(*self.p)) + self._normaliser(potential).log()
 
 

@@ -69,7 +69,7 @@ def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor
 @operation()
 def joint_probabilities(indices: Tensor, conditional: Tensor) -> Affinities:
     """pᵢⱼ = (p(j|i) + p(i|j)) / 2n, from each row's neighbours and their probabilities."""
-    n = len(indices)
+    n, indices = len(indices), indices.long()
     rows = torch.arange(n, device=indices.device)[:, None]
     keys = torch.cat([rows * n + indices, indices * n + rows]).flatten()
     keys, entry = keys.unique(return_inverse=True)

@@ -32,7 +32,9 @@ def column_summary(x: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
     return sums, squares
 
 
-def centred_tiles(x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor, least_rows: int) -> Iterator[Tensor]:
+def centred_tiles(
+    x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor, least_rows: int
+) -> Iterator[Tensor]:
     """`(x[:, columns] - mean) * factor`, dense and in the dtype of `factor`, some rows at a time."""
     for rows in row_tiles(*x.shape, x.device, least_rows):
         tile = dense_rows(x, rows)

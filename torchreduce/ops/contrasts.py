@@ -28,9 +28,13 @@ def _bell(y: Tensor) -> Tensor:
 
 
 CONTRASTS = {
-    "logcosh": Contrast(lambda y: torch.logaddexp(y, -y) - math.log(2), torch.tanh, lambda y: 1 - y.tanh().square()),
+    "logcosh": Contrast(
+        lambda y: torch.logaddexp(y, -y) - math.log(2), torch.tanh, lambda y: 1 - y.tanh().square()
+    ),
     "exp": Contrast(lambda y: -_bell(y), lambda y: y * _bell(y), lambda y: (1 - y.square()) * _bell(y)),
-    "kurtosis": Contrast(lambda y: y.square().square(), lambda y: 4 * y * y.square(), lambda y: 12 * y.square()),
+    "kurtosis": Contrast(
+        lambda y: y.square().square(), lambda y: 4 * y * y.square(), lambda y: 12 * y.square()
+    ),
 }
 
 

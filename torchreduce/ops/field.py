@@ -1,6 +1,6 @@
-"""The repulsive field of a t-SNE map: summed exactly, or read from a grid where that is cheaper.
+"""The repulsive field of a t-SNE map: summed exactly, or approximated where that is cheaper.
 
-The potential Σⱼ w(y - yⱼ) is a convolution, and the force is -1/2 of its gradient, so one FFT each way
+In the plane the potential Σⱼ w(y - yⱼ) is a convolution, and the force is -1/2 of its gradient, so one FFT each way
 gives both (the smooth particle-mesh method).
 """
 
@@ -13,23 +13,46 @@ from torch import Tensor
 
 from torchreduce.ops.dispatch import operation
 from torchreduce.ops.forces import repulsion
+from torchreduce.ops.groups import GROUP, grouped_repulsion, tree_order
 from torchreduce.ops.splines import MARGIN, PIECES, interpolate, spread
 
 Field = Callable[[Tensor], tuple[Tensor, Tensor]]  # points -> force, potential
 GridShape = tuple[int, int]
 
 PITCH = 0.5  # forces are within about 1% of exact here
+MOST_EXACT_IN_SPACE = 8000  # rows of a 3-D map on the CPU
 FEWEST_NODES = 48
 MOST_CELLS = 2**25
 # Sides whose doubles the FFT handles fastest.
 _SIDES = sorted(factor * 2**power for factor in (8, 9, 10, 12, 14, 15) for power in range(1, 22))
 
 
-def plan_grid(sources: Tensor, border: float = 0.0) -> GridShape | None:
+def plan_field(sources: Tensor, border: float = 0.0) -> Callable[[Tensor], Field]:
+    """The cheapest way from this map, or from one a few steps on, to its field on and around it."""
+    if sources.shape[1] == 3 and sources.is_cpu and len(sources) > MOST_EXACT_IN_SPACE:
+        return functools.partial(_grouped_field, torch.from_numpy(tree_order(sources.numpy(), GROUP)))
+    if sources.shape[1] == 2 and (shape := _grid_shape(sources, border)):
+        return functools.partial(_grid_field, shape, border)
+    return lambda sources: lambda points: repulsion(points, sources)
+
+
+def _grouped_field(order: Tensor, sources: Tensor) -> Field:
+    whole = len(order) - len(order) % GROUP
+    groups, rest = sources[order[:whole]].view(-1, GROUP, 3), sources[order[whole:]]
+
+    def field(points: Tensor) -> tuple[Tensor, Tensor]:
+        (force, potential), (more_force, more_potential) = (
+            grouped_repulsion(points, groups),
+            repulsion(points, rest),
+        )
+        return force + more_force, potential + more_potential
+
+    return field
+
+
+def _grid_shape(sources: Tensor, border: float) -> GridShape | None:
     """The grid that covers the map and a border at `PITCH`; None if exact sums are the better way."""
-    n, width = sources.shape
-    if width != 2:
-        return None
+    n = len(sources)
     low, high = bounds(sources)
     needed = [(extent + 2 * border) / PITCH + MARGIN for extent in (high - low).tolist()]
     if not math.prod(needed) <= MOST_CELLS:
@@ -40,14 +63,8 @@ def plan_grid(sources: Tensor, border: float = 0.0) -> GridShape | None:
     return (rows, columns) if fixed + 200 * n + 120 * rows * columns < n * n else None
 
 
-def repulsive_field(sources: Tensor, shape: GridShape | None, border: float = 0.0) -> Field:
-    """The field of `sources`, as `ops.forces.repulsion` defines it, on and around the map.
-
-    The pitch follows the map's present size, on its device, so one plan serves many steps and
-    the host waits for nothing.
-    """
-    if shape is None:
-        return lambda points: repulsion(points, sources)
+def _grid_field(shape: GridShape, border: float, sources: Tensor) -> Field:
+    """The pitch follows the map's present size, on its device, so the host waits for nothing."""
     low, high = bounds(sources)
     extent = high - low + 2 * border
     pitch = torch.maximum(extent[0] / (shape[0] - MARGIN), extent[1] / (shape[1] - MARGIN))

@@ -45,13 +45,18 @@ class Ranking:
         e = flat[self.tied_pairs]
         if self.ties == "primary":
             levels = 2 ** min(62 - len(self.group_sizes).bit_length(), 24 if e.itemsize == 4 else 52)
-            keys = self.groups * levels + (e.double() * ((levels - 1) / e.max().clamp_min(1e-30).double())).long()
+            keys = (
+                self.groups * levels
+                + (e.double() * ((levels - 1) / e.max().clamp_min(1e-30).double())).long()
+            )
             self.order[self.tied] = self.tied_pairs[keys.argsort(stable=True)]
             return isotonic(flat, self.order, self.weights, out.view(-1))
         w = torch.ones_like(e) if self.weights is None else self.weights[self.tied_pairs]
         sums, masses = (torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes) for t in (w * e, w))
         means = (sums / masses).to(e.dtype)[self.groups]
-        misfit, size = isotonic(flat.index_put((self.tied_pairs,), means), self.order, self.weights, out.view(-1))
+        misfit, size = isotonic(
+            flat.index_put((self.tied_pairs,), means), self.order, self.weights, out.view(-1)
+        )
         within = (w * (e - means).square()).sum(dtype=torch.float64)
         return misfit + within, size + within
 

@@ -56,5 +56,7 @@ def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
         return x[rows]
     firsts, counts = x.crow_indices()[rows], x.crow_indices().diff()[rows]
     starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    entries = torch.arange(int(starts[-1]), device=x.device) + (firsts - starts[:-1]).repeat_interleave(counts)
+    entries = torch.arange(int(starts[-1]), device=x.device) + (firsts - starts[:-1]).repeat_interleave(
+        counts
+    )
     return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours."""
+"""Nearest neighbours."""
 
 from collections.abc import Callable
 
@@ -18,10 +18,13 @@ def nearest_neighbours(
     """Each query's `k` nearest rows of `x`: float64 Euclidean distances, and indices, nearest first.
 
     Without `queries`, each row's nearest other rows. Squares must fit the dtype: scale `x` first.
+    The CPU kernel finds about 98% of those when there are more than 200,000 rows.
     """
     asked = x if queries is None else queries
     shape = (len(asked), len(x))
-    return smallest_in_rows(lambda tile: euclidean(asked[tile], x), shape, k, x.device, queries is None, shard)
+    return smallest_in_rows(
+        lambda tile: euclidean(asked[tile], x), shape, k, x.device, queries is None, shard
+    )
 
 
 def smallest_in_rows(

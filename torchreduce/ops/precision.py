@@ -16,6 +16,8 @@ def full_precision(grad: bool = False) -> Iterator[None]:
             if backend.fp32_precision not in ("ieee", "none"):
                 stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
                 backend.fp32_precision = "ieee"
+        stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+        torch.backends.cudnn.deterministic = True  # so that a seed repeats a convolutional fit
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))

@@ -19,7 +19,9 @@ class RowSummary(NamedTuple):
 
 def add_rows(before: RowSummary | None, x: Tensor) -> RowSummary:
     rows, mean, triangle = before or (0, x[0].double(), x[:0].double())
-    require_memory(24 * (len(triangle) + len(x)) * x.shape[1], x.device, "partial_fit", "Use smaller batches, or fit.")
+    require_memory(
+        24 * (len(triangle) + len(x)) * x.shape[1], x.device, "partial_fit", "Use smaller batches, or fit."
+    )
     offsets = x.double() - mean  # a constant column stays exactly zero
     shift, total = offsets.mean(0), rows + len(x)
     between = shift * (rows * len(x) / total) ** 0.5  # the scatter of the two means

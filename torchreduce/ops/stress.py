@@ -21,7 +21,9 @@ def sammon_weights(targets: Tensor) -> Tensor:
 
 def pair_errors(lengths: Tensor, targets: Tensor, sammon: bool) -> Tensor:
     """(e - d)² for each pair, over d for Sammon. A NaN target counts nothing."""
-    return (lengths - targets.nan_to_num()).square() * (sammon_weights(targets) if sammon else ~targets.isnan())
+    return (lengths - targets.nan_to_num()).square() * (
+        sammon_weights(targets) if sammon else ~targets.isnan()
+    )
 
 
 def _example(like: Tensor) -> tuple[Any, ...]:

@@ -15,9 +15,17 @@ def scree(values: Any, name: str = "share of variance") -> Figure:
     """Falling eigenvalues or shares. Of many, the first 80 and the last 20, where any negative ones are."""
     heights = as_array(values)
     places = np.arange(1, len(heights) + 1)
-    shown = places if len(places) <= 100 else np.r_[places[:80], places[-20:] if heights[-1] < 0 else places[80:100]]
+    shown = (
+        places
+        if len(places) <= 100
+        else np.r_[places[:80], places[-20:] if heights[-1] < 0 else places[80:100]]
+    )
     drawing, (ax,) = panels()
-    ax.bar(np.arange(1, len(shown) + 1), heights[shown - 1], color=np.where(heights[shown - 1] < 0, PALETTE[2], PALETTE[0]))
+    ax.bar(
+        np.arange(1, len(shown) + 1),
+        heights[shown - 1],
+        color=np.where(heights[shown - 1] < 0, PALETTE[2], PALETTE[0]),
+    )
     ax.set(xlabel="component" + (" (the first 80, then the last 20)" if shown[-1] > 100 else ""), ylabel=name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return drawing
@@ -58,7 +66,13 @@ def choice(result: Any) -> Figure:
     drawn = ("variance", "chance", "cophenetic", "dispersion", "mean_stability", "least_stability", "stress")
     for name in (name for name in drawn if name in result.table):
         ax.plot(result.table.k, result.table[name], marker="o", markersize=4, label=name.replace("_", " "))
-    ax.axvline(result.suggestion, color="#555555", linestyle="--", linewidth=0.8, label=f"suggested: {result.suggestion}")
+    ax.axvline(
+        result.suggestion,
+        color="#555555",
+        linestyle="--",
+        linewidth=0.8,
+        label=f"suggested: {result.suggestion}",
+    )
     ax.set_xlabel("number of components")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(frameon=False)
@@ -70,7 +84,9 @@ def consensus(result: Any) -> Figure:
     drawing, axes = panels(len(result.consensus), 5, (2.6, 2.7))
     for ax, (k, matrix) in zip(axes, result.consensus.items(), strict=True):
         order = hierarchy.leaves_list(hierarchy.average(squareform(1 - matrix)))
-        image = ax.imshow(matrix[np.ix_(order, order)], cmap="cividis", vmin=0, vmax=1, interpolation="nearest")
+        image = ax.imshow(
+            matrix[np.ix_(order, order)], cmap="cividis", vmin=0, vmax=1, interpolation="nearest"
+        )
         ax.set(title=f"k = {k}", xticks=[], yticks=[])
     drawing.colorbar(image, ax=axes, shrink=0.7, label="share of starts together")
     return drawing
@@ -83,7 +99,15 @@ def confusion(table: pd.DataFrame) -> Figure:
     ax.imshow(counts, cmap="Blues", aspect="auto")
     for (row, column), count in np.ndenumerate(counts):
         if count:
-            ax.text(column, row, count, ha="center", va="center", fontsize=7, color="white" if count > counts.max() / 2 else "black")
+            ax.text(
+                column,
+                row,
+                count,
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="white" if count > counts.max() / 2 else "black",
+            )
     ax.set_xticks(range(counts.shape[1]), map(literal, table.columns))
     ax.set_yticks(range(len(counts)), map(literal, table.index))
     ax.set(xlabel="cluster", ylabel="label")

@@ -21,7 +21,9 @@ def loadings(components: Any, features: Sequence[str] | None = None, *, most: in
     return drawing
 
 
-def biplot(z: Any, components: Any, features: Sequence[str] | None = None, labels: Any = None, *, names: Any = None) -> Figure:
+def biplot(
+    z: Any, components: Any, features: Sequence[str] | None = None, labels: Any = None, *, names: Any = None
+) -> Figure:
     """The map, with arrows for the twelve features that load most on its two axes."""
     drawing = embedding(z, labels, names=names)
     ax, arrows = drawing.axes[0], as_array(components)[:2].T
@@ -29,7 +31,13 @@ def biplot(z: Any, components: Any, features: Sequence[str] | None = None, label
     arrows = arrows * 0.7 * np.abs(as_array(z)[:, :2]).max() / (lengths.max() or 1)
     for j in np.argsort(-lengths)[:12]:
         ax.annotate("", tuple(arrows[j]), (0, 0), arrowprops={"arrowstyle": "->", "color": PALETTE[2]})
-        ax.text(*1.1 * arrows[j], literal(j if features is None else features[j], 24), color=PALETTE[2], ha="center", va="center")
+        ax.text(
+            *1.1 * arrows[j],
+            literal(j if features is None else features[j], 24),
+            color=PALETTE[2],
+            ha="center",
+            va="center",
+        )
         ax.update_datalim([1.2 * arrows[j]])
     ax.autoscale_view()
     return drawing
@@ -47,7 +55,9 @@ def component_images(components: Any, image_shape: Sequence[int]) -> Figure:
     return drawing
 
 
-def reconstructions(x: Any, restored: Any, image_shape: Sequence[int] | None = None, features: Sequence[str] | None = None) -> Figure:
+def reconstructions(
+    x: Any, restored: Any, image_shape: Sequence[int] | None = None, features: Sequence[str] | None = None
+) -> Figure:
     """Ten images above their reconstructions; or, for a table, its first twelve columns against theirs."""
     given, made = (as_array(rows).reshape(len(rows), -1) for rows in (x, restored))
     if image_shape is None:
@@ -55,7 +65,11 @@ def reconstructions(x: Any, restored: Any, image_shape: Sequence[int] | None = N
         for j, ax in enumerate(axes):
             ax.scatter(given[:, j], made[:, j], s=8, linewidths=0)
             ax.axline((np.nanmean(given[:, j]),) * 2, slope=1, color="#888888", linewidth=0.8)
-            ax.set(title=literal(j if features is None else features[j], 24), xlabel="input", ylabel="reconstruction")
+            ax.set(
+                title=literal(j if features is None else features[j], 24),
+                xlabel="input",
+                ylabel="reconstruction",
+            )
         return drawing
     count = min(10, len(given))
     drawing, axes = panels(2 * count, count, (1.1, 1.1))

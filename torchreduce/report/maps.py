@@ -27,7 +27,14 @@ def embedding(z: Any, labels: Any = None, *, names: Any = None, tree: Any = None
     if tree is not None:
         stretched = tree.stretch > 3 if tree.map_lengths is not None else np.zeros(len(tree.edges), bool)
         width = 1.0 if len(points) < 300 else 0.3
-        ax.add_collection(LineCollection(list(points[tree.edges]), colors=np.where(stretched, PALETTE[2], "#888888"), linewidths=width, zorder=0))
+        ax.add_collection(
+            LineCollection(
+                list(points[tree.edges]),
+                colors=np.where(stretched, PALETTE[2], "#888888"),
+                linewidths=width,
+                zorder=0,
+            )
+        )
     if names is not None and len(points) <= MOST_NAMED_POINTS:
         for name, point in zip(names, points, strict=True):
             ax.annotate(literal(name, 24), point, xytext=(4, 4), textcoords="offset points", fontsize=8)
@@ -63,7 +70,14 @@ def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> lis
     size = max(area * np.clip(30_000 / len(order), 0.5, 36), 0.3)
     for shape in np.unique(shapes):
         rows = order[shapes[order] == shape]
-        ax.scatter(*points[rows].T, s=size, c=colours[rows], marker=MARKERS[shape], linewidths=0, rasterized=len(rows) > 5000)
+        ax.scatter(
+            *points[rows].T,
+            s=size,
+            c=colours[rows],
+            marker=MARKERS[shape],
+            linewidths=0,
+            rasterized=len(rows) > 5000,
+        )
     ax.set_aspect("equal", "datalim")
     if len(classes) > len(PALETTE) * len(MARKERS):
         return []
@@ -71,11 +85,24 @@ def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> lis
         centre = np.median(points[codes == code], axis=0)
         ax.text(*centre, literal(name, 20), ha="center", va="center", weight="bold", path_effects=_HALO)
     return [
-        Line2D([], [], ls="", marker=MARKERS[code // len(PALETTE)], color=PALETTE[code % len(PALETTE)], label=f" {literal(name, 24)}")
+        Line2D(
+            [],
+            [],
+            ls="",
+            marker=MARKERS[code // len(PALETTE)],
+            color=PALETTE[code % len(PALETTE)],
+            label=f" {literal(name, 24)}",
+        )
         for code, name in enumerate(classes)
     ]
 
 
 def _legend(drawing: Figure, handles: list[Line2D]) -> None:
     if handles:
-        drawing.legend(handles=handles, loc="outside right center", frameon=False, ncols=1 + len(handles) // 26, handletextpad=0)
+        drawing.legend(
+            handles=handles,
+            loc="outside right center",
+            frameon=False,
+            ncols=1 + len(handles) // 26,
+            handletextpad=0,
+        )

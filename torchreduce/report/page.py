@@ -66,7 +66,10 @@ class Report:
             figure.savefig(png.with_suffix(".pdf"), dpi=300)
             if not (self.maps and name in ("map", "maps")):
                 pictures.append((base64.b64encode(png.read_bytes()).decode(), caption, figure.get_figwidth()))
-        notes = [*self.notes, *([f"The map shows {MOST_POINTS:,} random rows."] if len(table) > MOST_POINTS else [])]
+        notes = [
+            *self.notes,
+            *([f"The map shows {MOST_POINTS:,} random rows."] if len(table) > MOST_POINTS else []),
+        ]
         templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
         templates.filters["shown"] = shown
         points = pack_points(table, self.maps, self.colourings) if self.maps else None

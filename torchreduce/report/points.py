@@ -24,11 +24,19 @@ MOST_LEVELS = 250
 def pack_points(table: Any, maps: Mapping[str, Any], colourings: Mapping[str, Any]) -> dict[str, Any]:
     """`table` is a `data.table.Table`; `colourings` are further columns to colour by."""
     rows = np.random.default_rng(0).permutation(len(table))[:MOST_POINTS]
-    columns = [*([("label", table.labels)] if table.labels is not None else []), *colourings.items(), *table.extras.items()]
+    columns = [
+        *([("label", table.labels)] if table.labels is not None else []),
+        *colourings.items(),
+        *table.extras.items(),
+    ]
     columns = [(name, pd.Series(values).iloc[rows]) for name, values in columns]
     if table.image_shape is None:
         count = min(table.values.shape[1], COLOUR_CELLS // len(rows), 5000)
-        own = table.values.iloc[rows, :count] if isinstance(table.values, pd.DataFrame) else table.values[:, :count][rows]
+        own = (
+            table.values.iloc[rows, :count]
+            if isinstance(table.values, pd.DataFrame)
+            else table.values[:, :count][rows]
+        )
         own = pd.DataFrame(own.toarray() if scipy.sparse.issparse(own) else own)
         names = table.features or [f"column {place}" for place in range(count)]
         columns += [(name, values) for name, (_, values) in zip(names, own.items(), strict=False)]
@@ -59,7 +67,12 @@ def _pack_column(name: str, values: pd.Series) -> dict[str, Any] | None:
     if values.dtype.kind not in "iuf":
         levels, codes = classes_of(values.astype(object).where(values.notna(), None))
         fits = len(levels) <= MOST_LEVELS
-        return {"name": name, "levels": levels, "codes": _text(codes.astype("i1" if fits else "<i4")), "wide": not fits}
+        return {
+            "name": name,
+            "levels": levels,
+            "codes": _text(codes.astype("i1" if fits else "<i4")),
+            "wide": not fits,
+        }
     numbers = values.to_numpy(float, na_value=np.nan)
     if not (known := np.isfinite(numbers)).any():
         return None
@@ -78,10 +91,16 @@ def _pack_images(table: Any, rows: np.ndarray) -> dict[str, Any] | None:
     height, width = sample[0, ::step, ::step].shape
     bits, sheets = 4 if len(rows) * height * width < IMAGE_PIXELS / 6 else 2, []
     for start in range(0, len(rows), SHEET_SIDE**2):
-        images = grey(np.asarray(table.values[rows[start : start + SHEET_SIDE**2]]), table.image_shape)[:, ::step, ::step]
+        images = grey(np.asarray(table.values[rows[start : start + SHEET_SIDE**2]]), table.image_shape)[
+            :, ::step, ::step
+        ]
         shades = np.zeros((SHEET_SIDE**2, height, width), np.uint8)
         shades[: len(images)] = np.nan_to_num((images - low) / span).clip(0, 1) * (2**bits - 1) + 0.5
-        sheet = Image.fromarray(shades.reshape(SHEET_SIDE, SHEET_SIDE, height, width).swapaxes(1, 2).reshape(SHEET_SIDE * height, -1))
+        sheet = Image.fromarray(
+            shades.reshape(SHEET_SIDE, SHEET_SIDE, height, width)
+            .swapaxes(1, 2)
+            .reshape(SHEET_SIDE * height, -1)
+        )
         sheet.putpalette(np.linspace(255, 0, 2**bits).astype(np.uint8).repeat(3).tobytes())
         sheet.save(stream := io.BytesIO(), "png", bits=bits)
         sheets.append(_text(stream.getvalue()))

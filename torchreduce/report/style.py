@@ -9,7 +9,18 @@ from matplotlib import figure
 from torch import Tensor
 
 # Petroff's ten colours, which stay distinct under the common kinds of colour blindness.
-PALETTE = ("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6", "#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd")
+PALETTE = (
+    "#3f90da",
+    "#ffa90e",
+    "#bd1f01",
+    "#94a4a2",
+    "#832db6",
+    "#a96b59",
+    "#e76300",
+    "#b9ac70",
+    "#717581",
+    "#92dadd",
+)
 MARKERS = "o^sDv"
 NO_LABEL = "#d0d0d0"
 
@@ -23,7 +34,9 @@ class Figure(figure.Figure):
         return stream.getvalue()
 
 
-def panels(count: int = 1, columns: int = 1, size: tuple[float, float] = (6, 4), **options: Any) -> tuple[Figure, list[Any]]:
+def panels(
+    count: int = 1, columns: int = 1, size: tuple[float, float] = (6, 4), **options: Any
+) -> tuple[Figure, list[Any]]:
     """A figure with `count` axes, each of about `size` inches."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
@@ -51,6 +64,8 @@ def classes_of(labels: Any) -> tuple[list[str], np.ndarray]:
     """The classes in natural order, and each row's place among them, or -1."""
     given = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     names = [None if label is None or label != label else str(label) for label in given]  # noqa: PLR0124
-    classes = sorted({name for name in names if name is not None}, key=lambda name: (len(name) * name.isdigit(), name))
+    classes = sorted(
+        {name for name in names if name is not None}, key=lambda name: (len(name) * name.isdigit(), name)
+    )
     place = {name: index for index, name in enumerate(classes)}
     return classes, np.array([-1 if name is None else place[name] for name in names])

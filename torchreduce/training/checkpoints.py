@@ -38,7 +38,9 @@ def state_to_resume(run: Run) -> dict[str, Any] | None:
     state = read_state(path)
     refuse_changes(state["settings"], decisive_settings(run.config))
     if state["fingerprint"] != run.fingerprint:
-        raise ValueError(f"Cannot resume: the data has changed. Its fingerprint was {state['fingerprint']} and is now {run.fingerprint}.")
+        raise ValueError(
+            f"Cannot resume: the data has changed. Its fingerprint was {state['fingerprint']} and is now {run.fingerprint}."
+        )
     return state
 
 
@@ -53,7 +55,9 @@ class AtomicCheckpoints(TorchCheckpointIO):
 class Supervisor(Callback):
     """After each step: log, and write a checkpoint if it is due, the fit is done or a signal has come."""
 
-    def __init__(self, run: Run, path: Path, steps: list[dict[str, Any]], earlier: dict[str, Any] | None) -> None:
+    def __init__(
+        self, run: Run, path: Path, steps: list[dict[str, Any]], earlier: dict[str, Any] | None
+    ) -> None:
         self.run, self.path, self.steps = run, path, steps
         self.history: list[dict[str, float]] = earlier["history"] if earlier else []
         self.seconds: float = earlier["seconds"] if earlier else 0.0
@@ -71,7 +75,9 @@ class Supervisor(Callback):
         self.seconds += now - self._ticked_at
         if done or step == 1 or step % module.log_every == 0:
             with full_precision():
-                self.history.append({"step": step} | {name: float(v) for name, v in module.solver.progress().items()})
+                self.history.append(
+                    {"step": step} | {name: float(v) for name, v in module.solver.progress().items()}
+                )
             if self.logs:
                 self.run.tracker.log(self.history[-1])
         every, minutes = (self.run.config["checkpoint"][name] for name in ("every", "minutes"))

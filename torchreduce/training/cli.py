@@ -1,6 +1,5 @@
 """The entry point of `train.py` and of the `torchreduce` command."""
 
-import contextlib
 import importlib
 import math
 import os
@@ -24,7 +23,9 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def train(job: Job) -> dict[str, Any]:
     """Do a job, on as many processes as its trainer asks for, and give its scores."""
-    return launch(importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run, job)
+    return launch(
+        importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run, job
+    )
 
 
 @hydra.main(version_base="1.3", config_path=str(CONFIGS), config_name="train")
@@ -33,7 +34,7 @@ def _hydra_main(config: DictConfig) -> float:
     context = HydraConfig.get()
     in_sweep = context.mode == RunMode.MULTIRUN
     folder = Path(context.runtime.output_dir)
-    with sweep.recording_failure(folder) if in_sweep else contextlib.nullcontext():
+    with sweep.recording_failure(folder) if in_sweep else errors.one_line_errors():
         job = plan_job(config, list(context.overrides.task), folder if in_sweep else None)
         score = train(job).get(job.config["score"])
         return math.nan if score is None else float(score)

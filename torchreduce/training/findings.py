@@ -66,7 +66,10 @@ class Findings:
         self.method, table = steps[-1], self.run.table
         self.preparation = Chain(*(step for step in steps if isinstance(step, Preprocess)))
         self.reduction = Chain(*(step for step in steps if not isinstance(step, Preprocess)))
-        self.metric = {"metric": getattr(self.method, "metric", "euclidean"), "types": getattr(self.method, "types", None)}
+        self.metric = {
+            "metric": getattr(self.method, "metric", "euclidean"),
+            "types": getattr(self.method, "types", None),
+        }
         self.rows = self._sample(max(2000, min(100_000, COMPARED_CELLS // table.values.shape[1])))
         self.clustering = find_clusters(self.run, self.z) if len(table) > 2 else None
 
@@ -102,18 +105,30 @@ class Findings:
 
     def draw_map(self, report: Report) -> None:
         report.maps["The first two columns of embedding.csv."] = self.z
-        report.figures["map"] = plot.embedding(self.z, self.run.table.labels, names=self._names(), title=report.title), ""
+        report.figures["map"] = (
+            plot.embedding(self.z, self.run.table.labels, names=self._names(), title=report.title),
+            "",
+        )
         if self.clustering:
             report.colourings["cluster"] = pd.Categorical(self.clustering.assignments)
             if (confusion := self.clustering.confusion) is not None and max(confusion.shape) <= 30:
-                report.figures["confusion"] = plot.confusion(confusion), "The rows of each label in each cluster."
+                report.figures["confusion"] = (
+                    plot.confusion(confusion),
+                    "The rows of each label in each cluster.",
+                )
 
     def draw_checks(self, report: Report, history: Any) -> None:
         method, figures = self.method, report.figures
         if isinstance(method, PCA):
-            figures["scree"] = plot.scree(method.explained_variance_ratio_), "The variance that each component explains."
+            figures["scree"] = (
+                plot.scree(method.explained_variance_ratio_),
+                "The variance that each component explains.",
+            )
         elif hasattr(method, "eigenvalues_"):
-            figures["scree"] = plot.scree(method.eigenvalues_, "eigenvalue"), "Negative eigenvalues are what no map can draw."
+            figures["scree"] = (
+                plot.scree(method.eigenvalues_, "eigenvalue"),
+                "Negative eigenvalues are what no map can draw.",
+            )
         if hasattr(method, "stress_") or hasattr(method, "goodness_of_fit_"):
             self._draw_distances(report)
         if self.components() is not None:
@@ -125,33 +140,52 @@ class Findings:
             figures["reconstructions"] = figure, "Inputs beside their reconstructions."
         curve = pd.DataFrame(history).drop(columns=["iteration", "start"], errors="ignore")
         if hasattr(method, "learning_curve_") or (len(curve) > 2 and curve.shape[1] > 1):
-            figures["curves"] = plot.curves(getattr(method, "learning_curve_", curve)), "The objective during the fit, restarts included."
+            figures["curves"] = (
+                plot.curves(getattr(method, "learning_curve_", curve)),
+                "The objective during the fit, restarts included.",
+            )
 
     def components(self) -> np.ndarray | None:
         """A linear method's loadings on the data's own columns, (k, p). For ICA, each source's pattern."""
         if not hasattr(self.method, "components_"):
             return None
         rows = (self.method.mixing_.T if isinstance(self.method, ICA) else self.method.components_).double()
-        return (rows @ self.reduction[0].components_.double() if len(self.reduction) > 1 else rows).cpu().numpy()
+        return (
+            (rows @ self.reduction[0].components_.double() if len(self.reduction) > 1 else rows).cpu().numpy()
+        )
 
     def write_tables(self, folder: Path, with_components: bool = True) -> None:
         table = self.run.table
         self.run.write_embedding(self.z, folder / "embedding.csv")
         if self.clustering:
-            write_csv(pd.DataFrame({"id": table.ids, "cluster": self.clustering.assignments}), folder / "clusters.csv")
+            write_csv(
+                pd.DataFrame({"id": table.ids, "cluster": self.clustering.assignments}),
+                folder / "clusters.csv",
+            )
         if with_components and (rows := self.components()) is not None:
             columns = {f"z{axis + 1}": row for axis, row in enumerate(rows)}
-            write_csv(pd.DataFrame({"feature": table.features or range(rows.shape[1])} | columns), folder / "components.csv")
+            write_csv(
+                pd.DataFrame({"feature": table.features or range(rows.shape[1])} | columns),
+                folder / "components.csv",
+            )
 
     def _draw_distances(self, report: Report) -> None:
         rows, labels = self._sample(TREE_ROWS), self.run.table.labels
         x, z, everything = self.reference(rows), self.z[rows], len(rows) == len(self.z)
         tree = analysis.spanning_tree(x, z, **self.metric)
-        self.scores |= {"tree_length": tree.total_length, "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges)}
+        self.scores |= {
+            "tree_length": tree.total_length,
+            "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
+        }
         figure = plot.embedding(z, None if labels is None else labels[rows], names=self._names(), tree=tree)
         of = "the data" if everything else f"{len(rows):,} random rows"
-        report.figures["tree"] = figure, f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
-        caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
+        report.figures["tree"] = (
+            figure,
+            f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads.",
+        )
+        caption = (
+            "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
+        )
         report.figures["shepard"] = plot.shepard(analysis.shepard(x, z, **self.metric)), caption
         if everything:
             kind = {"Sammon": "sammon", "NonmetricMDS": "nonmetric"}.get(type(self.method).__name__, "metric")
@@ -160,11 +194,20 @@ class Findings:
     def _draw_components(self, report: Report) -> None:
         table, rows, figures = self.run.table, self.components(), report.figures
         if table.image_shape:
-            figures["components"] = plot.component_images(rows, table.image_shape), "The components as images."
+            figures["components"] = (
+                plot.component_images(rows, table.image_shape),
+                "The components as images.",
+            )
             return
-        figures["loadings"] = plot.loadings(rows, table.features), "The largest loadings of the first components."
+        figures["loadings"] = (
+            plot.loadings(rows, table.features),
+            "The largest loadings of the first components.",
+        )
         if isinstance(self.method, PCA) and self.z.shape[1] > 1:
-            figures["biplot"] = plot.biplot(self.z, rows, table.features, table.labels, names=self._names()), "Arrows point where each feature grows."
+            figures["biplot"] = (
+                plot.biplot(self.z, rows, table.features, table.labels, names=self._names()),
+                "Arrows point where each feature grows.",
+            )
         if isinstance(self.method, ICA):
             figures["sources"] = plot.sources(self.z), "The sources, in the order of the rows."
 

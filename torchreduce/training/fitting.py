@@ -76,11 +76,17 @@ class Fit:
         return self.method.training_positions(self.problem).cpu().numpy()
 
     def _drive(self, supervisor: Supervisor, checkpoint: Path) -> None:
-        module = NetworkModule(self.solver) if isinstance(self.solver, NetworkSolver) else SolverModule(self.solver)
+        module = (
+            NetworkModule(self.solver)
+            if isinstance(self.solver, NetworkSolver)
+            else SolverModule(self.solver)
+        )
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")  # advice on loaders and epochs, which we have none of
+        with warnings.catch_warnings(), full_precision(grad=True):
+            warnings.filterwarnings(
+                "ignore", module="lightning"
+            )  # advice on loaders and epochs, which we have none of
             trainer = self._trainer(supervisor)
             try:
                 trainer.fit(module, itertools.repeat(0), ckpt_path=checkpoint if self.earlier else None)
@@ -88,19 +94,28 @@ class Fit:
                 supervisor.release_signals()
             if not self.solver.done:
                 supervisor.save(trainer)
-                raise ValueError(f"The trainer's limit ended the fit early. Continue with resume={self.run.folder} and no limit.")
+                raise ValueError(
+                    f"The trainer's limit ended the fit early. Continue with resume={self.run.folder} and no limit."
+                )
 
     def _trainer(self, supervisor: Supervisor) -> Trainer:
         run, options = self.run, dict(self.run.config["trainer"])
         on_gpu, several = run.device.type == "cuda", run.shard.world > 1
         if options["precision"] == "auto":
-            mixed = on_gpu and getattr(self.method, "mixed_precision", False) and torch.cuda.is_bf16_supported(False)
+            mixed = (
+                on_gpu
+                and getattr(self.method, "mixed_precision", False)
+                and torch.cuda.is_bf16_supported(False)
+            )
             options["precision"] = "bf16-mixed" if mixed else "32-true"
         elif options["precision"] not in ("32-true", "bf16-mixed", "16-mixed"):
             raise ValueError("trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed.")
         if options.get("accumulate_grad_batches", 1) != 1:
             raise ValueError("trainer.accumulate_grad_batches is not supported. Raise method.batch_size.")
-        options |= {"accelerator": "cuda" if on_gpu else "cpu", "strategy": DDPStrategy(broadcast_buffers=False) if several else "auto"}
+        options |= {
+            "accelerator": "cuda" if on_gpu else "cpu",
+            "strategy": DDPStrategy(broadcast_buffers=False) if several else "auto",
+        }
         options["devices"] = options["devices"] if several else 1
         trainer = Trainer(
             max_epochs=-1,
@@ -113,7 +128,9 @@ class Fit:
             **options,
         )
         if trainer.world_size != run.shard.world:
-            raise ValueError(f"The trainer expects {trainer.world_size} processes, but there are {run.shard.world}.")
+            raise ValueError(
+                f"The trainer expects {trainer.world_size} processes, but there are {run.shard.world}."
+            )
         return trainer
 
 

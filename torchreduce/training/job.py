@@ -30,10 +30,20 @@ def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | No
     config = _plain(composed)
     folder = sweep_folder or Path(str(config["run_dir"])).expanduser()
     program = "python train.py" if Path(sys.argv[0]).name == "train.py" else "torchreduce"
-    flags = [word for place, word in enumerate(sys.argv) if word.startswith(("--config-", "-cd")) or sys.argv[place - 1] in ("--config-dir", "-cd")]
-    command = " ".join([program, *map(shlex.quote, [*flags, *(o for o in overrides if not o.startswith("run_dir="))])])
+    flags = [
+        word
+        for place, word in enumerate(sys.argv)
+        if word.startswith(("--config-", "-cd")) or sys.argv[place - 1] in ("--config-dir", "-cd")
+    ]
+    command = " ".join(
+        [program, *map(shlex.quote, [*flags, *(o for o in overrides if not o.startswith("run_dir="))])]
+    )
     earlier = config["resume"] or _requeued_folder(folder)
-    job = _continue(Path(str(earlier)).expanduser(), config, overrides) if earlier else Job(config, folder, overrides, command)
+    job = (
+        _continue(Path(str(earlier)).expanduser(), config, overrides)
+        if earlier
+        else Job(config, folder, overrides, command)
+    )
     one_of("fit", "apply", "compare", "choose_k").check("task", job.config["task"]["name"])
     integer(0).check("seed", job.config["seed"])
     (NONE | integer(1)).check("checkpoint.every", job.config["checkpoint"]["every"])
@@ -41,27 +51,39 @@ def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | No
     for name in ("path", "root"):  # so that the run can be resumed from another folder
         if isinstance(job.config["data"].get(name), str):
             job.config["data"][name] = os.path.abspath(os.path.expanduser(job.config["data"][name]))
-    if isinstance(labels := job.config["data"].get("labels"), str) and Path(labels).suffix and Path(labels).is_file():
+    if (
+        isinstance(labels := job.config["data"].get("labels"), str)
+        and Path(labels).suffix
+        and Path(labels).is_file()
+    ):
         job.config["data"]["labels"] = os.path.abspath(labels)
     return job
 
 
 def decisive_settings(config: dict[str, Any]) -> dict[str, Any]:
     settings = flattened({name: config[name] for name in DECISIVE})
-    return {name: value for name, value in settings.items() if name not in INCIDENTAL and name != "data.labels"}
+    return {
+        name: value for name, value in settings.items() if name not in INCIDENTAL and name != "data.labels"
+    }
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     changed = [name for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
     if changed:
-        first = ", ".join(f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed[:3])
+        first = ", ".join(
+            f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed[:3]
+        )
         raise ValueError(f"Cannot resume with other settings: {first}.")
 
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in config.items():
-        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) and value else {f"{prefix}{name}": value}
+        flat |= (
+            flattened(value, f"{prefix}{name}.")
+            if isinstance(value, dict) and value
+            else {f"{prefix}{name}": value}
+        )
     return flat
 
 
@@ -92,6 +114,8 @@ def _requeued_folder(folder: Path) -> Path | None:
         return None
     for record in (folder / "run.json", *sorted(folder.parent.glob("*/run.json"))):
         unfinished = record.exists() and not record.with_name("metrics.json").exists()
-        if unfinished and json.loads(record.read_text(encoding="utf-8"))["slurm_job"] == os.environ.get("SLURM_JOB_ID"):
+        if unfinished and json.loads(record.read_text(encoding="utf-8"))["slurm_job"] == os.environ.get(
+            "SLURM_JOB_ID"
+        ):
             return record.parent
     return None

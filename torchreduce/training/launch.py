@@ -92,19 +92,29 @@ def _place_in_cluster() -> tuple[int, int, int, int] | None:
     return (rank, world, local_rank, local_world) if world > 1 else None
 
 
-def _join(task: Task, job: Job, gpus: int, rank: int, world: int, local_rank: int, local_world: int, meeting: str) -> Any:
+def _join(
+    task: Task, job: Job, gpus: int, rank: int, world: int, local_rank: int, local_world: int, meeting: str
+) -> Any:
     if meeting == "env://" and "MASTER_ADDR" not in os.environ:
         from lightning.pytorch.plugins.environments import SLURMEnvironment  # noqa: PLC0415  # slow to import
 
         slurm = SLURMEnvironment(auto_requeue=False)
         os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
     if 0 < gpus < local_world:
-        raise ValueError(f"This node runs {local_world} processes, and each must see all its GPUs; torch sees {gpus}.")
+        raise ValueError(
+            f"This node runs {local_world} processes, and each must see all its GPUs; torch sees {gpus}."
+        )
     device = torch.device("cuda", local_rank) if gpus else torch.device("cpu")
     if gpus:
         torch.cuda.set_device(device)
     # Lightning reads its place from torchrun's variables, whoever started the process.
-    place = {"RANK": rank, "WORLD_SIZE": world, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": local_world, "GROUP_RANK": rank // local_world}
+    place = {
+        "RANK": rank,
+        "WORLD_SIZE": world,
+        "LOCAL_RANK": local_rank,
+        "LOCAL_WORLD_SIZE": local_world,
+        "GROUP_RANK": rank // local_world,
+    }
     os.environ.update({name: str(value) for name, value in place.items()})
     if not dist.is_initialized():  # the jobs of a sweep share one group
         dist.init_process_group("nccl" if gpus else "gloo", meeting, rank=rank, world_size=world)
@@ -117,7 +127,9 @@ def _spawn(task: Task, job: Job, gpus: int, world: int) -> dict[str, Any]:
     threads = max(1, torch.get_num_threads() // world)
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         arguments = task, job, gpus, world, threads, Path(scratch)
-        team = torch.multiprocessing.start_processes(_work, arguments, world, join=False, start_method="spawn")
+        team = torch.multiprocessing.start_processes(
+            _work, arguments, world, join=False, start_method="spawn"
+        )
 
         def pass_on(number: int, _: Any) -> None:
             for process in team.processes:
@@ -133,7 +145,9 @@ def _spawn(task: Task, job: Job, gpus: int, world: int) -> dict[str, Any]:
         except torch.multiprocessing.ProcessExitedException as ended:
             failures = sorted(Path(scratch).glob("error-*"), key=lambda path: path.stat().st_mtime_ns)
             own_fault = failures and not ended.signal_name  # the others' errors only follow from the first
-            raise ChildProcessError(failures[0].read_text(encoding="utf-8") if own_fault else str(ended)) from None
+            raise ChildProcessError(
+                failures[0].read_text(encoding="utf-8") if own_fault else str(ended)
+            ) from None
         outcome = json.loads((Path(scratch) / "outcome").read_text(encoding="utf-8"))
     if "stopped" in outcome:
         raise Stopped(*outcome["stopped"])

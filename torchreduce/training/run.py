@@ -30,8 +30,16 @@ from torchreduce.training.job import Job
 from torchreduce.training.tracking import Tracker
 
 OUTPUTS = (
-    "report.html", "embedding.csv", "model.pt", "components.csv", "clusters.csv", "choice.csv", "comparison.csv",
-    "figures", "metrics.json", "last.ckpt",
+    "report.html",
+    "embedding.csv",
+    "model.pt",
+    "components.csv",
+    "clusters.csv",
+    "choice.csv",
+    "comparison.csv",
+    "figures",
+    "metrics.json",
+    "last.ckpt",
 )
 PACKAGES = ("torch", "lightning", "numpy", "scipy", "numba", "scikit-learn", "hydra-core")
 
@@ -76,7 +84,9 @@ class Run:
         table.notes.insert(0, table.summary())
         self.fingerprint = table.fingerprint()
         if self.shard.from_first(self.fingerprint) != self.fingerprint:
-            raise ValueError("The processes read different data. Seed the data module, and give every node the same files.")
+            raise ValueError(
+                "The processes read different data. Seed the data module, and give every node the same files."
+            )
         self.say("\n".join(table.notes))
         return table
 
@@ -98,7 +108,9 @@ class Run:
             "versions": {"torchreduce": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in PACKAGES},
         }
-        record["tracked_as"] = self.tracker.open(self.config | {"run": dict(record)}, earlier.get("tracked_as"), history or [])
+        record["tracked_as"] = self.tracker.open(
+            self.config | {"run": dict(record)}, earlier.get("tracked_as"), history or []
+        )
         with atomic_path(self.folder / "config.yaml") as draft:
             OmegaConf.save(self.config | {"run_dir": str(self.folder)}, draft)
         _write_json(record, path)
@@ -112,18 +124,30 @@ class Run:
 
     def finish(self, report: Report, scores: dict[str, Any], write: Callable[[Path], None]) -> dict[str, Any]:
         """Make all the results aside, then move them in. `metrics.json` comes last, and marks the run finished."""
-        scores = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()}
+        scores = {
+            name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()
+        }
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=".results-") as draft:
             write(Path(draft))
             report.write(Path(draft), self.table)
             self.tracker.log_results(scores, sorted(Path(draft).glob("figures/*.png")))
             for result in Path(draft).iterdir():
-                shutil.rmtree(self.folder / result.name, ignore_errors=True)  # of a run that was cut off just here
+                shutil.rmtree(
+                    self.folder / result.name, ignore_errors=True
+                )  # of a run that was cut off just here
                 result.replace(self.folder / result.name)
         _write_json(scores, self.folder / "metrics.json")
-        self.say(", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary)
+        self.say(
+            ", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary
+        )
         self.say(f"Results are in {self.folder}:")
-        self.say("\n".join(f"  {self.folder / name}" for name in (*OUTPUTS, "config.yaml") if (self.folder / name).exists()))
+        self.say(
+            "\n".join(
+                f"  {self.folder / name}"
+                for name in (*OUTPUTS, "config.yaml")
+                if (self.folder / name).exists()
+            )
+        )
         return scores
 
     def _refuse_to_overwrite(self) -> None:
@@ -134,7 +158,9 @@ class Run:
             raise FileExistsError(f"{self.folder} already holds {taken[0]}. Choose another run_dir{way_out}.")
 
     def _note_warning(self, message: Any, category: type, filename: str, *_: Any, **__: Any) -> None:
-        is_ours = Path(__file__).parents[1] in Path(filename).parents and not issubclass(category, DeprecationWarning | FutureWarning)
+        is_ours = Path(__file__).parents[1] in Path(filename).parents and not issubclass(
+            category, DeprecationWarning | FutureWarning
+        )
         if self.writes and str(message) not in self.warnings:
             print(f"warning: {message}", file=sys.stderr)
             self.warnings += [str(message)] if is_ours else []

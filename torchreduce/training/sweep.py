@@ -16,7 +16,15 @@ from torchreduce.training.errors import one_line
 from torchreduce.training.launch import is_first_process
 
 _folders: list[Path] = []  # of the sweep that this process runs, if it runs one
-SHOWN = ("neighbour_recall", "trustworthiness", "knn_accuracy", "stress", "kl_divergence", "suggestion", "fit_seconds")
+SHOWN = (
+    "neighbour_recall",
+    "trustworthiness",
+    "knn_accuracy",
+    "stress",
+    "kl_divergence",
+    "suggestion",
+    "fit_seconds",
+)
 
 
 class NoteSweep(Callback):
@@ -46,19 +54,29 @@ def summarise() -> int:
     if not _folders or not is_first_process():
         return 0
     folder, rows = _folders.pop(), []
-    for job in sorted((path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name)):
+    for job in sorted(
+        (path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name)
+    ):
         if (job / "metrics.json").exists():
             overrides = json.loads((job / "run.json").read_text(encoding="utf-8"))["overrides"]
             settings = dict(override.lstrip("+~").partition("=")[::2] for override in overrides)
             rows.append({"job": job.name} | settings | json.loads((job / "metrics.json").read_text()))
         else:
-            failure = (job / "error.txt").read_text(encoding="utf-8") if (job / "error.txt").exists() else "unfinished"
+            failure = (
+                (job / "error.txt").read_text(encoding="utf-8")
+                if (job / "error.txt").exists()
+                else "unfinished"
+            )
             rows.append({"job": job.name, "error": failure})
     if not rows:
         return 0
     table = pd.DataFrame(rows).drop(columns="run_dir", errors="ignore")
     write_csv(table, folder / "results.csv")
     varied = [name for name in table if "." in name or name in ("method", "data", "seed")]
-    print(table[["job", *varied, *(name for name in (*SHOWN, "error") if name in table)]].to_string(index=False, na_rep=""))
+    print(
+        table[["job", *varied, *(name for name in (*SHOWN, "error") if name in table)]].to_string(
+            index=False, na_rep=""
+        )
+    )
     print(f"Results: {folder / 'results.csv'}")
     return int(table["error"].notna().sum()) if "error" in table else 0

@@ -25,7 +25,9 @@ class Tracker:
         self.logger: Any = None
         self.last_step = 0
 
-    def open(self, config: dict[str, Any], earlier: dict[str, str] | None, history: list[dict[str, float]]) -> dict[str, str]:
+    def open(
+        self, config: dict[str, Any], earlier: dict[str, str] | None, history: list[dict[str, float]]
+    ) -> dict[str, str]:
         """Start a tracked run, or go on with the `earlier` one. Gives what to pass as `earlier` next time."""
         run_id = earlier["id"] if earlier and earlier["logger"] == self.name else None
         self.logger = self._build(run_id)
@@ -35,24 +37,35 @@ class Tracker:
                 self.log(row)
         self.last_step = int(history[-1]["step"]) if history else 0
         self.logger.save()
-        return {"logger": self.name, "id": str(self.logger.experiment.id if self.name == "wandb" else self.logger.version)}
+        return {
+            "logger": self.name,
+            "id": str(self.logger.experiment.id if self.name == "wandb" else self.logger.version),
+        }
 
     def log(self, row: dict[str, float]) -> None:
         self.last_step = int(row["step"])
         if self.logger:
-            self.logger.log_metrics({name: value for name, value in row.items() if name != "step"}, self.last_step)
+            self.logger.log_metrics(
+                {name: value for name, value in row.items() if name != "step"}, self.last_step
+            )
 
     def log_results(self, scores: dict[str, Any], figures: list[Path]) -> None:
-        numbers = {f"final/{name}": float(value) for name, value in scores.items() if isinstance(value, int | float)}
+        numbers = {
+            f"final/{name}": float(value) for name, value in scores.items() if isinstance(value, int | float)
+        }
         self.log(numbers | {"step": self.last_step})
         for figure in figures:
             if self.name == "tensorboard":
                 image = matplotlib.image.imread(figure)[..., :3]
-                self.logger.experiment.add_image(f"figures/{figure.stem}", image, self.last_step, dataformats="HWC")
+                self.logger.experiment.add_image(
+                    f"figures/{figure.stem}", image, self.last_step, dataformats="HWC"
+                )
             elif self.name == "mlflow":
                 self.logger.experiment.log_artifact(self.logger.run_id, str(figure), "figures")
             elif self.name == "wandb":
-                self.logger.log_image(f"figures/{figure.stem}", [matplotlib.image.imread(figure)[..., :3] * 255])
+                self.logger.log_image(
+                    f"figures/{figure.stem}", [matplotlib.image.imread(figure)[..., :3] * 255]
+                )
 
     def flush(self) -> None:
         if self.logger:
@@ -66,18 +79,25 @@ class Tracker:
 
     def _build(self, run_id: str | None) -> Any:
         options = {name: value for name, value in self.settings.items() if name != "name"}
-        title = self.folder.name if not self.folder.name.isdigit() else f"{self.folder.parent.name}/{self.folder.name}"
+        title = (
+            self.folder.name
+            if not self.folder.name.isdigit()
+            else f"{self.folder.parent.name}/{self.folder.name}"
+        )
         if self.name == "csv":
             (self.folder / "logs" / "metrics.csv").unlink(missing_ok=True)
             (self.folder / "logs" / "hparams.yaml").unlink(missing_ok=True)
             return loggers.CSVLogger(self.folder, "logs", "", **options)
         if self.name == "tensorboard":
-            return loggers.TensorBoardLogger(self.folder, "logs", "", default_hp_metric=False, **options)
+            return loggers.TensorBoardLogger(self.folder, "logs", "", **options)
         if self.name == "wandb":
             return loggers.WandbLogger(title, self.folder, id=run_id, **options)
         if options["tracking_uri"] is None:  # beside the runs, so that they can be compared
             store = self.folder.resolve().parent
-            options |= {"tracking_uri": f"sqlite:///{store / 'mlflow.db'}", "artifact_location": (store / "mlartifacts").as_uri()}
+            options |= {
+                "tracking_uri": f"sqlite:///{store / 'mlflow.db'}",
+                "artifact_location": (store / "mlartifacts").as_uri(),
+            }
         return loggers.MLFlowLogger(run_name=title, run_id=run_id, **options)
 
 

@@ -43,12 +43,16 @@ class SparseTile:
         self.rows = torch.repeat_interleave(self.starts.diff(), output_size=self.values.shape[1])
 
     def predict(self, left: Tensor, right: Tensor) -> Tensor:
-        products = (torch.sparse.sampled_addmm(self.x, a, b.T, beta=0) for a, b in zip(left, right, strict=True))
+        products = (
+            torch.sparse.sampled_addmm(self.x, a, b.T, beta=0) for a, b in zip(left, right, strict=True)
+        )
         return torch.stack([product.values() for product in products])
 
     def times(self, cells: Tensor, factor: Tensor, transpose: bool = False) -> Tensor:
         if len(cells) > 1:
-            return torch.cat([self.times(c[None], f[None], transpose) for c, f in zip(cells, factor, strict=True)])
+            return torch.cat(
+                [self.times(c[None], f[None], transpose) for c, f in zip(cells, factor, strict=True)]
+            )
         if transpose:
             order, starts, rows = self._by_column
             matrix = csr(starts, rows, cells[0].index_select(0, order), self.x.shape[::-1])
@@ -72,7 +76,9 @@ Tile = DenseTile | SparseTile
 class Cells:
     """The rows of `x`, for factors with `cells_per_row` working cells for each row of a dense tile."""
 
-    def __init__(self, x: Tensor, cells_per_row: int, dtype: torch.dtype, unit: float, shard: Shard = ALONE) -> None:
+    def __init__(
+        self, x: Tensor, cells_per_row: int, dtype: torch.dtype, unit: float, shard: Shard = ALONE
+    ) -> None:
         self.x, self.n, self.dtype, self.unit = x, x.shape[0], dtype, unit
         if is_sparse(x):
             cells_per_row = cells_per_row * (1 + len(x.values()) // max(1, self.n)) // (4 * x.shape[1])

@@ -24,7 +24,9 @@ class Penalty(NamedTuple):
         """For each row."""
         return (factor * (self.l1 + self.l2 / 2 * factor)).sum(-1)
 
-    def descend(self, start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float = 0.0) -> Tensor:
+    def descend(
+        self, start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float = 0.0
+    ) -> Tensor:
         ridge = self.l2 * torch.eye(start.shape[-1], dtype=gram.dtype, device=gram.device)
         return nonnegative_descent(start, linear - self.l1, gram + ridge, steps, tolerance)
 
@@ -66,7 +68,9 @@ class Divergence(abc.ABC):
     def penalties(self, left: Tensor, right: Tensor) -> Tensor:
         if not any(self.left_penalty):
             return left.new_zeros(len(left))
-        return self.shard.sum(self.left_penalty(left).double().sum(1)) + self.right_penalty(right).double().sum(1)
+        return self.shard.sum(self.left_penalty(left).double().sum(1)) + self.right_penalty(
+            right
+        ).double().sum(1)
 
 
 class Frobenius(Divergence):
@@ -83,13 +87,17 @@ class Frobenius(Divergence):
             linear += tile.times(tile.values, own, transpose=True)
             gram += _gram(tile, own, transpose=True)
         linear, gram = self.shard.sum(linear), self.shard.sum(gram)
-        right = self.right_penalty.descend(right, linear.to(right.dtype), gram.to(right.dtype), 2 * INNER_STEPS)
+        right = self.right_penalty.descend(
+            right, linear.to(right.dtype), gram.to(right.dtype), 2 * INNER_STEPS
+        )
         wide = right.double()
         pulled = (gram @ wide[..., None])[..., 0] if cells.has_missing else wide @ gram
         return new_left, right, (wide * (pulled / 2 - linear)).sum((1, 2))
 
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
-        return self.left_penalty.descend(left, tile.times(tile.values, right), _gram(tile, right), INNER_STEPS)
+        return self.left_penalty.descend(
+            left, tile.times(tile.values, right), _gram(tile, right), INNER_STEPS
+        )
 
     def offset(self, tile: Tile) -> Tensor:
         return tile.row_sums(tile.values.square()).sum(dtype=torch.float64) / 2
@@ -100,7 +108,9 @@ class Frobenius(Divergence):
     def coefficients(self, tile: Tile, right: Tensor) -> Tensor:
         linear = tile.times(tile.values, right)
         tolerance = 1e-6 if right.dtype == torch.float32 else 1e-11
-        return self.left_penalty.descend(torch.zeros_like(linear), linear, _gram(tile, right), 5000, tolerance)
+        return self.left_penalty.descend(
+            torch.zeros_like(linear), linear, _gram(tile, right), 5000, tolerance
+        )
 
 
 class KullbackLeibler(Divergence):
@@ -117,7 +127,9 @@ class KullbackLeibler(Divergence):
             sums[0] += tile.times(ratios, own, transpose=True)
             sums[1] += mass
             logs = ratios.add_(1e-30).log_().mul_(tile.values)
-            loss += tile.row_sums(logs).sum(1, dtype=torch.float64) + (mass * right).sum((1, 2), dtype=torch.float64)
+            loss += tile.row_sums(logs).sum(1, dtype=torch.float64) + (mass * right).sum(
+                (1, 2), dtype=torch.float64
+            )
         gains, masses = self.shard.sum(sums)
         return new_left, self._scale(right, gains, masses, self.right_penalty), self.shard.sum(loss)
 
@@ -138,13 +150,19 @@ class KullbackLeibler(Divergence):
             logs = tile.values * (tile.predict(w, right) + self.floor**2).log()
             return ((mass * w).sum(2) - tile.row_sums(logs) + penalty(w))[..., None]
 
-        moving, slack = torch.ones_like(left[..., :1], dtype=torch.bool), 1e-12 * tile.row_sums(tile.values)[..., None]
+        moving, slack = (
+            torch.ones_like(left[..., :1], dtype=torch.bool),
+            1e-12 * tile.row_sums(tile.values)[..., None],
+        )
         for _ in range(30):
             inverse = 1 / (tile.predict(left, right) + self.floor**2)
             gram = tile.times(tile.values * inverse.square(), products).unflatten(2, (right.shape[2], -1))
             gram.diagonal(dim1=2, dim2=3).add_(1e-9 * mass * (FLOOR / self.floor))
             linear = tile.times(tile.values * inverse, right) - mass + (gram * left[..., None, :]).sum(-1)
-            move, least = (penalty.descend(left, linear, gram, 200, 1e-9) - left) * moving, losses(left) + slack
+            move, least = (
+                (penalty.descend(left, linear, gram, 200, 1e-9) - left) * moving,
+                losses(left) + slack,
+            )
             move = move.maximum(-0.99 * left)  # at zero the loss may be infinite
             for _ in range(12):
                 if not (worse := losses(left + move) > least).any():
@@ -181,7 +199,9 @@ def _gram(tile: Tile, factor: Tensor, transpose: bool = False) -> Tensor:
 
 def _mass(tile: Tile, factor: Tensor, transpose: bool = False) -> Tensor:
     """The factor's column sums, in the same way."""
-    return factor.sum(1, keepdim=True) if tile.observed is None else tile.times(tile.observed, factor, transpose)
+    return (
+        factor.sum(1, keepdim=True) if tile.observed is None else tile.times(tile.observed, factor, transpose)
+    )
 
 
 DIVERGENCES: dict[str, type[Divergence]] = {"frobenius": Frobenius, "kl": KullbackLeibler}

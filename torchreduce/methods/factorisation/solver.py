@@ -26,7 +26,17 @@ WARM_UP_ROWS_PER_COMPONENT = 200
 class NMFSolver(Solver):
     """Large data is first fitted on a sample of its rows, and only the best start goes on from there."""
 
-    resumable = ("warming_up", "iteration", "left", "right", "left_ahead", "right_ahead", "momentum", "losses")
+    resumable = (
+        "warming_up",
+        "wide",
+        "iteration",
+        "left",
+        "right",
+        "left_ahead",
+        "right_ahead",
+        "momentum",
+        "losses",
+    )
     left: Tensor
     right: Tensor
     left_ahead: Tensor
@@ -38,7 +48,7 @@ class NMFSolver(Solver):
         self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.x.device, problem.shard
         x = problem.x
         self.n, self.p = x.shape
-        self.dtype = torch.float64 if self.n * self.p <= 2**14 else x.dtype
+        self.wide = self.n * self.p <= 2**14 or x.dtype == torch.float64
         self.unit, self.mean = _scale_of(x)
         self.rank = self._rank()
         self.k = max(1, self.rank)
@@ -50,6 +60,10 @@ class NMFSolver(Solver):
         require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
         self.iteration = -1
         self._stage: tuple[bool, Cells, Divergence, float] | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.wide else torch.float32
 
     def step(self) -> None:
         if self.iteration < 0:
@@ -67,7 +81,9 @@ class NMFSolver(Solver):
 
     def result(self) -> Fitted:
         losses = self.losses[-1]  # among near-equals the first wins, so that rounding does not choose
-        best = int((losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size())).int().argmax())
+        best = int(
+            (losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size())).int().argmax()
+        )
         if not self._settled()[best]:
             warn_unconverged("NMF", self.nmf.max_iter)
         warn_of_rank(self.rank, self.nmf.n_components)
@@ -75,7 +91,9 @@ class NMFSolver(Solver):
         right = right.where(right > 4 * self._present_stage()[2].floor, 0) * (self.rank > 0)
         right = right * (self.shard.sum(left.sum(0)) > 0)
         shares = self.shard.sum(left.sum(0)) * right.sum(0)
-        basis = torch.nn.functional.pad(right[:, shares.argsort(descending=True)], (0, self.nmf.n_components - self.k))
+        basis = torch.nn.functional.pad(
+            right[:, shares.argsort(descending=True)], (0, self.nmf.n_components - self.k)
+        )
         sums = basis.sum(0)
         return {
             "n_components_": int(self.nmf.n_components),
@@ -83,7 +101,13 @@ class NMFSolver(Solver):
             "component_sums_": sums,
             "loss_": self._losses()[best],
             "n_iter_": self.iteration,
-            "solve_": {"loss": self.nmf.loss, "unit": self.unit, "level": self._level(), "penalty": tuple(self._penalty(self.p))},
+            "solve_": {
+                "loss": self.nmf.loss,
+                "wide": self.wide,
+                "unit": self.unit,
+                "level": self._level(),
+                "penalty": tuple(self._penalty(self.p)),
+            },
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -127,7 +151,9 @@ class NMFSolver(Solver):
         recent = torch.stack(self.losses)
         rounding = torch.finfo(self.dtype).eps * self._size() / 10
         change = (recent.amax(0) - recent.amin(0)) / WINDOW
-        return (change <= self.nmf.tolerance(self.n * self.p) * (recent[-1] + 1e-6 * self._size()) + rounding) & (len(recent) > WINDOW)
+        return (
+            change <= self.nmf.tolerance(self.n * self.p) * (recent[-1] + 1e-6 * self._size()) + rounding
+        ) & (len(recent) > WINDOW)
 
     def _begin(self) -> None:
         n, like = self.sample or self.n, torch.empty(0, dtype=self.dtype, device=self.device)
@@ -138,7 +164,15 @@ class NMFSolver(Solver):
 
     def _end_stage(self) -> None:
         if not self.warming_up:
-            self.done = True
+            # Beside an offset or an outlier, float32 cannot see the rest of the loss: go on in float64.
+            self.done = (
+                self.wide
+                or self.iteration >= self.nmf.max_iter
+                or bool(self.losses[-1].min() > 1e-3 * self._size())
+            )
+            if not self.done:
+                self.wide, self._stage = True, None
+                self._start_from(self.left.double(), self.right.double())
             return
         best = int(self.losses[-1].argmin())
         typical = self.shard.sum(self.left[best].sum(0)) / self.sample
@@ -162,8 +196,13 @@ class NMFSolver(Solver):
             batch = self.starts if self.warming_up or not self.sample else 1
             width = self.nmf.cells_per_row(self.p, self.k, batch)
             cells = Cells(take_rows(x, self.shard.share(n)), width, self.dtype, self.unit, self.shard)
-            divergence = DIVERGENCES[self.nmf.loss](self._penalty(self.p), self._penalty(n), self._level(), self.shard)
-            offset = sum((divergence.offset(tile) for _, tile in cells), torch.zeros((), dtype=torch.float64, device=self.device))
+            divergence = DIVERGENCES[self.nmf.loss](
+                self._penalty(self.p), self._penalty(n), self._level(), self.shard
+            )
+            offset = sum(
+                (divergence.offset(tile) for _, tile in cells),
+                torch.zeros((), dtype=torch.float64, device=self.device),
+            )
             self._stage = self.warming_up, cells, divergence, float(self.shard.sum(offset))
         return self._stage
 
@@ -174,7 +213,9 @@ class NMFSolver(Solver):
     def _penalty(self, count: int) -> Penalty:
         """The penalties are stated for data of mean 1, and for each cell of the data."""
         scale = count * self.mean ** (2 if self.nmf.loss == "frobenius" else 1)
-        return Penalty(float(self.nmf.l1) * scale / math.sqrt(self.mean), float(self.nmf.l2) * scale / self.mean)
+        return Penalty(
+            float(self.nmf.l1) * scale / math.sqrt(self.mean), float(self.nmf.l2) * scale / self.mean
+        )
 
     def _size(self) -> float:
         return abs(self._present_stage()[3])

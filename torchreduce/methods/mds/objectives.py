@@ -31,7 +31,9 @@ class Stress:
 
     def _against(self, y: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         pairs = self.pairs
-        total, gradient = stress_and_gradient(y.to(self.dtype), pairs.offsets, targets, pairs.weights, self.sammon)
+        total, gradient = stress_and_gradient(
+            y.to(self.dtype), pairs.offsets, targets, pairs.weights, self.sammon
+        )
         return pairs.shard.sum(total), pairs.shard.sum(gradient.double())
 
 

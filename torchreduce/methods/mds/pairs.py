@@ -26,7 +26,13 @@ class Pairs:
 
     @classmethod
     def draw(
-        cls, space: Space, weights: Tensor | None, order: Tensor, offset_count: int, draws: Draws, shard: Shard
+        cls,
+        space: Space,
+        weights: Tensor | None,
+        order: Tensor,
+        offset_count: int,
+        draws: Draws,
+        shard: Shard,
     ) -> "Pairs":
         n = space.n
         offsets = draws.subset(n // 2, offset_count, order.device).sort().values + 1

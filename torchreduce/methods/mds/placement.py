@@ -54,5 +54,7 @@ def _improve(y: Tensor, anchors: Tensor, targets: Tensor, weights: Tensor) -> Te
     hessian += pulls.sum(1)[:, None, None] * identity
     newton = y - torch.linalg.solve_ex(hessian, gradient).result.nan_to_num() * anchors.any(0)
     safe = y - gradient / mass
-    better = _stress(newton, anchors, targets, weights) <= _stress(safe, anchors, targets, weights) * (1 + 1e-12)
+    better = _stress(newton, anchors, targets, weights) <= _stress(safe, anchors, targets, weights) * (
+        1 + 1e-12
+    )
     return newton.where(better[:, None], safe)

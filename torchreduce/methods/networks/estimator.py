@@ -7,14 +7,25 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from torchreduce.inputs.parameters import AUTO, FLAG, NONE, POSITIVE, Rule, at_least, check_component_count, integer
+from torchreduce.inputs.parameters import (
+    AUTO,
+    FLAG,
+    NONE,
+    POSITIVE,
+    Rule,
+    at_least,
+    check_component_count,
+    integer,
+)
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.networks import layers
 from torchreduce.methods.solver import Fitted
 
 MODULE = Rule("a torch module", lambda v: isinstance(v, nn.Module))
-SIZES = Rule("a list of positive integers", lambda v: isinstance(v, list | tuple) and all(map(integer(1).allows, v)))
+SIZES = Rule(
+    "a list of positive integers", lambda v: isinstance(v, list | tuple) and all(map(integer(1).allows, v))
+)
 
 
 class NetworkReducer(Reducer):
@@ -38,7 +49,8 @@ class NetworkReducer(Reducer):
 
     rules: ClassVar[dict[str, Rule]] = {
         "hidden": AUTO | SIZES,
-        "image_shape": NONE | Rule("2 or 3 positive integers", lambda v: SIZES.allows(v) and len(v) in (2, 3)),
+        "image_shape": NONE
+        | Rule("2 or 3 positive integers", lambda v: SIZES.allows(v) and len(v) in (2, 3)),
         "encoder": NONE | MODULE,
         "max_epochs": AUTO | integer(1),
         "batch_size": integer(2),
@@ -87,7 +99,11 @@ class NetworkReducer(Reducer):
         image = self._image(problem)
         hidden = self.hidden if self.hidden != "auto" else usual[1:] if image else usual
         sizes = {"features": problem.x.shape[1], "inputs": inputs, "code": int(self.n_components)}
-        return sizes | {"hidden": [int(width) for width in hidden], "image": image, "decodes": self._decodes()}
+        return sizes | {
+            "hidden": [int(width) for width in hidden],
+            "image": image,
+            "decodes": self._decodes(),
+        }
 
     def build(self, layout: dict[str, Any]) -> dict[str, nn.Module]:
         widths, image, inputs = [*layout["hidden"], layout["code"]], layout["image"], layout["inputs"]
@@ -95,7 +111,9 @@ class NetworkReducer(Reducer):
             if self.encoder is not None:
                 body = _trainable_copy(self.encoder)
             else:
-                body = layers.convolutional_encoder(image, widths) if image else layers.dense([inputs, *widths])
+                body = (
+                    layers.convolutional_encoder(image, widths) if image else layers.dense([inputs, *widths])
+                )
             shape = nn.Unflatten(1, tuple(image)) if image else nn.Identity()
             modules: dict[str, nn.Module] = {
                 "encoder_": nn.Sequential(layers.Normalise(inputs), shape, body, layers.Gain(layout["code"]))
@@ -104,8 +122,14 @@ class NetworkReducer(Reducer):
                 if (own := getattr(self, "decoder", None)) is not None:
                     body = _trainable_copy(own)
                 else:
-                    body = layers.convolutional_decoder(image, widths[::-1]) if image else layers.dense([*widths[::-1], inputs])
-                modules["decoder_"] = nn.Sequential(body, nn.Flatten(), layers.Restore(inputs, layout["features"]))
+                    body = (
+                        layers.convolutional_decoder(image, widths[::-1])
+                        if image
+                        else layers.dense([*widths[::-1], inputs])
+                    )
+                modules["decoder_"] = nn.Sequential(
+                    body, nn.Flatten(), layers.Restore(inputs, layout["features"])
+                )
         return modules
 
     def check_shapes(self, model: Any, rows: Tensor) -> None:
@@ -113,8 +137,12 @@ class NetworkReducer(Reducer):
         model.eval()
         code = model.encoder_[:-1](rows)
         if code.shape != (len(rows), self.n_components):
-            raise ValueError(f"encoder gives shape {tuple(code.shape[1:])} a row; n_components is {self.n_components}.")
-        if "decoder_" in model and (width := model.decoder_[:-1](code).shape[1]) != len(model.encoder_[0].columns):
+            raise ValueError(
+                f"encoder gives shape {tuple(code.shape[1:])} a row; n_components is {self.n_components}."
+            )
+        if "decoder_" in model and (width := model.decoder_[:-1](code).shape[1]) != len(
+            model.encoder_[0].columns
+        ):
             raise ValueError(f"decoder gives {width} values a row; the data has {rows.shape[1]}.")
         model.train()
 
@@ -123,7 +151,9 @@ class NetworkReducer(Reducer):
 
     def _image(self, problem: Problem) -> list[int] | None:
         row_shape = problem.learned["row_shape_"]
-        shape = self.image_shape if self.image_shape is not None else row_shape if len(row_shape) > 1 else None
+        shape = (
+            self.image_shape if self.image_shape is not None else row_shape if len(row_shape) > 1 else None
+        )
         if shape is not None and math.prod(shape) != problem.x.shape[1]:
             raise ValueError(f"image_shape is {tuple(shape)}, but a row has {problem.x.shape[1]} values.")
         return None if shape is None else [1, *map(int, shape)][-3:]

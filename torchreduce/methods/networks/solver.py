@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.base import Problem
 from torchreduce.methods.solver import Fitted, Solver, on_device
 from torchreduce.ops.centring import Centred
+from torchreduce.ops.memory import require_memory
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
 
@@ -36,8 +38,14 @@ class NetworkSolver(Solver):
         n, k = len(problem.x), network.n_components
         data = Centred(problem.x, shard=problem.shard)
         self.rank = principal_axes(data, k, seed=problem.seed).rank
-        columns = data.columns if network.is_dense(problem) and self.rank else torch.arange(len(data.mean), device=self.device)
+        columns = (
+            data.columns
+            if network.is_dense(problem) and self.rank
+            else torch.arange(len(data.mean), device=self.device)
+        )
         self.layout = network.layout(problem, len(columns))
+        weights = 2 * sum(map(math.prod, itertools.pairwise([len(columns), *self.layout["hidden"], k])))
+        require_memory(28 * weights, self.device, "Training the network", "Use narrower hidden layers.")
         with self.own_randomness(-1):
             self.model: Any = nn.ModuleDict(network.build(self.layout)).to(self.device).train()
         self.normalise, self.gain = self.model.encoder_[0], self.model.encoder_[-1]
@@ -51,14 +59,21 @@ class NetworkSolver(Solver):
         self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
         self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
         if network.max_epochs == "auto":
-            self.iterations = min(max(AUTO_EPOCHS * self.batches_per_epoch, AUTO_ITERATIONS[0]), AUTO_ITERATIONS[1])
+            self.iterations = min(
+                max(AUTO_EPOCHS * self.batches_per_epoch, AUTO_ITERATIONS[0]), AUTO_ITERATIONS[1]
+            )
         else:
             self.iterations = network.max_epochs * self.batches_per_epoch
         self.check_every = max(self.batches_per_epoch, self.iterations // MOST_CHECKS)
         self.most_steps = math.ceil(self.iterations / ITERATIONS_PER_STEP)
-        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        groups = [{"params": [w for w in weights if w.ndim > 1]}, {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0}]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=float(network.weight_decay), fused=True)
+        trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        groups = [
+            {"params": [w for w in trained if w.ndim > 1]},
+            {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=float(network.weight_decay), fused=True
+        )
         self.iteration = 0
         self.curve: list[list[float]] = []  # epoch, training loss, validation loss
         self.running = data.mean.new_zeros(2)  # the sum and count of losses since the last check
@@ -77,7 +92,11 @@ class NetworkSolver(Solver):
         return 1.0
 
     def step(self) -> None:
-        mixed = self.network.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        mixed = (
+            self.network.mixed_precision
+            and self.device.type == "cuda"
+            and torch.cuda.is_bf16_supported(False)
+        )
         for _ in range(ITERATIONS_PER_STEP):
             self.optimizer.zero_grad()
             with torch.enable_grad():
@@ -93,12 +112,19 @@ class NetworkSolver(Solver):
         """Also sets the learning rate: a short linear rise, then a linear fall to zero."""
         done = (self.iteration + 0.5) / self.iterations
         for group in self.optimizer.param_groups:
-            group["lr"] = float(self.network.learning_rate) * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+            group["lr"] = float(self.network.learning_rate) * min(
+                done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)
+            )
         epoch, position = divmod(self.iteration, self.batches_per_epoch)
         n = len(self.training_rows)
         if self._shuffled[0] != epoch:
-            self._shuffled = epoch, self.training_rows[Draws(self.problem.seed, 17, epoch).subset(n, n, self.device)]
-        batch = self._shuffled[1][n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch]
+            self._shuffled = (
+                epoch,
+                self.training_rows[Draws(self.problem.seed, 17, epoch).subset(n, n, self.device)],
+            )
+        batch = self._shuffled[1][
+            n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch
+        ]
         shard = self.problem.shard
         with self.own_randomness(self.iteration):
             loss = self.loss_of(batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch)
@@ -118,7 +144,10 @@ class NetworkSolver(Solver):
             validation = self.validation_loss()
         self.model.train()
         self.running = torch.zeros_like(self.running)
-        self.curve = [*self.curve, [self.iteration / self.batches_per_epoch, total / count * self.training_unit(), validation]]
+        self.curve = [
+            *self.curve,
+            [self.iteration / self.batches_per_epoch, total / count * self.training_unit(), validation],
+        ]
         if validation <= self.best.get("loss", math.inf):
             weights = on_device(dict(self.model.state_dict()), self.device)
             self.best = {"loss": validation, "check": len(self.curve), "weights": weights}
@@ -129,7 +158,9 @@ class NetworkSolver(Solver):
         return math.inf
 
     def progress(self) -> dict[str, float]:
-        latest = dict(zip(("epoch", "loss", "validation_loss"), self.curve[-1], strict=True)) if self.curve else {}
+        latest = (
+            dict(zip(("epoch", "loss", "validation_loss"), self.curve[-1], strict=True)) if self.curve else {}
+        )
         return {"iteration": self.iteration} | {name: v for name, v in latest.items() if not math.isnan(v)}
 
     def result(self) -> Fitted:
@@ -148,7 +179,10 @@ class NetworkSolver(Solver):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"model": dict(self.model.state_dict()), "optimizer": self.optimizer.state_dict()}
+        return super().state_dict() | {
+            "model": dict(self.model.state_dict()),
+            "optimizer": self.optimizer.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])

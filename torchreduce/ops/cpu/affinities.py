@@ -63,12 +63,12 @@ def joint_probabilities(indices: Tensor, conditional: Tensor) -> Affinities:
     starts, columns, values = map(array, Affinities.from_neighbours(indices, conditional))
     if len(values) < 2**30:
         starts = starts.astype(np.int32)  # or scipy widens the columns to match
-    transposed = scipy.sparse.csr_array((values, columns, starts), shape=(n, n)).T.tocsr()
-    joint = transposed + transposed.T.tocsr()  # each transposition leaves the columns sorted
+    one_way = scipy.sparse.csr_array((values, columns, starts), shape=(n, n))
+    joint = one_way + one_way.T.tocsr()
     return Affinities(
         torch.from_numpy(joint.indptr).long(),
         torch.from_numpy(joint.indices).int(),
-        torch.from_numpy(joint.data) / (2 * n),
+        torch.from_numpy(joint.data).div_(2 * n),
     )
 
 

@@ -75,7 +75,13 @@ def _scatter(
 
 @inline
 def _centre_panel(
-    x: np.ndarray, top: int, depth: int, columns: np.ndarray, recipe: np.ndarray, panels: np.ndarray, panel: int
+    x: np.ndarray,
+    top: int,
+    depth: int,
+    columns: np.ndarray,
+    recipe: np.ndarray,
+    panels: np.ndarray,
+    panel: int,
 ) -> None:
     p = len(columns)
     for j in range(panel * PANEL, min(p, (panel + 1) * PANEL), LANES):

@@ -52,7 +52,9 @@ def _logcosh(start: int, stop: int, y: np.ndarray, sums: np.ndarray, slopes: np.
 def _exp_of_minus_twice(size: Any) -> Any:
     """The eighth power of 1 / exp(size / 4), by its series. Where that is rough, the result is tiny."""
     u = minimum(size, 10) * 0.25
-    series = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u * (1 / 120 + u * (1 / 720 + u * (1 / 4400)))))))
+    series = 1 + u * (
+        1 + u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u * (1 / 120 + u * (1 / 720 + u * (1 / 4400))))))
+    )
     square = series * series
     fourth = square * square
     return 1 / (fourth * fourth)

@@ -33,7 +33,13 @@ def isotonic(values: Tensor, order: Tensor, weights: Tensor | None, out: Tensor)
 
 @kernel
 def _gather(
-    start: int, stop: int, values: np.ndarray, order: np.ndarray, w: np.ndarray, v: np.ndarray, strides: np.ndarray
+    start: int,
+    stop: int,
+    values: np.ndarray,
+    order: np.ndarray,
+    w: np.ndarray,
+    v: np.ndarray,
+    strides: np.ndarray,
 ) -> None:
     for stride in range(start, stop):
         total = mass = 0.0

@@ -1,9 +1,12 @@
-"""Exact neighbour search that abandons most pairs after a few coordinates.
+"""Neighbour search that abandons most pairs after a few coordinates.
 
 Rows are turned to their principal axes and sorted into the leaves of a k-d tree. Each leaf of queries
 visits the nearest leaves first, so its thresholds soon tighten; from then on the leading axes alone
-put most pairs out of reach.
+put most pairs out of reach. Past 200,000 rows, the search among the rows themselves stops after as
+many leaves as find 98% of the true neighbours in a sample.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
 from torchreduce.ops.cpu.simd import LANES, any_at_most, cell, load, minimum, store, zeros
+from torchreduce.ops.groups import tree_order
 from torchreduce.ops.shard import ALONE, Shard
 
 LEAF = 128
@@ -18,31 +22,52 @@ PANEL = 2 * LANES  # rows compared at once with each of a group of queries
 GROUP = 4
 STAGE = 8  # coordinates added between tests of the thresholds
 LEADING = 32  # axes that shape the tree
+MOST_EXACT_ROWS = 200_000
+RECALL, PROBES = 0.98, 100  # the aim past that size, and the leaves searched exactly to set it
 BLOCK = 512  # rows turned in one product
 
 
-def nearest_neighbours(x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE) -> tuple[Tensor, Tensor]:
+def nearest_neighbours(
+    x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE
+) -> tuple[Tensor, Tensor]:
     frame = _Frame(x)
     rows = _Leaves(frame.express(x))
     asked = rows if queries is None else _Leaves(frame.express(queries))
     leaves = len(asked.points) // LEAF
     mine = shard.share(leaves)
-    squares = np.full((mine.stop - mine.start, LEAF, k), np.inf, rows.points.dtype)
-    indices = np.full(squares.shape, len(x), np.int32)
-    groups, panels = asked.interleaved(GROUP), rows.interleaved(PANEL)
-    own = rows.order if queries is None else np.full(len(asked.points), -1)
+    groups, panels = asked.interleaved(GROUP).reshape(leaves, -1), rows.interleaved(PANEL)
+    own = (rows.order if queries is None else np.full(len(asked.points), -1)).reshape(leaves, LEAF)
 
-    def search(start: int, stop: int) -> None:
-        for slot in range(start, stop):
-            leaf = mine.start + slot
-            visits, floors = rows.nearest_first(asked, leaf)
-            members = groups.reshape(leaves, -1)[leaf], own.reshape(leaves, LEAF)[leaf]
-            _search_leaf(*members, panels, rows.order, visits, floors, squares[slot], indices[slot])
+    def search(chosen: Sequence[int], most_visits: int) -> tuple[np.ndarray, np.ndarray]:
+        squares = np.full((len(chosen), LEAF, k), np.inf, panels.dtype)
+        indices = np.full(squares.shape, len(x), np.int32)
 
-    in_parallel(search, len(squares), len(squares) * LEAF * len(x) * (1 + x.shape[1] / 50))
+        def search_leaves(start: int, stop: int) -> None:
+            for slot in range(start, stop):
+                leaf = chosen[slot]
+                visits, floors = rows.nearest_first(asked, leaf)
+                _search_leaf(
+                    groups[leaf],
+                    own[leaf],
+                    panels,
+                    rows.order,
+                    visits[:most_visits],
+                    floors,
+                    squares[slot],
+                    indices[slot],
+                )
+
+        in_parallel(search_leaves, len(chosen), len(chosen) * LEAF**2 * most_visits * (1 + x.shape[1] / 50))
+        return squares, indices
+
+    visits = len(rows.centre)
+    if queries is None and len(x) > MOST_EXACT_ROWS:
+        probes = range(0, leaves, max(1, leaves // PROBES))
+        visits = max(rows.visits_for_recall(probes, search(probes, visits)[1]), 2 + k // LEAF)
     place = torch.from_numpy(asked.place)
-    found = [shard.gather(torch.from_numpy(a), leaves).flatten(0, 1)[place] for a in (squares, indices)]
-    return found[0].double().sqrt_(), found[1].long().clamp_max_(len(x) - 1)
+    found = [torch.from_numpy(part) for part in search(range(mine.start, mine.stop), visits)]
+    distances = shard.gather(found.pop(0), leaves).flatten(0, 1)[place].double().sqrt_()
+    return distances, shard.gather(found.pop(), leaves).flatten(0, 1)[place].long().clamp_max_(len(x) - 1)
 
 
 class _Frame:
@@ -72,7 +97,7 @@ class _Leaves:
     """Points in k-d tree order, with the last leaf filled by repeats whose index is -1."""
 
     def __init__(self, points: np.ndarray) -> None:
-        order = _tree_order(np.ascontiguousarray(points[:, :LEADING]))
+        order = tree_order(np.ascontiguousarray(points[:, :LEADING]), LEAF)
         padding = (0, -len(points) % LEAF)
         self.place = np.argsort(order)
         self.order = np.pad(order, padding, constant_values=-1)
@@ -92,18 +117,12 @@ class _Leaves:
         floors = 0.999 * np.einsum("ij,ij->i", gaps, gaps)  # below the kernel's sum, however rounded
         return np.einsum("ij,ij->i", offsets, offsets).argsort(), floors
 
-
-def _tree_order(points: np.ndarray) -> np.ndarray:
-    order = np.arange(len(points))
-    nodes = [order]
-    while nodes:
-        node = nodes.pop()
-        if len(node) > LEAF:
-            axis = points[node[:: len(node) // LEAF]].var(axis=0, dtype=np.float64).argmax()
-            middle = LEAF * ((len(node) + 2 * LEAF - 1) // (2 * LEAF))
-            node[:] = node[points[node, axis].argpartition(middle)]
-            nodes += [node[:middle], node[middle:]]
-    return order
+    def visits_for_recall(self, probes: Sequence[int], true_neighbours: np.ndarray) -> int:
+        turns = [
+            self.nearest_first(self, leaf)[0].argsort()[self.place[found] // LEAF]
+            for leaf, found in zip(probes, true_neighbours, strict=True)
+        ]
+        return int(np.quantile(turns, RECALL)) + 1
 
 
 @kernel

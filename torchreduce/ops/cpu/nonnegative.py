@@ -20,7 +20,15 @@ def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int,
     # A step is max(0, transition @ w + rates * b). Its rows are taken in twos.
     transition = torch.eye(k, dtype=gram.dtype, device=gram.device) - rates[..., None] * gram
     transition = torch.nn.functional.pad(transition.where(transition.abs() > 1e-15, 0), (0, k % 2, 0, k % 2))
-    arguments = array(start), array(linear), array(transition), array(rates), steps, tolerance**2, array(result)
+    arguments = (
+        array(start),
+        array(linear),
+        array(transition),
+        array(rates),
+        steps,
+        tolerance**2,
+        array(result),
+    )
     in_parallel(_descend, batch * -(-n // STRIP), start.numel() * (1 + min(steps, 100) * k / 30), *arguments)
     return result
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
 from torchreduce.ops.cpu.simd import LANES, if_known, if_positive, load, root, store, total, zeros
 
-BLOCK = 512  # points whose coordinates and gradients stay in the first cache
+BLOCK = 8192  # points whose coordinates and gradients stay in cache
 
 
 def stress_and_gradient(
@@ -52,7 +52,9 @@ def _stress(
                 errors, offset, points = zeros(y), offsets[s], range(block, min(block + BLOCK, whole), LANES)
                 if k == 2 and not weighted:  # the usual case, with its constants folded
                     for i in points:
-                        errors += _pairs(y, g, i, i + offset, load(targets, s * n + i), zeros(y) + 1, sammon, 2)
+                        errors += _pairs(
+                            y, g, i, i + offset, load(targets, s * n + i), zeros(y) + 1, sammon, 2
+                        )
                 else:
                     for i in points:
                         w = load(weights, s * n + i) if weighted else zeros(y) + 1

@@ -20,7 +20,9 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
 
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     result = a.new_empty(len(a), len(b))
-    _between[_squares(a, b)](a.T.contiguous(), b.T.contiguous(), rules, result, len(a), len(b), a.shape[1], SIDE)
+    _between[_squares(a, b)](
+        a.T.contiguous(), b.T.contiguous(), rules, result, len(a), len(b), a.shape[1], SIDE
+    )
     return result
 
 
@@ -35,7 +37,9 @@ def _own_square(n: int, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def _euclidean(a: tl.tensor, b: tl.tensor, result: tl.tensor, m: int, n: int, width: int, side: tl.constexpr) -> None:
+def _euclidean(
+    a: tl.tensor, b: tl.tensor, result: tl.tensor, m: int, n: int, width: int, side: tl.constexpr
+) -> None:
     i, j = _own_square(n, side)
     left, right = a + i, b + j
     sums = tl.zeros((side, side), result.dtype.element_ty)
@@ -49,7 +53,14 @@ def _euclidean(a: tl.tensor, b: tl.tensor, result: tl.tensor, m: int, n: int, wi
 
 @triton.jit
 def _between(
-    a: tl.tensor, b: tl.tensor, rules: tl.tensor, result: tl.tensor, m: int, n: int, width: int, side: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    rules: tl.tensor,
+    result: tl.tensor,
+    m: int,
+    n: int,
+    width: int,
+    side: tl.constexpr,
 ) -> None:
     i, j = _own_square(n, side)
     left, right = a + i, b + j

@@ -35,8 +35,16 @@ def _attract(
 ) -> None:
     i = tl.program_id(0).to(tl.int64)
     entry, end = tl.load(starts + i), tl.load(starts + i + 1)
-    x, y, z = tl.load(points + i * width), tl.load(points + i * width + 1), tl.load(points + i * width + width - 1)
-    fx, fy, fz = tl.zeros((block,), tl.float32), tl.zeros((block,), tl.float32), tl.zeros((block,), tl.float32)
+    x, y, z = (
+        tl.load(points + i * width),
+        tl.load(points + i * width + 1),
+        tl.load(points + i * width + width - 1),
+    )
+    fx, fy, fz = (
+        tl.zeros((block,), tl.float32),
+        tl.zeros((block,), tl.float32),
+        tl.zeros((block,), tl.float32),
+    )
     while entry < end:
         entries = entry + tl.arange(0, block)
         source = sources + tl.load(columns + entries, entries < end, 0).to(tl.int64) * width

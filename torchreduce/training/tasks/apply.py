@@ -30,7 +30,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         report = run.report(f"New rows by {type(method).__name__}")
         report.scores = findings.score(is_training_data=False)
         findings.draw_map(report)
-        return run.finish(report, report.scores, lambda folder: findings.write_tables(folder, with_components=False))
+        return run.finish(
+            report, report.scores, lambda folder: findings.write_tables(folder, with_components=False)
+        )
 
 
 def _match_columns(table: Table, wanted: list[str] | None) -> None:
@@ -40,5 +42,7 @@ def _match_columns(table: Table, wanted: list[str] | None) -> None:
     places = pd.Index(table.features).get_indexer_for(wanted)
     if missing := pd.Index(wanted).difference(table.features, sort=False).tolist():
         raise ValueError(f"The data lacks columns that the model needs: {listing(missing)}.")
-    table.values = table.values.iloc[:, places] if isinstance(table.values, pd.DataFrame) else table.values[:, places]
+    table.values = (
+        table.values.iloc[:, places] if isinstance(table.values, pd.DataFrame) else table.values[:, places]
+    )
     table.features = wanted

@@ -26,7 +26,10 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         report.tables["For each number of components"] = choice.table
         report.figures["choice"] = plot.choice(choice), choice.reason
         if choice.consensus:
-            report.figures["consensus"] = plot.consensus(choice), "How often two rows fall under one component. Clean blocks are stable groups."
+            report.figures["consensus"] = (
+                plot.consensus(choice),
+                "How often two rows fall under one component. Clean blocks are stable groups.",
+            )
         run.say(choice.table.head(20).to_string(index=False))
 
         def write(folder: Path) -> None:

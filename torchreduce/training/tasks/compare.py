@@ -21,8 +21,18 @@ from torchreduce.training.run import Run
 
 SHARED = ("n_components", "metric", "types", "random_state")  # taken from `method` for every method
 COLUMNS = (
-    "method", "neighbour_recall", "trustworthiness", "continuity", "distance_correlation", "knn_accuracy",
-    "reconstruction_error", "silhouette", "ari", "nmi", "fit_seconds", "error",
+    "method",
+    "neighbour_recall",
+    "trustworthiness",
+    "continuity",
+    "distance_correlation",
+    "knn_accuracy",
+    "reconstruction_error",
+    "silhouette",
+    "ari",
+    "nmi",
+    "fit_seconds",
+    "error",
 )
 
 
@@ -39,7 +49,11 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             run.say(f"Fitting {name}")
             earlier_warnings = len(run.warnings)
             try:
-                findings = _fit_one(run, _build(name, job.config["method"], settings.get(name, {})), run.folder / "methods" / name)
+                findings = _fit_one(
+                    run,
+                    _build(name, job.config["method"], settings.get(name, {})),
+                    run.folder / "methods" / name,
+                )
             except Exception as error:  # one method's failure must not cost the others' results
                 rows.append({"method": name, "error": one_line(error)})
                 run.warnings.append(f"failed. {one_line(error)}")
@@ -51,14 +65,23 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             run.warnings[earlier_warnings:] = [f"{name}: {text}" for text in run.warnings[earlier_warnings:]]
         if not maps:
             raise ValueError(f"Every method failed. {rows[0]['method']}: {rows[0]['error']}")
-        if last.metric["metric"] == "euclidean" and len(last.rows) == len(table) and (raw := find_clusters(run, last.reference(last.rows))):
+        if (
+            last.metric["metric"] == "euclidean"
+            and len(last.rows) == len(table)
+            and (raw := find_clusters(run, last.reference(last.rows)))
+        ):
             rows.append({"method": "no reduction"} | raw.scores)
         results = pd.DataFrame(rows)
         report.tables["Scores"] = shown = results[[name for name in COLUMNS if name in results]]
         report.figures["maps"] = plot.embeddings(maps, table.labels), ""
         report.summary = f"{len(maps)} of {len(set(names))} methods gave a map."
         run.say(shown.drop(columns="error", errors="ignore").round(3).to_string(index=False, na_rep=""))
-        scores = {f"{row['method']}/{name}": value for row in rows for name, value in row.items() if name != "method"}
+        scores = {
+            f"{row['method']}/{name}": value
+            for row in rows
+            for name, value in row.items()
+            if name != "method"
+        }
         return run.finish(report, scores, lambda folder: write_csv(results, folder / "comparison.csv"))
 
 
@@ -70,7 +93,9 @@ def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
     if unknown := sorted(own.keys() - takes.keys()):
         raise ValueError(f"{kind.__name__} has no parameter {listing(unknown)}.")
     is_chosen = chosen["_target_"].rpartition(".")[2] == kind.__name__
-    return kind(**{key: value for key, value in chosen.items() if key in takes and (is_chosen or key in SHARED)} | own)
+    return kind(
+        **{key: value for key, value in chosen.items() if key in takes and (is_chosen or key in SHARED)} | own
+    )
 
 
 def _fit_one(run: Run, method: Reducer, folder: Path) -> Findings:
@@ -85,5 +110,9 @@ def _fit_one(run: Run, method: Reducer, folder: Path) -> Findings:
 
 
 def _caption(name: str, scores: dict[str, Any]) -> str:
-    figures = [f"{word} {scores[key]:.2f}" for word, key in (("recall", "neighbour_recall"), ("ARI", "ari")) if key in scores]
+    figures = [
+        f"{word} {scores[key]:.2f}"
+        for word, key in (("recall", "neighbour_recall"), ("ARI", "ari"))
+        if key in scores
+    ]
     return f"{name}: " + ", ".join([*figures, f"{scores['fit_seconds']:.1f} s"])

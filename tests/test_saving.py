@@ -1,0 +1,75 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import torchreduce as tr
+from tests.support import assert_near, blobs
+from tests.training.support import embedding, run
+from torchreduce.methods.registry import METHODS
+
+FIXTURES = Path(__file__).with_name("fixtures") / "format_1"
+
+
+@pytest.mark.parametrize("name", [*METHODS, "chain", "gower"])
+def test_a_released_model_opens_and_maps_as_it_did(name, device):
+    rows = pd.read_csv(FIXTURES / "rows.csv", index_col=0)
+    model = tr.load(FIXTURES / f"{name}.pt", device=device)
+    with np.load(FIXTURES / "positions.npz") as positions:
+        assert_near(model.transform(rows[list(model.feature_names_in_)]), positions[name], 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["metric_mds", "autoencoder"])
+def test_a_released_checkpoint_resumes(name, tmp_path):
+    shutil.copytree(FIXTURES / f"{name}_run", tmp_path, dirs_exist_ok=True)
+    run(f"resume={tmp_path}", f"data.path={FIXTURES / 'rows.csv'}", "+trainer.max_steps=-1")
+    with np.load(FIXTURES / "positions.npz") as positions:
+        assert_near(embedding(tmp_path), positions[f"{name}_run"], 1e-3)
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_bad_files_get_a_clear_error_and_run_nothing(tmp_path):
+    path = tmp_path / "model.pt"
+    pca = tr.PCA().fit(blobs())
+    pca.save(path)
+    whole, saved = path.read_bytes(), torch.load(path)
+    at = whole.index(saved["state_dict"]["mean_"].numpy().tobytes())
+    for content in (b"", b"id,z1\n", whole[: len(whole) // 2], whole[:at] + b"flipped!" + whole[at + 8 :]):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated, damaged"):
+            tr.load(path)
+    lacking = {key: value for key, value in saved["state_dict"].items() if key != "mean_"}
+    for content, cause in (
+        (torch.ones(3), "not a torchreduce model"),
+        (saved | {"format_version": 2}, "version 2.*Upgrade"),
+        (saved | {"method": "os.system"}, "unknown method"),
+        (saved | {"params": {"colour": 1}}, "colour"),
+        (saved | {"state_dict": lacking}, "mean_"),
+        (saved | {"params": Trap(tmp_path / "sprung")}, "more than tensors"),
+    ):
+        torch.save(content, path)
+        with pytest.raises(ValueError, match=cause):
+            tr.load(path)
+    assert not (tmp_path / "sprung").exists()
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        pca.save(tmp_path / "absent" / "model.pt")
+
+
+def test_arrays_among_the_parameters_are_saved(tmp_path):
+    start = blobs()[:, :2]
+    tr.TSNE(perplexity=np.float32(5), init=start, device=torch.device("cpu")).fit(blobs()).save(
+        tmp_path / "model.pt"
+    )
+    np.testing.assert_array_equal(tr.load(tmp_path / "model.pt").init, start)
