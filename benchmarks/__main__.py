@@ -42,7 +42,8 @@ def growth(data: Any, options: argparse.Namespace) -> None:
             timed(partial(contenders.ours, method), x, options.device, options.threads) for x in sets
         )
         times = f"{small.seconds:.3g} | {large.seconds:.3g} | {large.seconds / small.seconds:.1f}"
-        sizes = f"{small.fit_bytes / 1e6:.0f} | {large.fit_bytes / 1e6:.0f} | {large.fit_bytes / max(1, small.fit_bytes):.1f}"
+        less, more = max(1, small.fit_bytes / 1e6), max(1, large.fit_bytes / 1e6)
+        sizes = f"{less:.0f} | {more:.0f} | {more / less:.1f}"
         print(f"| {method} | {times} | {sizes} |", flush=True)
 
 

@@ -46,7 +46,8 @@ def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:
         )
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before, times, peak = psutil.Process().memory_info().rss, [], 0
+    before, peak = psutil.Process().memory_info().rss, 0
+    times: list[float] = []
     while len(times) < REPEATS and (
         not times or (sum(times[1:]) < REPEAT_SECONDS and times[0] < 2 * REPEAT_SECONDS)
     ):

@@ -39,7 +39,7 @@ if __name__ == "__main__":
     rows = pd.read_csv("rows.csv", index_col=0)
     numbers, positions = rows.drop(columns="species"), {}
     for name, method in METHODS.items():
-        model = method()  # type: ignore[call-arg]
+        model = method()
         model.set_params(**{key: value for key, value in SMALL.items() if key in model.get_params()})
         model.fit(numbers[:24]).save(f"{name}.pt")
     tr.Sammon(metric="gower").fit(rows[:24]).save("gower.pt")

@@ -66,11 +66,14 @@ rng = np.random.default_rng(0)
 x, long = rng.random((19_000, 8), np.float32), rng.random((3_000_000, 4), np.float32)
 wide = scipy.sparse.random_array((60_000, 30_000), density=1e-4, dtype=np.float32)
 jobs = [
-    (tr.dissimilarity, long[:40_000]), (tr.TSNE().fit, long), (tr.TSNE(perplexity=5000).fit, x), (tr.TSNE().fit, wide),
-    (tr.PCA(solver="svd").fit, wide), (tr.NonmetricMDS().fit, long), (tr.Sammon().fit, long), (tr.ParametricMap().fit, long),
+    (tr.dissimilarity, long[:40_000]), (tr.TSNE().fit, long), (tr.TSNE(perplexity=5000).fit, x),
+    (tr.TSNE().fit, wide),
+    (tr.PCA(solver="svd").fit, wide), (tr.NonmetricMDS().fit, long), (tr.Sammon().fit, long),
+    (tr.ParametricMap().fit, long),
     (tr.Autoencoder(hidden=(20_000, 20_000)).fit, x), (tr.NMF(4, n_init=9000).fit, x[:7000]),
     (tr.KernelPCA().fit, x), (tr.ClassicalMDS(metric="manhattan").fit, x), (tr.MetricMDS(max_iter=2).fit, x),
-    (tr.NonmetricMDS(max_iter=2).fit, long[:70_000]), (tr.PCA().fit, wide), (tr.NMF(max_iter=2).fit, wide), (tr.ICA(max_iter=2).fit, long),
+    (tr.NonmetricMDS(max_iter=2).fit, long[:70_000]), (tr.PCA().fit, wide),
+    (tr.NMF(max_iter=2).fit, wide), (tr.ICA(max_iter=2).fit, long),
 ]
 for job, data in jobs:
     try:

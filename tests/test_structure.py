@@ -28,7 +28,7 @@ def imported_modules(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", LEVEL)
+@pytest.mark.parametrize("layer", sorted(LEVEL))
 def test_imports_point_down(layer):
     paths = [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]
     assert paths
@@ -54,11 +54,12 @@ def test_importing_is_light_and_changes_nothing():
     script = """
 import logging, sys, torch, sklearn
 def state():
-    return torch.get_rng_state().tolist(), torch.get_num_threads(), torch.get_float32_matmul_precision(), logging.root.handlers[:]
+    settings = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    return torch.get_rng_state().tolist(), settings, logging.root.handlers[:]
 before = state()
 import torchreduce
-heavy = {"lightning", "hydra", "torchvision", "matplotlib", "numba", "triton", "torch._dynamo"} & set(sys.modules)
-assert not heavy, heavy
+heavy = {"lightning", "hydra", "torchvision", "matplotlib", "numba", "triton", "torch._dynamo"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
 torchreduce.TSNE(perplexity=5).fit(torch.arange(90.0).sin().view(30, 3))
 assert state() == before
 """

@@ -58,7 +58,7 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
         problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last,
     )
     ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
-    for k in ks or [None]:
+    for k in ks or [0]:
         integer(1).check("Each of ks", k)
     with full_precision(), warnings.catch_warnings():
         warnings.simplefilter("ignore", RankWarning)
@@ -108,8 +108,8 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
         else "no component"
     )
     reason = (
-        f"In parallel analysis of {len(rows)} rows, {found} exceeded the variance of {PERMUTATIONS} copies with "
-        f"shuffled columns. The scree plot's elbow is at {elbow(every, variance)}."
+        f"In parallel analysis of {len(rows)} rows, {found} exceeded the variance of {PERMUTATIONS} "
+        f"copies with shuffled columns. The scree plot's elbow is at {elbow(every, variance)}."
     )
     return Choice(name, table, max(1, above), reason)
 
@@ -147,13 +147,14 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     choice.suggestion = int(table.k[good].max())
     choice.reason = (
         f"Over {starts} starts on {len(rows)} rows, {choice.suggestion} is the largest rank whose cophenetic "
-        f"correlation is within 0.005 of the best, {score.max():.3f}, and whose dispersion is within 0.05 of the best."
+        f"correlation is within 0.005 of the best, {score.max():.3f}, and whose dispersion is "
+        "within 0.05 of the best."
     )
     return choice
 
 
 def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
-    rank = int(METHODS["pca"](ks[-1]).fit(given).get_buffer("explained_variance_").count_nonzero())
+    rank = int(METHODS["pca"](ks[-1]).fit(given).explained_variance_.count_nonzero())
     records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
     for k in [k for k in ks if k <= rank] or ks:
         fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)
@@ -168,7 +169,7 @@ def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     table = pd.DataFrame(records, columns=["k", "mean_stability", "least_stability", "identifiable"])
     good = table.k[(table.least_stability >= STABLE) & (table.identifiable == table.k)]
     if len(good):
-        reason = f"is the most at which every source is non-Gaussian and recurs over {starts} starts (correlation {STABLE} or more)."
+        reason = f"is the most at which every source is non-Gaussian and recurs over {starts} starts."
         return Choice(name, table, int(good.max()), f"{good.max()} {reason}")
     best = int(table.k[table.mean_stability.idxmax()])
     return Choice(

@@ -36,7 +36,7 @@ class SpanningTree:
 def spanning_tree(
     x: Any, z: Any = None, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None
 ) -> SpanningTree:
-    """The shortest tree that links the rows. Drawn on the map `z`, its long edges show where the map misleads."""
+    """The shortest tree that links the rows. On the map `z`, long edges show where it misleads."""
     if z is None:
         return SpanningTree(*_shortest_tree(space_of(x, metric, types)))
     data, drawn = data_and_map(x, z, metric, types)

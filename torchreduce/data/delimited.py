@@ -30,8 +30,8 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
             yield from file
     except UnicodeError as error:
         raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, as in "
-            "data.encoding=cp1252 or data.encoding=utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
+            "as in data.encoding=cp1252 or data.encoding=utf-16."
         ) from error
 
 

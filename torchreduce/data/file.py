@@ -163,13 +163,15 @@ def _names(given: Any) -> list[str]:
 def _check_known(asked: list[str], columns: list[str]) -> None:
     if unknown := sorted(set(asked) - set(columns)):
         raise ValueError(
-            f"The data has no column {listing(unknown)}. Its columns are {listing(list(dict.fromkeys(columns)), 12)}."
+            f"The data has no column {listing(unknown)}. "
+            f"Its columns are {listing(list(dict.fromkeys(columns)), 12)}."
         )
 
 
 def _distinct(names: list[str], notes: list[str]) -> list[str]:
     """Later uses of a name get a suffix, as in R: a, a.1, a.2."""
-    taken, result, renamed = set(names), {}, []
+    taken, renamed = set(names), []
+    result: dict[str, None] = {}
     for place, name in enumerate(names):
         unique, count = name or f"V{place + 1}", 0
         while unique in result or (unique != name and unique in taken):

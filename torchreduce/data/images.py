@@ -59,8 +59,8 @@ class MNIST(TableDataModule):
         except (RuntimeError, OSError, EOFError) as error:
             cause = "could not be downloaded or unpacked" if self.download else "was not found"
             raise FileNotFoundError(
-                f"{self.dataset_name} {cause}. Put {', '.join(archives)} in {raw.resolve()}, or set data.root "
-                f"to a folder that holds {self.dataset_name}/raw."
+                f"{self.dataset_name} {cause}. Put {', '.join(archives)} in {raw.resolve()}, "
+                f"or set data.root to a folder that holds {self.dataset_name}/raw."
             ) from error
 
     def read(self) -> Table:

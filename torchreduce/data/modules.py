@@ -49,7 +49,8 @@ def table_of(module: Any) -> Table:
 def _rows_and_labels(batch: Any) -> tuple[torch.Tensor, list[Any]]:
     if isinstance(batch, Mapping):
         batch = [batch.get("x"), batch.get("y", [])]
-    rows, labels = (batch, []) if isinstance(batch, torch.Tensor) else [*batch, []][:2]
+    parts: list[Any] = [batch] if isinstance(batch, torch.Tensor) else list(batch)
+    rows, labels = parts[0], parts[1] if len(parts) > 1 else []
     if not isinstance(rows, torch.Tensor):
         raise ValueError("A batch must be a tensor x, a pair (x, labels), or a mapping with 'x' and 'y'.")
     if isinstance(labels, torch.Tensor):

@@ -155,7 +155,8 @@ def _regular(
 
 def _body(rows: Iterator[list[Any]], width: int) -> pd.DataFrame:
     """In a large file, plain numbers are converted as they come, so that it is never all held as text."""
-    height, chunks, plain = max(SAMPLE_ROWS, CHUNK_CELLS // width), [], np.zeros(width, bool)
+    height, plain = max(SAMPLE_ROWS, CHUNK_CELLS // width), np.zeros(width, bool)
+    chunks: list[pd.DataFrame] = []
     while chunk := list(itertools.islice(rows, height)):
         cells = np.array(chunk, dtype=object)
         if not chunks and len(chunk) == height:

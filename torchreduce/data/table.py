@@ -61,7 +61,8 @@ class Table:
         else:
             missing = sum(int(np.isnan(part).sum()) for part in self._parts() if part.dtype.kind == "f")
         classes = "no labels" if self.labels is None else f"{pd.Series(self.labels).nunique():,} classes"
-        return f"Read {len(self):,} rows and {self.values.shape[1]:,} columns, with {missing:,} missing cells and {classes}."
+        n, p = self.values.shape
+        return f"Read {n:,} rows and {p:,} columns, with {missing:,} missing cells and {classes}."
 
     def fingerprint(self) -> str:
         """A digest of the values, their order and the columns' names."""

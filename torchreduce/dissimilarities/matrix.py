@@ -54,7 +54,7 @@ def dissimilarity(
             result = space.to_rows(first, among)
         else:
             result = first.new_empty(len(first), len(second), device=home)
-            for tile in row_tiles(*result.shape, rows.device):
+            for tile in row_tiles(len(first), len(second), rows.device):
                 result[tile] = space.to_rows(first[tile], among)
         return like_input(result if space.unit == 1 else result.mul_(space.unit), x)
 

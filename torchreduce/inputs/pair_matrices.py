@@ -11,7 +11,7 @@ from torch import Tensor
 from torchreduce.inputs.tables import as_matrix, column_names, name_cell
 from torchreduce.ops.matrices import is_sparse
 from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import tiles_of
 
 ROUNDING = 1e-5  # of the largest entry: asymmetry below this is averaged away
 
@@ -57,7 +57,7 @@ def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
         raise ValueError(f"{subject} must be square; got shape {tuple(given.shape)}.")
     _check_labels(x, subject)
     matrix, allowed = _new_square(given, len(given), subject), ROUNDING * _largest(given)
-    for tile in row_tiles(*given.shape, given.device):
+    for tile in tiles_of(given):
         across, down = given[tile], given[:, tile].T.contiguous()
         if (wrong := (across - down).abs() > allowed).any():
             row, column = wrong.nonzero()[0].tolist()
@@ -90,7 +90,7 @@ def _expand(condensed: Tensor, subject: str) -> Tensor:
 
 
 def _largest(matrix: Tensor) -> float:
-    tiles = row_tiles(*matrix.shape, matrix.device)
+    tiles = tiles_of(matrix)
     return max(float(matrix[tile].nan_to_num().abs_().max()) for tile in tiles)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchreduce.ops.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import tiles_of
 
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
 LARGEST = {torch.float32: 1e30, torch.float64: 1e140}
@@ -138,7 +138,7 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
         message = f"Negative values in data cannot be used by {non_negative_for}: "
         faults.append((lambda tile: tile < 0, message + "found {value:g} at {cell}."))
     for test, message in faults:
-        for tile in row_tiles(*values.shape, values.device):
+        for tile in tiles_of(values):
             if (wrong := test(values[tile])).any():
                 row, column = wrong.nonzero()[0].tolist()
                 row += tile.start
@@ -153,7 +153,7 @@ def refuse_empty(matrix: Tensor, kind: str) -> None:
     """Refuse a "row" or a "column" in which every value is missing."""
     if is_sparse(matrix) or not matrix.sum().isnan():
         return
-    tiles = [matrix[tile].isnan().all(int(kind == "row")) for tile in row_tiles(*matrix.shape, matrix.device)]
+    tiles = [matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix)]
     if (empty := torch.cat(tiles) if kind == "row" else torch.stack(tiles).all(0)).any():
         raise ValueError(
             f"Every value of {kind} {int(empty.nonzero()[0])} is missing (NaN). Drop the {kind}."
@@ -177,7 +177,7 @@ def _from_array(x: Any) -> Tensor:
     if is_frame(x):
         x = _frame_values(x)
     elif isinstance(x, np.ma.MaskedArray):
-        x = x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
+        x = np.ma.filled(x.astype(np.result_type(x.dtype, np.float32)), np.nan)
     x = check_array(
         x,
         accept_sparse="csr",

@@ -49,6 +49,8 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     has_gradient = False
     trainable: ClassVar[tuple[str, ...]] = ()  # what `unfreeze` turns into parameters
 
+    get_params: Callable[..., dict[str, Any]]  # scikit-learn's, which has no annotations
+    set_params: Callable[..., Any]
     n_features_in_: int
     n_components_: int
     column_names_: list[str] | None

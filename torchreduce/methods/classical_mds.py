@@ -19,7 +19,7 @@ from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import row_tiles, tiles_of
 
 WHOLE_SPECTRUM = 2000  # the largest matrix whose every eigenvalue is found
 MOST_ROWS_FOR_CONSTANT = 4000
@@ -105,7 +105,7 @@ class ClassicalMDS(PairwiseReducer):
         data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
         axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed)
         warn_of_rank(axes.rank, k)
-        tiles = row_tiles(*x.shape, x.device)
+        tiles = tiles_of(x)
         embedding = torch.cat([project(x[tile], data.mean, axes.directions[:k]) for tile in tiles])
         signs = leading_signs(embedding)
         weights, mean = axes.directions[:k] * signs[:, None], data.mean

@@ -10,7 +10,7 @@ from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import row_tiles, tiles_of
 
 START_LANDMARKS = 1000
 
@@ -19,7 +19,7 @@ def principal_scores(x: Tensor, k: int, seed: int) -> Tensor:
     """The float64 scores on the first `k` principal axes; zero past the rank."""
     data = Centred(x)
     directions = principal_axes(data, k, seed=seed).directions
-    tiles = row_tiles(*x.shape, x.device)
+    tiles = tiles_of(x)
     return torch.cat([project(x[tile].double(), data.mean, directions) for tile in tiles])
 
 

@@ -20,7 +20,7 @@ from torchreduce.ops.matrices import take_rows
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.quasi_newton import no_history, remember, search_direction
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import row_tiles, tiles_of
 
 ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
 WARM_UP_ROWS_PER_SOURCE = 200
@@ -128,12 +128,12 @@ class ICASolver(Solver):
         excess, gradient = self._evaluate(self.rotation)
         step_sizes, tolerance = self._step_sizes(excess), max(self.ica.tol, 1e-3 * self.warming_up)
         for _ in range(ITERATIONS_PER_STEP):
-            settled = gradient.abs().max() <= tolerance
+            settled = bool(gradient.abs().max() <= tolerance)
             if not settled and self.iteration < self.ica.max_iter:
                 self.iteration += 1
                 excess, gradient, settled = self._ascend(excess, gradient, step_sizes)
             if settled or self.iteration >= self.ica.max_iter:
-                self._end_stage(excess, bool(settled))
+                self._end_stage(excess, settled)
                 return
 
     def progress(self) -> dict[str, float]:
@@ -255,7 +255,7 @@ class ICASolver(Solver):
         own = take_rows(self.problem.x, self.problem.shard.share(self.n))
         dtype = own.dtype if self.n * self.k > 10**6 else torch.float64
         white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.device)
-        for tile in row_tiles(*own.shape, self.device):
+        for tile in tiles_of(own):
             white[tile] = project(take_rows(own, tile).to(dtype), self.mean, self.whitening)
         return white
 

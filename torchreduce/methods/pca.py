@@ -94,7 +94,8 @@ class PCA(Reducer):
         started = self.__sklearn_is_fitted__()
         if started and not hasattr(self, "triangle_"):
             raise ValueError(
-                "This PCA came from fit, which keeps too little of large data to add rows to. Use partial_fit throughout."
+                "This PCA came from fit, which keeps too little of large data to add rows to. "
+                "Use partial_fit throughout."
             )
         with full_precision():
             x = as_matrix(X).detach()

@@ -1,7 +1,8 @@
 """The table of methods. A name here is the method's name in configs and in saved files."""
 
+from typing import Any
+
 from torchreduce.methods.autoencoder import Autoencoder
-from torchreduce.methods.base import Reducer
 from torchreduce.methods.classical_mds import ClassicalMDS
 from torchreduce.methods.ica import ICA
 from torchreduce.methods.kernel_pca import KernelPCA
@@ -13,7 +14,7 @@ from torchreduce.methods.pca import PCA
 from torchreduce.methods.sammon import Sammon
 from torchreduce.methods.tsne import TSNE
 
-METHODS: dict[str, type[Reducer]] = {
+METHODS: dict[str, Any] = {
     "pca": PCA,
     "kernel_pca": KernelPCA,
     "ica": ICA,

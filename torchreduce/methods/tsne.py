@@ -150,7 +150,7 @@ class TSNESolver(Solver):
         own, field_of = shard.share(n), plan_field(self.y)
         p, y = Affinities(*self.p).take(own), self.y
         live = None if self.live.all() else self.live
-        for self.iteration in range(self.iteration, min(self.iteration + ITERATIONS_PER_STEP, tsne.max_iter)):
+        for _ in range(min(ITERATIONS_PER_STEP, tsne.max_iter - self.iteration)):
             exaggeration = tsne.early_exaggeration if self.iteration < tsne.early_iter else 1
             rate = n / exaggeration if tsne.learning_rate == "auto" else tsne.learning_rate
             if self.iteration == tsne.early_iter:
@@ -160,7 +160,7 @@ class TSNESolver(Solver):
             move = push.mul_(rate / self._normaliser(potential)).sub_(pull, alpha=rate * exaggeration)
             move = shard.gather(move if live is None else move.mul_(live), n)
             descend(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
-        self.iteration += 1
+            self.iteration += 1
         self.done = self.iteration == tsne.max_iter
 
     def progress(self) -> dict[str, float]:

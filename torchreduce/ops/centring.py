@@ -10,7 +10,7 @@ from torchreduce.ops.dispatch import operation
 from torchreduce.ops.matrices import dense_rows, is_sparse, take_rows, transposed, with_values
 from torchreduce.ops.scaling import power_of_two_unit
 from torchreduce.ops.shard import ALONE, Shard
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import tiles_of
 
 KERNEL_CELLS = 2**24  # below this, loading numba takes longer than it saves
 
@@ -25,7 +25,7 @@ def subtract_mean(x: Tensor, mean: Tensor) -> Tensor:
 def column_summary(x: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's float64 sum and sum of squares, measured from `origin`."""
     sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-    for tile in row_tiles(*x.shape, x.device):
+    for tile in tiles_of(x):
         offsets = x[tile].double() - origin
         sums += offsets.sum(0)
         squares += offsets.square().sum(0)
@@ -36,7 +36,7 @@ def centred_tiles(
     x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor, least_rows: int
 ) -> Iterator[Tensor]:
     """`(x[:, columns] - mean) * factor`, dense and in the dtype of `factor`, some rows at a time."""
-    for rows in row_tiles(*x.shape, x.device, least_rows):
+    for rows in tiles_of(x, least_rows):
         tile = dense_rows(x, rows)
         tile = tile if len(columns) == x.shape[1] else tile.index_select(1, columns)
         yield subtract_mean(tile.to(factor.dtype), mean).mul_(factor)

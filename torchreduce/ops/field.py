@@ -1,7 +1,7 @@
 """The repulsive field of a t-SNE map: summed exactly, or approximated where that is cheaper.
 
-In the plane the potential Σⱼ w(y - yⱼ) is a convolution, and the force is -1/2 of its gradient, so one FFT each way
-gives both (the smooth particle-mesh method).
+In the plane the potential Σⱼ w(y - yⱼ) is a convolution, and the force is -1/2 of its gradient,
+so one FFT each way gives both (the smooth particle-mesh method).
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The kernels of kernel PCA, in float64 and differentiable. Each may be off by a constant, which centring removes."""
+"""The kernels of kernel PCA. Each may be off by a constant, which centring removes."""
 
 from dataclasses import dataclass
 

@@ -19,3 +19,8 @@ def row_tiles(rows: int, width: int, device: torch.device, least: int = 1) -> It
     height = max(1, cells // width, min(least, 8 * cells // width))
     for start in range(0, rows, height):
         yield slice(start, min(start + height, rows))
+
+
+def tiles_of(matrix: torch.Tensor, least: int = 1) -> Iterator[slice]:
+    """`row_tiles` for the matrix's own shape and device."""
+    return row_tiles(matrix.shape[0], matrix.shape[1], matrix.device, least)

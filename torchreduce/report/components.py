@@ -32,7 +32,8 @@ def biplot(
     for j in np.argsort(-lengths)[:12]:
         ax.annotate("", tuple(arrows[j]), (0, 0), arrowprops={"arrowstyle": "->", "color": PALETTE[2]})
         ax.text(
-            *1.1 * arrows[j],
+            1.1 * arrows[j, 0],
+            1.1 * arrows[j, 1],
             literal(j if features is None else features[j], 24),
             color=PALETTE[2],
             ha="center",
@@ -44,7 +45,7 @@ def biplot(
 
 
 def component_images(components: Any, image_shape: Sequence[int]) -> Figure:
-    """The first 64 components as images: red is positive and blue negative, or dark is large if none is negative."""
+    """The first 64 components as images: red is positive and blue negative; grey if none is negative."""
     rows = as_array(components)[:64]
     drawing, axes = panels(len(rows), 8, (1.4, 1.6))
     for index, (ax, row) in enumerate(zip(axes, rows, strict=True)):

@@ -13,12 +13,12 @@ from torchreduce.report.points import MOST_POINTS, pack_points
 from torchreduce.report.style import Figure
 
 MEANINGS = {
-    "neighbour_recall": "The share of each row's nearest neighbours in the data that are also its nearest on the map.",
+    "neighbour_recall": "The share of each row's nearest in the data that are also its nearest on the map.",
     "trustworthiness": "Whether neighbours on the map are near in the data. 1 is perfect, and 0.5 is chance.",
     "continuity": "Whether neighbours in the data are near on the map. 1 is perfect, and 0.5 is chance.",
-    "distance_correlation": "The rank correlation of all distances. Unless it is high, do not read the gaps between groups.",
+    "distance_correlation": "The rank correlation of distances. If it is low, gaps on the map mean little.",
     "knn_accuracy": "How often the vote of a row's neighbours on the map gives its label.",
-    "reconstruction_error": "The share of the variance that is lost when rows are rebuilt from the map. 0 is perfect.",
+    "reconstruction_error": "The share of the variance that is lost when rows are rebuilt from the map.",
     "neighbours": "The number of neighbours in the scores above.",
     "rows_scored": "The random rows that the neighbour scores are averaged over.",
     "rows_compared": "The rows that each of those is compared with.",

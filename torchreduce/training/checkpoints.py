@@ -39,7 +39,8 @@ def state_to_resume(run: Run) -> dict[str, Any] | None:
     refuse_changes(state["settings"], decisive_settings(run.config))
     if state["fingerprint"] != run.fingerprint:
         raise ValueError(
-            f"Cannot resume: the data has changed. Its fingerprint was {state['fingerprint']} and is now {run.fingerprint}."
+            f"Cannot resume: the data has changed. "
+            f"Its fingerprint was {state['fingerprint']} and is now {run.fingerprint}."
         )
     return state
 

@@ -63,10 +63,11 @@ class Findings:
 
     def __post_init__(self) -> None:
         steps = list(self.model) if isinstance(self.model, Chain) else [self.model]
-        self.method, table = steps[-1], self.run.table
+        self.method: Any = steps[-1]
+        table = self.run.table
         self.preparation = Chain(*(step for step in steps if isinstance(step, Preprocess)))
-        self.reduction = Chain(*(step for step in steps if not isinstance(step, Preprocess)))
-        self.metric = {
+        self.reduction: Any = Chain(*(step for step in steps if not isinstance(step, Preprocess)))
+        self.metric: dict[str, Any] = {
             "metric": getattr(self.method, "metric", "euclidean"),
             "types": getattr(self.method, "types", None),
         }

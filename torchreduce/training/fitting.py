@@ -95,7 +95,8 @@ class Fit:
             if not self.solver.done:
                 supervisor.save(trainer)
                 raise ValueError(
-                    f"The trainer's limit ended the fit early. Continue with resume={self.run.folder} and no limit."
+                    f"The trainer's limit ended the fit early. "
+                    f"Continue with resume={self.run.folder} and no limit."
                 )
 
     def _trainer(self, supervisor: Supervisor) -> Trainer:

@@ -77,7 +77,7 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
 
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         flat |= (
             flattened(value, f"{prefix}{name}.")

@@ -13,7 +13,7 @@ from torchreduce.ops.precision import full_precision
 
 
 class SolverModule(LightningModule):
-    """A batch is one step of the solver. The solver stays out of the module tree, where DDP would overwrite it."""
+    """A batch is one step of the solver. Its state is not in buffers, which DDP would overwrite."""
 
     def __init__(self, solver: Solver) -> None:
         super().__init__()

@@ -123,7 +123,7 @@ class Run:
         write_csv(pd.DataFrame(known | {f"z{axis + 1}": column for axis, column in enumerate(z.T)}), path)
 
     def finish(self, report: Report, scores: dict[str, Any], write: Callable[[Path], None]) -> dict[str, Any]:
-        """Make all the results aside, then move them in. `metrics.json` comes last, and marks the run finished."""
+        """Make the results aside, then move them in. `metrics.json` comes last, and marks the end."""
         scores = {
             name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()
         }

@@ -14,7 +14,7 @@ from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
 from torchreduce.ops.matrices import pick_rows, stored_values, take_rows
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import tiles_of
 
 if TYPE_CHECKING:
     from torchreduce.methods.nmf import NMF
@@ -244,7 +244,7 @@ class NMFSolver(Solver):
 def _scale_of(x: Tensor) -> tuple[float, float]:
     """A unit in which products of the values are safe in float32, and their mean in that unit."""
     values = stored_values(x)
-    total = sum(float(values[tile].nansum(1).double().sum()) for tile in row_tiles(*values.shape, x.device))
+    total = sum(float(values[tile].nansum(1).double().sum()) for tile in tiles_of(values))
     mean = total / (x.shape[0] * x.shape[1]) or 1.0
     unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
     return unit, mean / unit

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchreduce.ops.centring import Centred
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import tiles_of
 
 CHANNELS = (32, 64)  # of the two convolutions, each of which halves the image
 
@@ -29,7 +29,7 @@ class Normalise(nn.Module):
         self.register_buffer("like", torch.zeros(()))
 
     def learn(self, data: Centred, columns: Tensor) -> None:
-        """Scale by ranges, which evens out units without inflating rare pixels; then to a mean square of 1."""
+        """Scale by ranges, which evens out units without inflating rare pixels."""
         spans = (data.x.amax(0).double() - data.x.amin(0))[columns]
         factor = (1 / spans).where(data.deviation[columns] > 0, 0)
         size = (factor * data.deviation[columns]).square().mean().sqrt()
@@ -58,7 +58,7 @@ class Restore(nn.Module):
         x, factor = data.x, normalise.factor
         ends = torch.stack([x.amin(0), x.amax(0)])
         counts = torch.zeros_like(ends, dtype=torch.int64)
-        for tile in row_tiles(*x.shape, x.device):
+        for tile in tiles_of(x):
             counts += (x[tile, None] == ends).sum(0)
         piled = counts[:, normalise.columns] >= max(10, len(x) / 200)
         open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
@@ -66,7 +66,10 @@ class Restore(nn.Module):
         self.bounds = normalise(ends).where(piled, open_ends).float()
 
     def error(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean squared error in the data's units, over the largest scale. Overshooting a bound that the target is on is free."""
+        """The mean squared error in the data's units, over the largest scale.
+
+        Overshooting a bound that the target is on is free.
+        """
         misfit = outputs.float() - targets
         with torch.no_grad():
             free = ((targets <= self.bounds[0]) & (misfit < 0)) | ((targets >= self.bounds[1]) & (misfit > 0))

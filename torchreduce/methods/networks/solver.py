@@ -6,7 +6,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,8 @@ AUTO_EPOCHS, AUTO_ITERATIONS = 25, (1000, 20_000)
 class NetworkSolver(Solver):
     """`step` trains by itself. Lightning instead calls `batch_loss`, its optimiser and `after_iteration`."""
 
-    resumable = ("iteration", "curve", "running", "best")
+    resumable: ClassVar[tuple[str, ...]] = ("iteration", "curve", "running", "best")
+    model: Any
 
     def __init__(self, network: "NetworkReducer", problem: Problem, held_out: int = 0) -> None:
         self.network, self.problem, self.device = network, problem, problem.x.device
@@ -47,7 +48,8 @@ class NetworkSolver(Solver):
         weights = 2 * sum(map(math.prod, itertools.pairwise([len(columns), *self.layout["hidden"], k])))
         require_memory(28 * weights, self.device, "Training the network", "Use narrower hidden layers.")
         with self.own_randomness(-1):
-            self.model: Any = nn.ModuleDict(network.build(self.layout)).to(self.device).train()
+            model: Any = nn.ModuleDict(network.build(self.layout))
+        self.model = model.to(self.device).train()
         self.normalise, self.gain = self.model.encoder_[0], self.model.encoder_[-1]
         self.normalise.learn(data, columns)
         self.gain.factor[self.rank :] = 0
@@ -67,7 +69,7 @@ class NetworkSolver(Solver):
         self.check_every = max(self.batches_per_epoch, self.iterations // MOST_CHECKS)
         self.most_steps = math.ceil(self.iterations / ITERATIONS_PER_STEP)
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [w for w in trained if w.ndim > 1]},
             {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
         ]

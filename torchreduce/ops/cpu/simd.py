@@ -189,10 +189,11 @@ absolute, root = _unary("fabs"), _unary("sqrt")
 def _overload_arithmetic(instruction: str, *operators: Any) -> None:
     apply = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-        if isinstance(left, Vector) or isinstance(right, Vector):
-            return lambda left, right: apply(left, right)
-        return None
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, Vector) or isinstance(right, Vector) else None
 
     for python_operator in operators:
         overload(python_operator)(choose)

@@ -87,7 +87,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
 
 def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
     kind = METHODS[name]
-    takes = kind().get_params()  # type: ignore[call-arg]
+    takes = kind().get_params()
     if "metric" not in takes and chosen.get("metric", "euclidean") != "euclidean":
         raise ValueError(f"{kind.__name__} works on numbers, and cannot use metric={chosen['metric']}.")
     if unknown := sorted(own.keys() - takes.keys()):
