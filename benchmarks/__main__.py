@@ -47,11 +47,24 @@ def growth(data: Any, options: argparse.Namespace) -> None:
         print(f"| {method} | {times} | {sizes} |", flush=True)
 
 
+def processes(data: Any, options: argparse.Namespace) -> None:
+    """Two processes of one thread against one, on all of MNIST."""
+    seconds_with = importlib.import_module("benchmarks.processes").seconds_with
+    build = importlib.import_module("benchmarks.contenders").build
+    print("\n| method | seconds, 1 process | 2 processes | gain |\n" + "|---" * 4 + "|")
+    for method, x, k in (("TSNE", data.reduced, 2), ("NMF", data.mnist.values, 32)):
+        one, two = (seconds_with(world, build(method, "cpu", n_components=k), x) for world in (1, 2))
+        print(f"| {method} | {one:.2f} | {two:.2f} | {one / two:.2f} |", flush=True)
+
+
+STUDIES = {"growth": growth, "processes": processes}
+
+
 def main() -> None:
     # Imported here: each contender's process loads this file, and must not be charged for torch.
     cases = importlib.import_module("benchmarks.cases").CASES
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(cases)}, growth")
+    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join([*cases, *STUDIES])}")
     parser.add_argument(
         "--root", type=Path, default=Path("datasets"), help="where MNIST is, or is downloaded to"
     )
@@ -60,12 +73,12 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this, for a quick trial")
     options = parser.parse_args()
-    if unknown := set(options.names) - {*cases, "growth"}:
+    if unknown := set(options.names) - {*cases, *STUDIES}:
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
     data = importlib.import_module("benchmarks.data").Data(options.root, options.shrink)
     print("| benchmark | contender | seconds | × ours | peak GB | quality |\n" + "|---" * 6 + "|")
-    for name in options.names or [*cases, "growth"]:
-        growth(data, options) if name == "growth" else compare(name, cases[name](data), options)
+    for name in options.names or [*cases, *STUDIES]:
+        STUDIES[name](data, options) if name in STUDIES else compare(name, cases[name](data), options)
 
 
 if __name__ == "__main__":

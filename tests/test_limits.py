@@ -64,7 +64,7 @@ import numpy as np, scipy.sparse, torchreduce as tr, warnings
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
 x, long = rng.random((19_000, 8), np.float32), rng.random((3_000_000, 4), np.float32)
-wide = scipy.sparse.random_array((60_000, 30_000), density=1e-4, dtype=np.float32)
+wide = scipy.sparse.random_array((60_000, 30_000), density=1e-4, dtype=np.float32, random_state=rng)
 jobs = [
     (tr.dissimilarity, long[:40_000]), (tr.TSNE().fit, long), (tr.TSNE(perplexity=5000).fit, x),
     (tr.TSNE().fit, wide),
@@ -91,8 +91,8 @@ for job, data in jobs:
 @pytest.mark.slow
 def test_a_file_larger_than_the_cap_streams(tmp_path):
     rng = np.random.default_rng(0)
-    block = (rng.random((10_000, 6)) @ rng.random((6, 400)) + rng.random((10_000, 400))).astype(np.float32)
-    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2_500_000, 400))  # 4 GB
+    block = (rng.random((10_000, 6)) @ rng.random((6, 1000)) + rng.random((10_000, 1000))).astype(np.float32)
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (1_000_000, 1000))  # 4 GB
     try:
         for index, start in enumerate(range(0, len(x), len(block))):
             x[start : start + len(block)] = block * (1 + index / 500)
@@ -120,7 +120,8 @@ for model in tr.NMF(max_iter=2), tr.Autoencoder(hidden=(8,), max_epochs=1, batch
 @pytest.mark.slow
 def test_ctrl_c_stops_a_kernel_in_mid_fit():
     script = """
-import torch, torchreduce as tr
+import signal, torch, torchreduce as tr
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 torch.set_num_threads(2)
 tr.TSNE(device="cpu").fit(torch.randn(100, 9))
 x = torch.randn(199_000, 100)

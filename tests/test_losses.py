@@ -113,7 +113,7 @@ def minimise(parameter, loss):
 
 
 @pytest.mark.parametrize(
-    ("kind", "method"), zip(FORMULAS, (tr.MetricMDS, tr.Sammon, tr.NonmetricMDS, tr.TSNE), strict=True)
+    ("kind", "method"), list(zip(FORMULAS, (tr.MetricMDS, tr.Sammon, tr.NonmetricMDS, tr.TSNE), strict=True))
 )
 def test_free_coordinates_reach_the_estimators_fit(kind, method):
     x = torch.from_numpy(load_iris().data[:140:2])

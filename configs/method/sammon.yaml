@@ -5,6 +5,6 @@ types: null
 init: classical
 n_init: auto
 max_iter: 3000
-tol: 1.0e-07
+tol: 1.0e-06
 max_pairs: auto
 random_state: ${seed}

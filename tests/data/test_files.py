@@ -55,6 +55,7 @@ FORMS = {
     "comments": lambda frame: "# units: g\n# made by a script\n" + frame.to_csv() + "# end\n",
     "Excel's hint": lambda frame: "sep=;\n" + with_comma(frame),
     "trailing delimiters": lambda frame: frame.to_csv().replace("\n", ",\n"),
+    "a row of units": lambda frame: frame.to_csv().replace("\n", "\n" + ",[g]" * frame.shape[1] + "\n", 1),
     "no header": lambda frame: frame.to_csv(header=False),
 }
 
@@ -162,6 +163,11 @@ def test_numbers_that_only_look_like_ids_are_kept(tmp_path):
         7,
         3,
     )
+
+
+def test_names_are_found_in_any_column_of_a_longer_table(tmp_path):
+    frame = pd.concat([NUMBERS] * 2).set_axis([f"plot {row}" for row in range(14)])
+    assert_same(load(tmp_path / "t.csv", frame.assign(plot=frame.index).to_csv(index=False)), frame)
 
 
 def test_thousands_follow_the_columns_other_numbers(tmp_path):

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torchreduce as tr
-from tests.support import assert_near, blobs, quick
+from tests.support import assert_near, blobs, quick, recall
 from torchreduce.methods.registry import METHODS
 
 CLOSED_FORM = ["pca", "kernel_pca", "ica", "classical_mds", "autoencoder", "parametric"]
@@ -130,8 +130,10 @@ def test_the_torch_definitions_alone_can_do_a_fit(name, monkeypatch):
     assert placed.isfinite().all()
     if name == "tsne":
         assert float(model.kl_divergence_) < 1.5 * float(quick(name).fit(x).kl_divergence_)
-    else:  # a network draws other neighbours when tied ones come in another order
-        assert_near(z, wanted, 0.05 if name == "parametric" else 1e-3)
+    elif name == "parametric":  # it draws other neighbours when they are stored in another order
+        assert recall(x, z) > recall(x, wanted) - 0.06
+    else:
+        assert_near(z, wanted, 1e-3)
 
 
 @every_method

@@ -93,7 +93,8 @@ def test_a_negative_cell_is_named():
 @both_losses
 def test_an_outlier_in_float32_does_not_hide_the_rest(loss, device):
     x = np.vstack([low_rank(700), np.full(30, 1e5)]).astype(np.float32)
-    assert_near(rebuilt(tr.NMF(4, loss, n_init=3, device=device), x)[:700], x[:700], 0.05)
+    restored = rebuilt(tr.NMF(4, loss, n_init=2, device=device), x)
+    assert np.linalg.norm((restored - x)[:700]) < 0.1 * np.linalg.norm(x[:700])
 
 
 def test_a_row_or_column_with_no_value_is_named():

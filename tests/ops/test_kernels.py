@@ -95,7 +95,7 @@ def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
 @pytest.mark.parametrize("dimensions", [2, 3])
 def test_the_fast_field_is_the_exact_one(width, dimensions, device):
     points = (width * rand(30_001, dimensions) * torch.tensor([1, 0.4, 0.7][:dimensions])).to(device)
-    force, potential = field.plan_field(points)(points)(points[:500])
+    force, potential = field.plan_field(points).field_of(points)(points[:500])
     exact_force, exact_potential = forces.repulsion(points[:500], points)
     assert (force - exact_force).norm() < 0.015 * exact_force.norm()
     assert float(potential.sum()) == pytest.approx(float(exact_potential.sum()), rel=5e-3)

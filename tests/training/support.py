@@ -12,7 +12,7 @@ from hydra import compose, initialize_config_dir
 
 from tests.support import QUICK, blobs
 from torchreduce.training.cli import CONFIGS, train
-from torchreduce.training.job import plan_job
+from torchreduce.training.job import loosened_for_resume, plan_job
 
 ROOT = Path(__file__).parents[2]
 QUIET = "trainer.enable_progress_bar=false"
@@ -20,7 +20,7 @@ QUIET = "trainer.enable_progress_bar=false"
 
 def run(*overrides):
     """Gives the scores."""
-    overrides = [*map(str, overrides), QUIET]
+    overrides = loosened_for_resume([*map(str, overrides), QUIET])
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         return train(plan_job(compose("train", overrides), overrides))
 

@@ -51,6 +51,10 @@ def is_word(cell: Any) -> bool:
     return isinstance(cell, str) and cell.strip() not in NO_NUMBER and not is_number(cell)
 
 
+def is_date(cell: str) -> bool:
+    return bool(_ISO_DATE.fullmatch(cell) or _LOCAL_DATE.fullmatch(cell))
+
+
 def as_labels(cells: Any) -> list[str | None]:
     return [None if pd.isna(cell) or as_text(cell) in MISSING else as_text(cell) for cell in cells]
 

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse
 
 from torchreduce.data import formats
-from torchreduce.data.cells import as_labels, typed
+from torchreduce.data.cells import as_labels, is_word, typed
 from torchreduce.data.delimited import read_rows
 from torchreduce.data.label_files import match_labels
 from torchreduce.data.modules import TableDataModule
@@ -80,10 +80,13 @@ class File(TableDataModule):
         if self.is_pair_matrix and self.ids == "auto" and not self.wanted_columns:
             # Its first column may well count 0, 1, 2: only one column too many can be names.
             extra = frame.shape[1] - len(frame) - sum(name in frame for name in (self.labels, *self.drop))
-            kept_by_name |= set(frame.columns[max(0, extra) :])
+            kept_by_name |= {
+                name for name, cell in frame.iloc[0, max(0, extra) :].items() if not is_word(cell)
+            }
         everything = set(frame.columns)
         frame = split_ids(frame, self.ids, kept_by_name, notes)
         if self.transpose:
+            notes.append("Then transposed: those ids name the features, and the columns are the samples.")
             frame = frame.drop(columns=[name for name in self.drop if name in frame]).T
             frame.columns = [f"V{name + 1}" if isinstance(name, int) else name for name in frame.columns]
             frame = frame if has_header else frame.reset_index(drop=True)
@@ -186,7 +189,14 @@ def _distinct(names: list[str], notes: list[str]) -> list[str]:
 
 def _describe(values: pd.DataFrame, dropped: list[str], has_header: bool) -> list[str]:
     text = [name for name, dtype in values.dtypes.items() if dtype.kind not in "biuf"]
+    levels = {name: values[name].dropna().astype(str).drop_duplicates() for name in text}
+    near = [name for name, found in levels.items() if found.str.casefold().str.rstrip(".").duplicated().any()]
     return [
+        *(
+            [f"Check {listing(near)}: levels that differ only in case or a full stop count as different."]
+            if near
+            else []
+        ),
         *([] if has_header else ["There is no header, so the columns are V1, V2 and so on."]),
         *([f"Left out, as asked: {listing(dropped)}."] if dropped else []),
         f"Text or date columns: {listing(text, 12) or 'none'}.",

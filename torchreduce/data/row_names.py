@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchreduce.data.cells import is_number, is_word, number
+from torchreduce.data.cells import is_date, is_number, is_word, number
 from torchreduce.data.sheets import ID_NAME
 from torchreduce.data.table import as_text
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 FEWEST_COUNTED_ROWS = 4
+FEWEST_TELLING_ROWS = 10  # from here, text that never repeats names the rows wherever it stands
 
 
 def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: list[str]) -> pd.DataFrame:
@@ -27,10 +28,17 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
     ]
     counters = set(places)
     for place, name in enumerate(frame.columns):
-        # Text is taken for names only up front, after nothing but counters and indices.
+        # Text is taken for names up front, after nothing but counters and indices.
         leading = all(before in places and not is_word(frame.iat[0, before]) for before in range(place))
         if place not in counters and name not in spared and _names_rows(frame, place, leading):
             places.append(place)
+    if len(frame) >= FEWEST_TELLING_ROWS and not any(is_word(frame.iat[0, place]) for place in places):
+        text = (
+            place
+            for place, name in enumerate(frame.columns)
+            if name not in spared and is_word(frame.iat[0, place])
+        )
+        places += [place for place in text if _names_rows(frame, place, True)][:1]
     if ids != "auto":
         if str(ids) not in frame.columns:
             raise ValueError(f"data.ids={ids} is not a column of the data.")
@@ -71,5 +79,7 @@ def _names_rows(frame: pd.DataFrame, place: int, leading: bool) -> bool:
         return False
     if ID_NAME.fullmatch(name) and all(not is_number(cell) or number(cell, ".") % 1 == 0 for cell in cells):
         return name.lower() == "index" or "index" not in name.lower()  # a body mass index is a measurement
+    if any(isinstance(cell, str) and is_date(cell) for cell in cells[:1]) and place:
+        return False
     padded = any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells[:100])
     return padded or sum(map(is_word, cells[:100])) > min(len(cells), 100) / 2

@@ -40,6 +40,8 @@ def find_table(cells: Iterable[list[Any]], header: Any, notes: list[str]) -> tup
     names = [f"V{column + 1}" for column in range(width)]
     if header:
         names = _names(head.pop(0), width, sample)
+        if head and _is_units(head[0][1], sample[1:]):
+            notes.append(f"Skipped line {head[0][0]} as a row of units: {_shown(head.pop(0)[1])}.")
     body = _body(
         _regular(itertools.chain(head, rows), width, fullest, names if header else None, notes), width
     )
@@ -120,6 +122,12 @@ def _is_header(first: list[Any], body: list[list[Any]]) -> bool:
             "Set data.header=true or data.header=false."
         )
     return False
+
+
+def _is_units(row: list[Any], body: list[list[Any]]) -> bool:
+    """Under the header: no number, and no name in a table whose other rows have both."""
+    unnamed = not _is_filled(row[0]) and all(_is_filled(other[0]) for other in body)
+    return unnamed and not any(map(is_number, row)) and bool(body) and any(map(is_number, body[0]))
 
 
 def _names(header: Row, width: int, body: list[list[Any]]) -> list[str]:

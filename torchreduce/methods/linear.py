@@ -1,15 +1,17 @@
 """The map of methods that centre the rows and multiply them by a matrix."""
 
+import torch
 from torch import Tensor
 
-from torchreduce.ops.centring import subtract_mean
 from torchreduce.ops.matrices import is_sparse, with_values
 
 
 def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
     """(x - mean) @ weights.T, in the dtype of `x`. Sparse rows stay sparse."""
     if not is_sparse(x):
-        return subtract_mean(x, mean) @ weights.to(x.dtype).T
+        head = mean.to(x.dtype)  # the rest of a float64 mean is cheaper to take from the product
+        rest = weights.double() @ (mean - head).double()
+        return torch.addmm(rest.to(x.dtype), x - head, weights.to(x.dtype).T, beta=-1)
     wide = weights.double().T
     return (with_values(x, x.values().double()) @ wide - mean.double() @ wide).to(x.dtype)
 

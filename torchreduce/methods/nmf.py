@@ -75,7 +75,7 @@ class NMF(Reducer):
 
     def cells_per_row(self, p: int, k: int, batch: int) -> int:
         """KL predicts every cell for every start; Frobenius needs only the factors."""
-        return 2 * batch * p if self.loss == "kl" else max(p // 2, batch * k)
+        return batch * p if self.loss == "kl" else max(p // 2, batch * k)
 
     def _read(self, x: Any) -> Tensor:
         matrix = as_matrix(x, sparse=True, missing=True, non_negative_for="NMF")

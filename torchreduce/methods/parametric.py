@@ -88,6 +88,8 @@ class PairSolver(NetworkSolver):
     def __init__(self, network: ParametricMap, problem: Problem, space: TableSpace) -> None:
         super().__init__(network, problem)
         self.space = space
+        if network.encoder is None:  # no pair loss sees a shift, so Adam would follow rounding noise here
+            [*self.model.encoder_.parameters()][-1].requires_grad_(False)
 
     def encode(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
         """The rows' codes, and the reconstruction term."""

@@ -22,5 +22,8 @@ class Sammon(StressMDS):
     def as_stress(self, loss: float) -> float:
         return loss
 
+    def settling_scale(self, loss: float) -> float:
+        return loss / 10  # the stiff short pairs make long plateaus, past which the stress falls again
+
     def _placement_terms(self, d: Tensor) -> tuple[Tensor, Tensor]:
         return d, sammon_weights(d)

@@ -30,11 +30,13 @@ from torchreduce.ops.descent import descend
 from torchreduce.ops.field import plan_field
 from torchreduce.ops.forces import attraction, log_ratio
 from torchreduce.ops.sampling import Draws
+from torchreduce.ops.shard import ALONE, Shard
 
 START_SPREAD = 1e-4
 MOMENTUM = 0.8
 LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
+PAIRS_PER_EDGE = 3.3  # the cost of one attraction, in repulsions
 PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
 PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
@@ -113,7 +115,7 @@ class TSNE(PairwiseReducer):
         costs = [(p * (near - spot[:, None]).square().sum(2).log1p()).sum(1) for spot in near.unbind(1)]
         y = frozen[indices.gather(1, torch.stack(costs, 1).argmin(1, keepdim=True))[:, 0]]
         affinities, live = Affinities.from_neighbours(indices, p), frozen.any(0)
-        field = plan_field(frozen, PLACEMENT_BORDER)(frozen)
+        field = plan_field(frozen, PLACEMENT_BORDER).field_of(frozen)
         velocity = torch.zeros_like(y)
         for _ in range(PLACEMENT_ITERATIONS):
             push, potential = field(y)
@@ -146,19 +148,23 @@ class TSNESolver(Solver):
         if self.iteration < 0:
             self._begin()
             return
-        tsne, shard, n = self.tsne, self.problem.shard, self.space.n
-        own, field_of = shard.share(n), plan_field(self.y)
-        p, y = Affinities(*self.p).take(own), self.y
-        live = None if self.live.all() else self.live
+        tsne, shard, y, n = self.tsne, self.problem.shard, self.y, self.space.n
+        plan, p = plan_field(y), Affinities(*self.p)
+        pushed, pulled = _divide_forces(shard, n, plan.grid_cost / (PAIRS_PER_EDGE * len(p.values)))
+        p, live = p.take(pulled), None if self.live.all() else self.live
         for _ in range(min(ITERATIONS_PER_STEP, tsne.max_iter - self.iteration)):
             exaggeration = tsne.early_exaggeration if self.iteration < tsne.early_iter else 1
             rate = n / exaggeration if tsne.learning_rate == "auto" else tsne.learning_rate
             if self.iteration == tsne.early_iter:
                 self._release()
-            push, potential = field_of(y)(y[own])
-            pull = attraction(y[own], y, p)
-            move = push.mul_(rate / self._normaliser(potential)).sub_(pull, alpha=rate * exaggeration)
-            move = shard.gather(move if live is None else move.mul_(live), n)
+            move = torch.zeros_like(y)
+            move[pulled].sub_(attraction(y[pulled], y, p), alpha=rate * exaggeration)
+            if pushed is not None:
+                push, potential = plan.field_of(y)(y[pushed])
+                move[pushed] += push.mul_(
+                    rate / self._normaliser(potential, ALONE if plan.grid_cost else shard)
+                )
+            move = shard.sum(move if live is None else move.mul_(live))
             descend(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
             self.iteration += 1
         self.done = self.iteration == tsne.max_iter
@@ -212,13 +218,27 @@ class TSNESolver(Solver):
         self.y.mul_(1 + 1e-6 * noise)
         self.velocity.zero_()
 
-    def _normaliser(self, potential: Tensor) -> Tensor:
+    def _normaliser(self, potential: Tensor, shard: Shard) -> Tensor:
         """Σ w over all pairs; each point's potential includes 1 from itself."""
-        return (self.problem.shard.sum(potential.sum(dtype=torch.float64)) - self.space.n).clamp_min(1e-6)
+        return (shard.sum(potential.sum(dtype=torch.float64)) - self.space.n).clamp_min(1e-6)
 
     def _divergence(self, y: Tensor) -> Tensor:
-        _, potential = plan_field(y)(y)(y[self.problem.shard.share(len(y))])
-        return log_ratio(y, Affinities(*self.p)) + self._normaliser(potential).log()
+        shard = self.problem.shard
+        _, potential = plan_field(y).field_of(y)(y[shard.share(len(y))])
+        return log_ratio(y, Affinities(*self.p)) + self._normaliser(potential, shard).log()
+
+
+def _divide_forces(shard: Shard, n: int, grid_cost: float) -> tuple[slice | None, slice]:
+    """The rows whose repulsion, and whose attraction, this process finds.
+
+    A grid is the first process's work alone, so that one takes fewer rows of the attraction.
+    `grid_cost` is relative to all the attraction.
+    """
+    if not grid_cost or shard.world == 1:
+        return shard.share(n), shard.share(n)
+    first = int(n * max(0, (1 + grid_cost) / shard.world - grid_cost))
+    edges = [0, *(first + (n - first) * rank // (shard.world - 1) for rank in range(shard.world))]
+    return slice(0, n) if shard.rank == 0 else None, slice(edges[shard.rank], edges[shard.rank + 1])
 
 
 def _at_least_two_columns(y: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ so one FFT each way gives both (the smooth particle-mesh method).
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,13 +28,21 @@ MOST_CELLS = 2**25
 _SIDES = sorted(factor * 2**power for factor in (8, 9, 10, 12, 14, 15) for power in range(1, 22))
 
 
-def plan_field(sources: Tensor, border: float = 0.0) -> Callable[[Tensor], Field]:
+class Plan(NamedTuple):
+    field_of: Callable[[Tensor], Field]
+    grid_cost: float = 0.0  # in pairs summed exactly; unlike such sums, it cannot be divided by rows
+
+
+def plan_field(sources: Tensor, border: float = 0.0) -> Plan:
     """The cheapest way from this map, or from one a few steps on, to its field on and around it."""
-    if sources.shape[1] == 3 and sources.is_cpu and len(sources) > MOST_EXACT_IN_SPACE:
-        return functools.partial(_grouped_field, torch.from_numpy(tree_order(sources.numpy(), GROUP)))
-    if sources.shape[1] == 2 and (shape := _grid_shape(sources, border)):
-        return functools.partial(_grid_field, shape, border)
-    return lambda sources: lambda points: repulsion(points, sources)
+    n, width = sources.shape
+    if width == 3 and sources.is_cpu and n > MOST_EXACT_IN_SPACE:
+        return Plan(functools.partial(_grouped_field, torch.from_numpy(tree_order(sources.numpy(), GROUP))))
+    if width == 2 and (shape := _grid_shape(sources, border)):
+        cost = 2e6 + 200 * n + 120 * math.prod(shape)
+        if cost + 5e8 * sources.is_cuda < n * n:  # a GPU sums many pairs in the time of the grid's launches
+            return Plan(functools.partial(_grid_field, shape, border), cost)
+    return Plan(lambda sources: lambda points: repulsion(points, sources))
 
 
 def _grouped_field(order: Tensor, sources: Tensor) -> Field:
@@ -51,16 +60,13 @@ def _grouped_field(order: Tensor, sources: Tensor) -> Field:
 
 
 def _grid_shape(sources: Tensor, border: float) -> GridShape | None:
-    """The grid that covers the map and a border at `PITCH`; None if exact sums are the better way."""
-    n = len(sources)
+    """The grid that covers the map and a border at `PITCH`; None if it would be too large."""
     low, high = bounds(sources)
     needed = [(extent + 2 * border) / PITCH + MARGIN for extent in (high - low).tolist()]
     if not math.prod(needed) <= MOST_CELLS:
         return None
     rows, columns = (next(s for s in _SIDES if s >= max(side, FEWEST_NODES)) for side in needed)
-    # Costs in pairs summed exactly. A GPU sums many in the time that the grid's launches take.
-    fixed = 2e6 if sources.is_cpu else 5e8
-    return (rows, columns) if fixed + 200 * n + 120 * rows * columns < n * n else None
+    return rows, columns
 
 
 def _grid_field(shape: GridShape, border: float, sources: Tensor) -> Field:

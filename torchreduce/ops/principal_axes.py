@@ -96,7 +96,11 @@ def _svd(data: Centred, k: int) -> tuple[Tensor, Tensor]:
 def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     n, p = data.shape
     if n > p:
-        return top_of_matrix(data.scatter(dtype), k)
+        scatter = data.scatter(dtype)
+        # The matrix is no more exact than `dtype`; the values, found again from it, lose nothing more.
+        vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
+        squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
+        return squares, vectors @ turn
     matrix = torch.cat(list(data.tiles(dtype, own=False)))  # wide: XXᵀ is the small one
     squares, scores = top_of_matrix((matrix @ matrix.T).double(), k)
     return squares, torch.linalg.qr((matrix.T @ scores.to(dtype)).double()).Q

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from torchreduce.training import errors, sweep
-from torchreduce.training.job import Job, plan_job
+from torchreduce.training.job import Job, loosened_for_resume, plan_job
 from torchreduce.training.launch import launch
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -44,6 +44,7 @@ def _hydra_main(config: DictConfig) -> float:
 def main() -> None:
     with errors.one_line_errors():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
+        sys.argv[1:] = loosened_for_resume(sys.argv[1:])
         try:
             _hydra_main()
         finally:

@@ -31,6 +31,8 @@ class GroupShard(Shard):
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
 
     def sum(self, part: Tensor) -> Tensor:
+        if self.world == 2 and part.is_cpu:  # one exchange takes gloo a third of the time of its ring
+            return torch.add(*self.gather(part[None], 2))
         return self._reduce(part, dist.ReduceOp.SUM)
 
     def max(self, part: Tensor) -> Tensor:
@@ -38,8 +40,7 @@ class GroupShard(Shard):
 
     def gather(self, part: Tensor, n: int) -> Tensor:
         counts = [n * (rank + 1) // self.world - n * rank // self.world for rank in range(self.world)]
-        padded = part.new_zeros(max(counts), *part.shape[1:])
-        padded[: len(part)] = part
+        padded = torch.cat([part, part.new_zeros(max(counts) - len(part), *part.shape[1:])]).contiguous()
         parts = [torch.empty_like(padded) for _ in counts]
         dist.all_gather(parts, padded)
         return torch.cat([rows[:count] for rows, count in zip(parts, counts, strict=True)])

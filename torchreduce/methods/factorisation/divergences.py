@@ -86,7 +86,8 @@ class Frobenius(Divergence):
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
             linear += tile.times(tile.values, own, transpose=True)
             gram += _gram(tile, own, transpose=True)
-        linear, gram = self.shard.sum(linear), self.shard.sum(gram)
+        both = self.shard.sum(torch.cat([linear.flatten(), gram.flatten()]))  # one message, not two
+        linear, gram = both[: linear.numel()].view(linear.shape), both[linear.numel() :].view(gram.shape)
         right = self.right_penalty.descend(
             right, linear.to(right.dtype), gram.to(right.dtype), 2 * INNER_STEPS
         )

@@ -14,6 +14,7 @@ from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
 from torchreduce.ops.matrices import pick_rows, stored_values, take_rows
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.sampling import Draws
+from torchreduce.ops.shard import Shard
 from torchreduce.ops.tiles import tiles_of
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ class NMFSolver(Solver):
         self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.x.device, problem.shard
         x = problem.x
         self.n, self.p = x.shape
-        self.wide = self.n * self.p <= 2**14 or x.dtype == torch.float64
-        self.unit, self.mean = _scale_of(x)
+        self.wide = self.n * self.p <= 2**14 or (x.dtype == torch.float64 and not keep_every_start)
+        self.unit, self.mean = _scale_of(x, self.shard)
         self.rank = self._rank()
         self.k = max(1, self.rank)
         sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
@@ -149,11 +150,11 @@ class NMFSolver(Solver):
 
     def _settled(self) -> Tensor:
         recent = torch.stack(self.losses)
-        rounding = torch.finfo(self.dtype).eps * self._size() / 10
+        rounding = (1e-14 if self.wide else 1e-8) * self._size()
         change = (recent.amax(0) - recent.amin(0)) / WINDOW
-        return (
-            change <= self.nmf.tolerance(self.n * self.p) * (recent[-1] + 1e-6 * self._size()) + rounding
-        ) & (len(recent) > WINDOW)
+        return (change <= self.nmf.tolerance(self.n * self.p) * recent[-1] + rounding) & (
+            len(recent) > WINDOW
+        )
 
     def _begin(self) -> None:
         n, like = self.sample or self.n, torch.empty(0, dtype=self.dtype, device=self.device)
@@ -241,10 +242,10 @@ class NMFSolver(Solver):
         return min(rank, asked)
 
 
-def _scale_of(x: Tensor) -> tuple[float, float]:
+def _scale_of(x: Tensor, shard: Shard) -> tuple[float, float]:
     """A unit in which products of the values are safe in float32, and their mean in that unit."""
-    values = stored_values(x)
+    values = stored_values(take_rows(x, shard.share(x.shape[0])))
     total = sum(float(values[tile].nansum(1).double().sum()) for tile in tiles_of(values))
-    mean = total / (x.shape[0] * x.shape[1]) or 1.0
+    mean = float(shard.sum(values.new_tensor(total, dtype=torch.float64))) / (x.shape[0] * x.shape[1]) or 1.0
     unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
     return unit, mean / unit

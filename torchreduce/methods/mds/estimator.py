@@ -67,7 +67,7 @@ class StressMDS(PairwiseReducer):
         init: Any = "classical",
         n_init: Any = "auto",
         max_iter: int = 3000,
-        tol: float = 1e-7,
+        tol: float = 1e-6,
         max_pairs: Any = "auto",
         random_state: int | None = 0,
         device: str | torch.device = "auto",

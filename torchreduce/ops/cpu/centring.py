@@ -7,12 +7,13 @@ from torch import Tensor
 from torchreduce.ops import centring
 from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
 from torchreduce.ops.cpu.simd import LANES, cell, load, store, zeros
+from torchreduce.ops.cpu.sparse_scatter import sparse_scatter
 from torchreduce.ops.matrices import is_sparse
 
 SHARES = 16
 PANEL = 3 * LANES  # columns multiplied at once by four others, which fills AVX2's registers
-DEPTH = 128  # rows centred at once, so that two panels stay in the first cache
-CHUNK = 4096  # rows summed in float32 before they join the float64 total
+DEPTH = 130  # rows centred at once: two panels stay in the first cache, and do not share its sets
+CHUNK = 32 * DEPTH  # rows summed in float32 before they join the float64 total
 
 
 def column_summary(x: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,8 +36,13 @@ def _summarise(
 
 
 def scatter_matrix(x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor) -> Tensor:
-    # With wider vectors, or float64, torch's own products are the faster.
-    if is_sparse(x) or factor.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() != "AVX2":
+    narrow = not is_sparse(x) and factor.dtype == torch.float32  # the kernels take dense float32
+    zero_shares = (x[:: max(1, len(x) // 500), columns] == 0).float().mean(0) if narrow else factor * 0
+    if len(columns) > 100 and zero_shares.mean() > 0.7:
+        return sparse_scatter(x, columns, mean, factor, zero_shares > 0.1)
+    if (
+        not narrow or torch.backends.cpu.get_cpu_capability() != "AVX2"
+    ):  # with other vectors, BLAS is the safer bet
         return centring.scatter_matrix.definition(x, columns, mean, factor)
     p, threads = len(columns), torch.get_num_threads()
     panels = -(-p // PANEL)
@@ -64,8 +70,9 @@ def _scatter(
         parts[chunk] = 0
         for top in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(x)), DEPTH):
             depth, block = min(DEPTH, len(x) - top), 0
+            for i in range(depth):
+                _centre_row(x, top + i, columns, recipe, panels, i)
             for down in range(len(panels)):
-                _centre_panel(x, top, depth, columns, recipe, panels, down)
                 for across in range(down + 1):
                     for first in range(0, PANEL, 4):
                         at = ((chunk * parts.shape[1] + block) * PANEL + first) * PANEL
@@ -74,27 +81,18 @@ def _scatter(
 
 
 @inline
-def _centre_panel(
-    x: np.ndarray,
-    top: int,
-    depth: int,
-    columns: np.ndarray,
-    recipe: np.ndarray,
-    panels: np.ndarray,
-    panel: int,
+def _centre_row(
+    x: np.ndarray, row: int, columns: np.ndarray, recipe: np.ndarray, panels: np.ndarray, i: int
 ) -> None:
     p = len(columns)
-    for j in range(panel * PANEL, min(p, (panel + 1) * PANEL), LANES):
-        if j + LANES <= p and columns[j + LANES - 1] - columns[j] == LANES - 1:
-            head, tail, factor = load(recipe, j), load(recipe, p + j), load(recipe, 2 * p + j)
-            for i in range(depth):
-                centred = (load(x, (top + i) * x.shape[1] + columns[j]) - head - tail) * factor
-                store(panels, (panel * DEPTH + i) * PANEL + j % PANEL, centred)
+    for j in range(0, p, LANES):
+        if j + LANES <= p and cell(columns, j + LANES - 1) - cell(columns, j) == LANES - 1:
+            offsets = load(x, row * x.shape[1] + cell(columns, j)) - load(recipe, j) - load(recipe, p + j)
+            store(panels, (j // PANEL * DEPTH + i) * PANEL + j % PANEL, offsets * load(recipe, 2 * p + j))
         else:
             for c in range(j, min(p, j + LANES)):
-                for i in range(depth):
-                    offset = x[top + i, columns[c]] - recipe[0, c] - recipe[1, c]
-                    panels[panel, i, c % PANEL] = offset * recipe[2, c]
+                offset = x[row, columns[c]] - recipe[0, c] - recipe[1, c]
+                panels[c // PANEL, i, c % PANEL] = offset * recipe[2, c]
 
 
 @inline
