@@ -11,6 +11,7 @@ from torchreduce.ops import (
     forces,
     groups,
     nonnegative,
+    ranks,
     splines,
     stress,
 )
@@ -31,7 +32,7 @@ def sparse_rows(m, n):
 
 def distance_cases():
     for dtype in FLOATS:
-        for m, n, p in ((1, 1, 1), (3, 33, 2), (67, 130, 9)):
+        for m, n, p in ((1, 1, 1), (3, 33, 2), (67, 130, 9), (33, 35, 37)):
             a, b = rand(m, p, dtype=dtype), rand(n, p, dtype=dtype)
             yield distances.euclidean, (a, b)
             mixed = distances.INTERVAL + torch.arange(p) % 4
@@ -72,6 +73,7 @@ def stress_cases():
 def matrix_cases():
     for n, p in ((3, 1), (131, 25), (9001, 50)):
         x, columns = rand(n, p) + 1000, torch.arange(p)[torch.arange(p) != 11]
+        yield ranks.ranks_in_rows, ((9 * rand(p, n)).floor(), (n * rand(p, 4)).long())
         yield centring.column_summary, (x, x[0].double())
         yield centring.scatter_matrix, (x, columns, x.double().mean(0)[columns], rand(len(columns)))
         yield contrasts.contrast_terms, (30 * (rand(p, n) - 0.5) ** 3 * 4, "logcosh")

@@ -1,5 +1,6 @@
 import json
 
+import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +99,13 @@ def test_preprocessing_is_kept_and_apply_matches_columns_by_name(tmp_path):
     frame.drop(columns="x2").to_csv(tmp_path / "new.csv")
     with pytest.raises(ValueError, match="needs: 'x2'"):
         run(*new, f"run_dir={tmp_path}/bad")
+
+
+@pytest.mark.parametrize(("name", "figure"), [("nmf", "components"), ("autoencoder", "reconstructions")])
+def test_image_data_is_drawn_as_images(name, figure, tmp_path):
+    run("data.subset=200", *quick_method(name), "method.n_components=8", f"run_dir={tmp_path}")
+    height, width, _ = matplotlib.image.imread(tmp_path / "figures" / f"{figure}.png").shape
+    assert width > 4 * height  # a strip of small images
 
 
 def test_a_matrix_is_fitted_and_applied_by_its_labels(tmp_path):

@@ -14,6 +14,7 @@ from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.parameters import integer
 from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.ranks import ranks_in_rows
 from torchreduce.ops.tiles import row_tiles
 
 PAIR_SAMPLE = 1000
@@ -45,7 +46,8 @@ def quality(
     sums = torch.zeros(3, dtype=torch.float64, device=rows.device)
     for tile in row_tiles(len(rows), n, rows.device, least=128):
         in_data, on_map = (_to_others(space, rows[tile]) for space in (data, drawn))
-        intruders, missed = _ranks(in_data, on_map, k), _ranks(on_map, in_data, k)
+        intruders = ranks_in_rows(in_data, _nearest(on_map, k))
+        missed = ranks_in_rows(on_map, _nearest(in_data, k))
         sums += torch.stack(
             [(intruders <= k).sum(), (intruders - k).clamp_min(0).sum(), (missed - k).clamp_min(0).sum()]
         )
@@ -76,23 +78,8 @@ def _to_others(space: Space, rows: Tensor) -> Tensor:
     return distances.scatter_(1, rows[:, None], torch.inf)
 
 
-def _ranks(ranked_by: Tensor, chosen_by: Tensor, k: int) -> Tensor:
-    """The ranks, from 1, of each row's `k` nearest by other distances. Ties go to the earlier row."""
-    near = _nearest(chosen_by, k)
-    values = ranked_by.gather(1, near)
-    # Only entries up to the farthest chosen one can outrank any, and they are usually few.
-    row, column = (ranked_by <= values.amax(1, keepdim=True)).nonzero().T
-    rivals, counts = ranked_by[row, column], torch.bincount(row, minlength=len(near))
-    ends = counts.cumsum(0) - 1
-    ranks = []
-    for value, index in zip(values.T, near.T, strict=True):
-        own = value[row]
-        ahead = ((rivals < own) | ((rivals == own) & (column < index[row]))).cumsum(0)[ends]
-        ranks.append(1 + ahead.diff(prepend=ahead.new_zeros(1)))
-    return torch.stack(ranks, 1)
-
-
 def _nearest(distances: Tensor, k: int) -> Tensor:
+    """Ties go to the earlier row, as in the ranks."""
     values, near = distances.topk(k + 1, largest=False)
     tied = values[:, k] == values[:, k - 1]
     near[tied] = distances[tied].argsort(dim=1, stable=True)[:, : k + 1]

@@ -31,8 +31,13 @@ class GroupShard(Shard):
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
 
     def sum(self, part: Tensor) -> Tensor:
-        if self.world == 2 and part.is_cpu:  # one exchange takes gloo a third of the time of its ring
-            return torch.add(*self.gather(part[None], 2))
+        if self.world == 2 and part.is_cpu:  # one swap takes gloo a sixth of the time of its ring
+            mine = part.contiguous()
+            theirs = torch.empty_like(mine)
+            for request in (dist.irecv(theirs, 1 - self.rank), dist.isend(mine, 1 - self.rank)):
+                assert request
+                request.wait()
+            return theirs.add_(mine)
         return self._reduce(part, dist.ReduceOp.SUM)
 
     def max(self, part: Tensor) -> Tensor:

@@ -31,6 +31,8 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
 
 
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
+    if STRIP <= len(a) < min(len(b), b.shape[1]):  # the result is less to transpose than b is
+        return between(b, a, rules).T.contiguous()
     return _compare(array(a), np.zeros(len(a), np.int64), b, len(b), rules)
 
 
