@@ -9,7 +9,9 @@ from torchreduce.ops.cpu.runtime import array, in_parallel, kernel
 
 def ranks_in_rows(values: Tensor, chosen: Tensor) -> Tensor:
     ranks = np.empty(chosen.shape, np.int64)
-    in_parallel(_count, len(values), values.numel() * chosen.shape[1] / 8, array(values), array(chosen), ranks)
+    in_parallel(
+        _count, len(values), values.numel() * chosen.shape[1] / 8, array(values), array(chosen), ranks
+    )
     return torch.from_numpy(ranks)
 
 
@@ -17,7 +19,11 @@ def ranks_in_rows(values: Tensor, chosen: Tensor) -> Tensor:
 def _count(start: int, stop: int, values: np.ndarray, chosen: np.ndarray, ranks: np.ndarray) -> None:
     for i in range(start, stop):
         for j in range(chosen.shape[1]):
-            own, earlier, later = values[i, chosen[i, j]], values[i, : chosen[i, j]], values[i, chosen[i, j] :]
+            own, earlier, later = (
+                values[i, chosen[i, j]],
+                values[i, : chosen[i, j]],
+                values[i, chosen[i, j] :],
+            )
             rank = 1
             for column in range(len(earlier)):
                 rank += earlier[column] <= own
