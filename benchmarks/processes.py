@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from torchreduce.ops.shard import ALONE
-from torchreduce.training.launch import GroupShard
+from torchreduce.training.group import join_group
 
 
 def seconds_with(world: int, model: Any, x: np.ndarray) -> float:
@@ -26,11 +26,11 @@ def _fit(rank: int, world: int, model: Any, x: np.ndarray, scratch: Path) -> Non
     torch.set_num_threads(1)
     if sys.platform == "linux":
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", (scratch / "meeting").as_uri(), rank=rank, world_size=world)
+    shard = join_group("gloo", (scratch / "meeting").as_uri(), rank, world)
     for rows in (x[: len(x) // 10], x):
         dist.barrier()
         started = time.perf_counter()
-        model.solve(model.pose(rows, GroupShard() if world > 1 else ALONE))
+        model.solve(model.pose(rows, shard if world > 1 else ALONE))
     if rank == 0:
         (scratch / "seconds").write_text(str(time.perf_counter() - started))
     dist.destroy_process_group()

@@ -1,3 +1,3 @@
 name: mlflow
 experiment_name: torchreduce
-tracking_uri: ${oc.env:MLFLOW_TRACKING_URI,null} # by default, mlflow.db beside the run folder
+tracking_uri: null # by default MLFLOW_TRACKING_URI, or else mlflow.db beside the run folder

@@ -18,7 +18,7 @@ from tests.training.support import QUIET, ROOT, command, embedding, quick_method
 from torchreduce.data.modules import TableDataModule
 from torchreduce.data.table import Table
 from torchreduce.ops.shard import ALONE
-from torchreduce.training.launch import GroupShard
+from torchreduce.training.group import join_group
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
@@ -65,8 +65,9 @@ def solve_all(shard):
 def worker(rank, world, folder):
     torch.set_num_threads(1)
     os.environ.update(LOOPBACK)
-    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=world)
-    torch.save(solve_all(GroupShard()), folder / f"{rank}.pt")
+    shard = join_group("gloo", (folder / "meeting").as_uri(), rank, world)
+    assert sys.platform != "linux" or os.sched_getscheduler(0) == os.sched_getscheduler(os.getppid())
+    torch.save(solve_all(shard), folder / f"{rank}.pt")
     dist.destroy_process_group()
 
 

@@ -54,7 +54,8 @@ def point_stress(
     """
     one_of("metric", "sammon", "nonmetric").check("stress", stress)
     data, drawn = data_and_map(x, z, metric, types)
-    others, errors = some_rows(data, sample, random_state), []
+    others = some_rows(data, sample, random_state)
+    total = others.new_empty(data.n, dtype=torch.float64)
     curve = (
         shepard(x, z, metric=metric, types=types, random_state=random_state)
         if stress == "nonmetric"
@@ -67,6 +68,5 @@ def point_stress(
             ends = torch.searchsorted(knots, d * (1 - 1e-6)), torch.searchsorted(knots, d * (1 + 1e-6)) - 1
             low, high = (fitted[end.clamp(0, len(knots) - 1)] for end in ends)
             d = e.clamp(low.minimum(high), low.maximum(high)).where(d > 0, d + e)
-        errors.append(pair_errors(e, d, stress == "sammon").sum(1))
-    total = torch.cat(errors)
+        total[tile] = pair_errors(e, d, stress == "sammon").sum(1)
     return (total / total.sum()).nan_to_num().cpu().numpy()

@@ -1,5 +1,6 @@
 """Turning what users pass as data into checked float tensors, and results back into their kind."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from torchreduce.ops.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import tiles_of
+from torchreduce.ops.tiles import joined, tiles_of
 
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
 LARGEST = {torch.float32: 1e30, torch.float64: 1e140}
@@ -153,8 +154,10 @@ def refuse_empty(matrix: Tensor, kind: str) -> None:
     """Refuse a "row" or a "column" in which every value is missing."""
     if is_sparse(matrix) or not matrix.sum().isnan():
         return
-    tiles = [matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix)]
-    if (empty := torch.cat(tiles) if kind == "row" else torch.stack(tiles).all(0)).any():
+    gaps = (matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
+    if (
+        empty := joined(gaps, len(matrix)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
+    ).any():
         raise ValueError(
             f"Every value of {kind} {int(empty.nonzero()[0])} is missing (NaN). Drop the {kind}."
         )

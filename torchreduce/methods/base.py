@@ -20,7 +20,7 @@ from torchreduce.ops.matrices import is_sparse, take_rows
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.precision import full_precision
 from torchreduce.ops.shard import ALONE, Shard
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import joined, row_tiles
 
 COMMON_RULES = {
     "n_components": integer(1),
@@ -184,7 +184,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         needed = 2 * x.shape[0] * width * x.element_size()
         require_memory(needed, self._home, "The result", "Pass fewer rows at a time.")
         tiles = row_tiles(x.shape[0], max(width, self._cells_per_row(x)), self._home, least=64)
-        return torch.cat([function(take_rows(x, tile).to(self._home)) for tile in tiles])
+        return joined((function(take_rows(x, tile).to(self._home)) for tile in tiles), x.shape[0])
 
     def _cells_per_row(self, x: Tensor) -> int:
         return self.n_components_ if is_sparse(x) else x.shape[1]

@@ -11,15 +11,17 @@ from torchreduce.dissimilarities.spaces import Space, refuse_undefined
 from torchreduce.inputs.parameters import AUTO, FLAG, Rule, integer, warn_of_rank
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem
+from torchreduce.methods.kernel_matrix import Rows
 from torchreduce.methods.kernel_scaling import NOISE, KernelScaling, double_centred
 from torchreduce.methods.linear import project
 from torchreduce.methods.pairwise import PairwiseReducer
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles, tiles_of
+from torchreduce.ops.tiles import joined, row_tiles, tiles_of
 
 WHOLE_SPECTRUM = 2000  # the largest matrix whose every eigenvalue is found
 MOST_ROWS_FOR_CONSTANT = 4000
@@ -32,7 +34,7 @@ class ClassicalMDS(PairwiseReducer):
     ----------
     metric, types : as for `dissimilarity`, or "precomputed".
     add_constant : add to every dissimilarity the least constant that makes them Euclidean (Cailliez).
-    landmarks : the rows that an approximate map is built on. "auto" is exact up to 20,000 rows.
+    landmarks : the rows that an approximate map is built on. "auto" is as for `KernelPCA`.
 
     Attributes
     ----------
@@ -85,7 +87,8 @@ class ClassicalMDS(PairwiseReducer):
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
         """Gower's formula for adding a point."""
-        parts, space = [], space.as_type(torch.float64)
+        space = space.as_type(torch.float64)
+        positions = queries.new_empty(len(queries), self.n_components_, dtype=torch.float64)
         for tile in row_tiles(len(queries), len(self.anchors_), queries.device, least=256):
             d = space.to_rows(queries[tile], self.anchors_)
             if d.isnan().any():
@@ -93,8 +96,8 @@ class ClassicalMDS(PairwiseReducer):
                     "A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all."
                 )
             kernel = (d + self.additive_constant_ / self.unit_).square() / -2
-            parts.append(kernel @ self.weights_.double() - self.offset_)
-        return torch.cat(parts) * self.unit_
+            positions[tile] = kernel @ self.weights_.double() - self.offset_
+        return positions * self.unit_
 
     def _embedder(self, space: Space, problem: Problem) -> Solver:
         solve = self._by_pca if space.is_euclidean else self._by_eigenvectors
@@ -105,8 +108,7 @@ class ClassicalMDS(PairwiseReducer):
         data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
         axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed)
         warn_of_rank(axes.rank, k)
-        tiles = tiles_of(x)
-        embedding = torch.cat([project(x[tile], data.mean, axes.directions[:k]) for tile in tiles])
+        embedding = joined((project(x[tile], data.mean, axes.directions[:k]) for tile in tiles_of(x)), len(x))
         signs = leading_signs(embedding)
         weights, mean = axes.directions[:k] * signs[:, None], data.mean
         if coding["factors"]:  # fold the metric's scaling in, so that raw rows map linearly
@@ -131,19 +133,19 @@ class ClassicalMDS(PairwiseReducer):
         n, k, noise, wide = space.n, self.n_components, NOISE[space.known_to], space.as_type(torch.float64)
         everyone = torch.arange(n, device=problem.x.device)
 
-        def dissimilarities(rows: slice | Tensor, among: Tensor | None) -> Tensor:
-            d, columns = wide.to_rows(wide.rows[rows], among), everyone if among is None else among
+        def dissimilarities(rows: Rows, among: Rows) -> Tensor:
+            d, columns = wide.to_rows(wide.rows[rows], everyone[among]), everyone[among]
             refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
             return d.add_(everyone[rows][:, None] != columns, alpha=constant) if constant else d
 
-        def kernel(rows: slice | Tensor, among: Tensor | None, _: torch.dtype = torch.float64) -> Tensor:
+        def kernel(rows: Rows, among: Rows, _: torch.dtype = torch.float64) -> Tensor:
             return dissimilarities(rows, among).square_().div_(-2)
 
         constant = 0.0
         if self.add_constant:
             if n > MOST_ROWS_FOR_CONSTANT:
                 raise ValueError(f"add_constant takes at most {MOST_ROWS_FOR_CONSTANT:,} rows; got {n:,}.")
-            constant = cailliez_constant(dissimilarities(everyone, None), noise)
+            constant = cailliez_constant(dissimilarities(everyone, everyone), noise)
         scaling = KernelScaling(kernel, problem.x, problem.seed, problem.shard).solve(
             k, self.landmarks, noise
         )
@@ -174,7 +176,8 @@ def cailliez_constant(d: Tensor, noise: float) -> float:
 
     def is_euclidean(c: float, slack: float = 0) -> bool:
         # The identity stands for J: they differ only along the constant vector, which does not matter.
-        return not torch.linalg.cholesky_ex(squares + c * plain + (c * c / 2 + slack) * identity).info
+        inner = squares + c * plain + (c * c / 2 + slack) * identity
+        return not interruptible(torch.linalg.cholesky_ex)(inner).info
 
     if not d.any() or is_euclidean(0, noise * float(squares.norm())):
         return 0.0

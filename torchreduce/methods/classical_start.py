@@ -10,7 +10,7 @@ from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
-from torchreduce.ops.tiles import row_tiles, tiles_of
+from torchreduce.ops.tiles import joined, row_tiles, tiles_of
 
 START_LANDMARKS = 1000
 
@@ -19,8 +19,7 @@ def principal_scores(x: Tensor, k: int, seed: int) -> Tensor:
     """The float64 scores on the first `k` principal axes; zero past the rank."""
     data = Centred(x)
     directions = principal_axes(data, k, seed=seed).directions
-    tiles = tiles_of(x)
-    return torch.cat([project(x[tile].double(), data.mean, directions) for tile in tiles])
+    return joined((project(x[tile].double(), data.mean, directions) for tile in tiles_of(x)), len(x))
 
 
 def classical_start(space: Space, k: int, seed: int) -> Tensor:
@@ -39,11 +38,10 @@ def classical_start(space: Space, k: int, seed: int) -> Tensor:
     values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
     real = values > NOISE[space.known_to] * values[0].abs()
     weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
-    parts = []
+    start = weights.new_empty(space.n, k)
     for tile in row_tiles(space.n, len(landmarks), means.device):
         rows = _bridge_gaps(space.to_rows(space.rows[tile], landmarks), among)
-        parts.append((rows.double().square() * -0.5 - means) @ weights)
-    start = torch.cat(parts)
+        start[tile] = (rows.double().square() * -0.5 - means) @ weights
     return start - start.mean(0)
 
 

@@ -22,6 +22,7 @@ from torchreduce.inputs.parameters import (
 )
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem, Reducer
+from torchreduce.methods.kernel_matrix import Rows
 from torchreduce.methods.kernel_scaling import NOISE, KernelScaling, Scaling
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.kernel_functions import KERNELS, KernelFunction, median_distance
@@ -40,7 +41,8 @@ class KernelPCA(Reducer):
     kernel : "rbf", exp(-‖x - y‖² / 2σ²); "polynomial", (x·y / σ² + coef0) ** degree; "cosine";
         "linear"; or "precomputed".
     sigma : defaults to the median distance between rows.
-    landmarks : the rows of a Nyström approximation. "auto" is exact up to 20,000 rows.
+    landmarks : the rows of a Nyström approximation. "auto" approximates only past 20,000 rows, and
+        only if a check finds the result close.
 
     Attributes
     ----------
@@ -139,11 +141,11 @@ class KernelPCA(Reducer):
         # Far from the origin, in units of σ, squared distances would cancel in float32.
         narrow = rows.float() if self.kernel == "rbf" and rows.square().sum(1).max() < 30 else rows
 
-        def kernel_rows(some: slice | Tensor, among: Tensor | None, dtype: torch.dtype) -> Tensor:
+        def kernel_rows(some: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
             if ready:
-                return (x[some] if among is None else x[some][:, among]).to(torch.float64, copy=True)
+                return x[some][:, among].to(torch.float64, copy=True)
             source = narrow if dtype == torch.float32 else rows
-            values = kernel(source[some], source if among is None else source[among])
+            values = kernel(source[some], source[among])
             if self.kernel == "polynomial" and not values.abs().max() < 1e150:
                 raise ValueError("The polynomial kernel overflows. Raise sigma or lower degree.")
             return values

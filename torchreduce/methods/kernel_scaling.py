@@ -1,22 +1,21 @@
 """The leading eigenvectors of a centred kernel matrix: kernel PCA, and classical MDS with -d² / 2."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchreduce.methods.kernel_matrix import KernelMatrix, KernelRows
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs, top_of_matrix
 from torchreduce.ops.memory import fits, require_memory
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
 
-# The kernel between some training rows and others (or all), with at least the digits of a dtype.
-KernelRows = Callable[[slice | Tensor, Tensor | None, torch.dtype], Tensor]
-
-MOST_EXACT_ROWS = 20_000
+MOST_STORED_ROWS = 20_000
+MOST_UNSTORED_ROWS = 200_000  # each product then computes the whole kernel again
 USUAL_LANDMARKS = 2000
+CHECKED_ROWS, LARGEST_MISFIT = 256, 0.03
 # Eigenvalues below this share of the largest are rounding, for a kernel known to each precision.
 NOISE = {torch.float32: 1e-6, torch.float64: 1e-13}
 
@@ -43,18 +42,12 @@ class KernelScaling:
         self.n, self.device = len(like), like.device
 
     def solve(self, k: int, landmarks: int | str = "auto", noise: float = NOISE[torch.float64]) -> Scaling:
-        """Exact if the matrix fits, else from landmarks."""
-        dtype = self.like.dtype if self.n > USUAL_LANDMARKS else torch.float64
         if isinstance(landmarks, str):
-            exact = self.n <= max(MOST_EXACT_ROWS, 2 * k) and self._fits(dtype)
-            landmarks = self.n if exact else max(USUAL_LANDMARKS, 2 * k)
-        if landmarks < self.n:
+            scaling = self._by_cheapest_route(k, noise)
+        elif landmarks < self.n:
             scaling = self._from_landmarks(k, landmarks, noise)
         else:
-            scaling = self._exact(k, dtype, max(noise, NOISE[dtype]))
-            too_few_digits = scaling.eigenvalues[-1].abs() < 1e-4 * scaling.eigenvalues[0]
-            if dtype == torch.float32 and too_few_digits and self._fits(torch.float64):
-                scaling = self._exact(k, torch.float64, noise)
+            scaling = self._exact(k, noise)
         signs = leading_signs(scaling.positions)
         return scaling._replace(
             positions=scaling.positions * signs,
@@ -62,35 +55,60 @@ class KernelScaling:
             offset=scaling.offset * signs,
         )
 
+    def _by_cheapest_route(self, k: int, noise: float) -> Scaling:
+        count = max(USUAL_LANDMARKS, 2 * k)
+        if self.n <= count or (self.n <= MOST_STORED_ROWS and self._fits(self.like.dtype)):
+            return self._exact(k, noise)
+        scaling = self._from_landmarks(k, count, noise)
+        if (misfit := self._misfit(scaling)) <= LARGEST_MISFIT:
+            return scaling
+        if self.n > MOST_UNSTORED_ROWS:
+            raise ValueError(
+                f"{count:,} landmarks miss the kernel's eigenvectors by {misfit:.0%}, and the exact route "
+                f"takes at most {MOST_UNSTORED_ROWS:,} rows. Fit fewer rows or components, widen the "
+                "kernel, or set landmarks to a number to accept an approximation."
+            )
+        return self._exact(k, noise)
+
+    def _misfit(self, scaling: Scaling) -> float:
+        """The largest ‖Ku - λu‖ / λ among the components, estimated on some rows of the true kernel."""
+        rows = Draws(self.seed, 16).subset(self.n, CHECKED_ROWS, self.device)
+        z, values = scaling.positions, scaling.eigenvalues
+        images = torch.zeros_like(z[rows])
+        for tile in self._own_tiles(len(rows)):
+            images.addmm_(self.kernel(rows, tile, torch.float64), z[tile])
+        gaps = self.shard.sum(images) / values - z[rows]
+        return float((gaps.std(0) / z.std(0)).where(values > 0, 0).max())
+
+    def _own_tiles(self, width: int) -> list[slice]:
+        own = self.shard.share(self.n)
+        tiles = row_tiles(own.stop - own.start, 2 * width, self.device, least=256)
+        return [slice(own.start + tile.start, own.start + tile.stop) for tile in tiles]
+
     def _fits(self, dtype: torch.dtype) -> bool:
-        cramped = not fits(1.3 * self.n * self.n * dtype.itemsize / self.shard.world, self.device)
+        cramped = not fits(0.7 * self.n * self.n * dtype.itemsize / self.shard.world, self.device)
         return not self.shard.sum(self.like.new_tensor(cramped))
 
-    def _exact(self, k: int, dtype: torch.dtype, noise: float) -> Scaling:
-        n, shard, own = self.n, self.shard, self.shard.share(self.n)
-        height = own.stop - own.start
-        require_memory(height * n * dtype.itemsize, self.device, "The kernel matrix", "Use fewer landmarks.")
-        matrix = self.like.new_empty(height, n, dtype=dtype)
-        means = self.like.new_empty(height, dtype=torch.float64)
-        unit = float(self.kernel(slice(0, 8), None, torch.float64).abs().max()) or 1.0
-        for tile in row_tiles(height, 2 * n, self.device, least=64):
-            rows = self.kernel(slice(own.start + tile.start, own.start + tile.stop), None, dtype)
-            means[tile] = mean = rows.mean(1)
-            torch.div(rows.sub_(mean[:, None]), unit, out=matrix[tile])
-        means = shard.gather(means, n)
-        matrix -= ((means - means.mean()) / unit).to(dtype)
-        values, vectors = top_eigenpairs(
-            lambda block: shard.sum(matrix.T @ block[own]), n, k, matrix, self.seed
-        )
+    def _exact(self, k: int, noise: float) -> Scaling:
+        if self.like.dtype == torch.float32 and self.n > USUAL_LANDMARKS:
+            scaling = self._exact_in(torch.float32, k, max(noise, NOISE[torch.float32]))
+            if scaling.eigenvalues[-1].abs() >= 1e-4 * scaling.eigenvalues[0]:  # else it has too few digits
+                return scaling
+        return self._exact_in(torch.float64, k, noise)
+
+    def _exact_in(self, dtype: torch.dtype, k: int, noise: float) -> Scaling:
+        keep = self._fits(dtype)
+        matrix = KernelMatrix(self.kernel, self.like, dtype, keep, self.shard)
+        like = self.like.new_empty(0, dtype=dtype)
+        # Where the kernel itself is the cost, more vectors in each product make for fewer products.
+        values, vectors = top_eigenpairs(matrix.times, self.n, k, like, self.seed, spare=6 if keep else 30)
         # Rounding of the entries is the floor where the centred matrix is far smaller than they are.
-        values = values * unit
-        values = values.where(
-            values.abs() > max(noise * float(values[0]), 1e-14 * n * float(means.abs().max())), 0
-        )
+        values = values.where(values.abs() > max(noise * float(values[0]), 1e-14 * self.n), 0) * matrix.unit
         vectors = (vectors - vectors.mean(0)) * (values > 0)
         roots = values.where(values > 0, 1).sqrt()
-        anchors = torch.arange(n, device=self.device)
-        return Scaling(vectors * roots, values, anchors, vectors / roots, means @ vectors / roots)
+        positions, weights = vectors * roots, vectors / roots
+        anchors = torch.arange(self.n, device=self.device)
+        return Scaling(positions, values, anchors, weights, matrix.offset(weights, positions))
 
     def _from_landmarks(self, k: int, count: int, noise: float) -> Scaling:
         """Nyström: PCA of every row's coordinates on the landmarks' own leading axes."""
@@ -106,11 +124,7 @@ class KernelScaling:
         width = max(k, min(int(kept.sum()), max(256, 4 * k)))
         values, vectors, kept = values[:width], vectors[:, :width], kept[:width]
         basis = (vectors - vectors.mean(0)) * values.where(kept, torch.inf).rsqrt()
-        own = self.shard.share(self.n)
-        tiles = [
-            slice(own.start + tile.start, own.start + tile.stop)
-            for tile in row_tiles(own.stop - own.start, 2 * count, self.device, least=256)
-        ]
+        tiles = self._own_tiles(count)
         sums, scatter = torch.zeros_like(values), values.new_zeros(len(values), len(values))
         for tile in tiles:
             features = self.kernel(tile, anchors, torch.float64) @ basis
@@ -120,10 +134,11 @@ class KernelScaling:
         values, axes = top_of_matrix(self.shard.sum(scatter) - self.n * mean.outer(mean), k)
         values = values.where(values > noise * values[0], 0)
         weights, offset = basis @ axes * (values > 0), mean @ axes * (values > 0)
-        parts = [self.kernel(tile, anchors, torch.float64) @ weights - offset for tile in tiles]
-        return Scaling(
-            self.shard.gather(torch.cat([weights[:0], *parts]), self.n), values, anchors, weights, offset
-        )
+        positions = offset.new_zeros(self.n, k)
+        for tile in tiles:
+            positions[tile] = self.kernel(tile, anchors, torch.float64) @ weights - offset
+        positions = self.shard.gather(positions[self.shard.share(self.n)], self.n)
+        return Scaling(positions, values, anchors, weights, offset)
 
 
 def double_centred(matrix: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torchreduce.methods.factorisation.divergences import DIVERGENCES, Penalty
 from torchreduce.methods.factorisation.solver import NMFSolver
 from torchreduce.methods.solver import Solver
 from torchreduce.ops.shard import ALONE
+from torchreduce.ops.tiles import joined
 
 
 class NMF(Reducer):
@@ -96,7 +97,7 @@ class NMF(Reducer):
             Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE
         )
         cells = Cells(x, max(x.shape[1], k * k), dtype, solve["unit"])
-        left = torch.cat([divergence.coefficients(tile, right)[0] for _, tile in cells])
+        left = joined((divergence.coefficients(tile, right)[0] for _, tile in cells), cells.n)
         return (left * (self.component_sums_ * solve["unit"])).to(x.dtype)
 
     def __sklearn_tags__(self) -> Tags:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.dispatch import example_rows, operation
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import joined, row_tiles
 
 SQUARE = 0  # √Σ (a - b)², with nothing missing
 ABSOLUTE = 1  # Σ |a - b|, with nothing missing
@@ -51,7 +51,8 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
 @operation(cuda=_mixed_example)
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     """All dissimilarities, (len(a), len(b))."""
-    return torch.cat([by_rules(a[tile, None], b, rules) for tile in row_tiles(len(a), b.numel(), a.device)])
+    tiles = row_tiles(len(a), b.numel(), a.device)
+    return joined((by_rules(a[tile, None], b, rules) for tile in tiles), len(a))
 
 
 @operation()

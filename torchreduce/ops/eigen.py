@@ -7,6 +7,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.sampling import Draws
 
@@ -15,14 +16,15 @@ BLOCKS_KEPT = 6
 
 
 def top_eigenpairs(
-    multiply: Callable[[Tensor], Tensor], size: int, k: int, like: Tensor, seed: int
+    multiply: Callable[[Tensor], Tensor], size: int, k: int, like: Tensor, seed: int, spare: int = 6
 ) -> tuple[Tensor, Tensor]:
     """The `k` largest eigenvalues, falling, and their vectors as columns; both float64.
 
     A restarted block Krylov search from a random start, run until the residuals are small.
-    `multiply` takes and gives blocks of columns with the dtype and device of `like`.
+    `multiply` takes and gives blocks of columns with the dtype and device of `like`. A block has at
+    least `spare` columns beyond `k`.
     """
-    width = k + max(6, k // 4)
+    width = k + max(spare, k // 4)
     columns = min(size, BLOCKS_KEPT * width)
     require_memory(32 * size * columns, like.device, "The eigenvector search", "Ask for fewer components.")
     if size == columns:
@@ -34,7 +36,7 @@ def top_eigenpairs(
     basis = images = fresh[:, :0]
     for _ in range(MOST_PRODUCTS):
         for _ in range(2):  # once is not enough when the block nearly lies in the basis
-            fresh = torch.linalg.qr(fresh - basis @ (basis.T @ fresh)).Q
+            fresh = interruptible(torch.linalg.qr)(fresh - basis @ (basis.T @ fresh)).Q
         basis = torch.cat([basis, fresh], dim=1)
         images = torch.cat([images, multiply(fresh.to(like.dtype).contiguous()).double()], dim=1)
         projected = basis.T @ images
@@ -56,7 +58,7 @@ def top_eigenpairs(
 
 def top_of_matrix(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `top_eigenpairs`, for a small matrix at hand."""
-    values, vectors = torch.linalg.eigh(matrix)
+    values, vectors = interruptible(torch.linalg.eigh)(matrix)
     return values.flip(0)[:k], vectors.flip(1)[:, :k]
 
 

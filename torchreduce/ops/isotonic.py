@@ -10,6 +10,7 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from torchreduce.ops.dispatch import operation
+from torchreduce.ops.interrupts import interruptible
 
 STRIDE = 64
 
@@ -21,7 +22,7 @@ class Ranking:
         flat = dissimilarities.flatten()
         # Non-negative floats sort as their bits do, NaN last, and integers sort much faster.
         bits = flat.abs().view(torch.int64 if flat.dtype == torch.float64 else torch.int32)
-        bits, order = bits.sort(stable=True)
+        bits, order = interruptible(torch.sort)(bits, stable=True)
         present = len(flat) - int(flat.isnan().sum())
         self.order, self.ties = order[:present], ties
         self.sorted = bits[:present].view(flat.dtype)
@@ -49,7 +50,7 @@ class Ranking:
                 self.groups * levels
                 + (e.double() * ((levels - 1) / e.max().clamp_min(1e-30).double())).long()
             )
-            self.order[self.tied] = self.tied_pairs[keys.argsort(stable=True)]
+            self.order[self.tied] = self.tied_pairs[interruptible(torch.argsort)(keys, stable=True)]
             return isotonic(flat, self.order, self.weights, out.view(-1))
         w = torch.ones_like(e) if self.weights is None else self.weights[self.tied_pairs]
         sums, masses = (torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes) for t in (w * e, w))

@@ -6,7 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.ops.dispatch import operation
+from torchreduce.ops.distances import euclidean
+
 KERNELS = ("rbf", "polynomial", "cosine", "linear", "precomputed")
+KERNEL_CELLS = 2**19  # for less, loading numba takes longer than it saves
+LEAST_EXPONENT = -40.0  # its exponential is below float64's rounding
 
 
 @dataclass
@@ -27,16 +32,31 @@ class KernelFunction:
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         if self.name == "rbf":
-            exponent = torch.addmm(b.square().sum(1) / -2, a, b.T).sub_(a.square().sum(1, keepdim=True) / 2)
-            return exponent.clamp_(-100, 0).expm1_()  # less 1, so that a wide kernel keeps its digits
+            traced = torch.compiler.is_compiling() or a.requires_grad or b.requires_grad
+            gaussian = gaussian_less_one.definition if traced else gaussian_less_one
+            return gaussian(a @ b.T, a.square().sum(1), b.square().sum(1))
         products = a @ b.T
         return (products + self.coef0) ** self.degree if self.name == "polynomial" else products
 
 
+@operation(cpu=KERNEL_CELLS)
+def gaussian_less_one(products: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """exp(-‖a - b‖² / 2) - 1, from a·b and each side's squares. A wide kernel keeps its digits that way."""
+    return (products - across / 2).sub_(down[:, None] / 2).clamp_(LEAST_EXPONENT, 0).expm1_()
+
+
+@operation(cpu=KERNEL_CELLS)
+def products_both_ways(block: Tensor, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+    """`block @ right` and `block.T @ left`, where those have equally many columns, and few."""
+    return block @ right, (left.T @ block).T
+
+
 def median_distance(rows: Tensor) -> float:
     """The median distance between rows; between different rows if most are equal; else 1."""
-    distances = torch.pdist(rows).cpu().numpy()
-    for candidates in (distances, distances[distances > 0]):
-        if len(candidates) and (median := float(np.median(candidates))):
-            return median
-    return 1.0
+    if rows.numel() < KERNEL_CELLS:
+        distances = torch.pdist(rows).cpu().numpy()
+    else:
+        distances = euclidean(rows, rows).cpu().numpy()[np.triu_indices(len(rows), 1)]
+    if not distances.any():
+        return 1.0
+    return float(np.median(distances) or np.median(distances[distances > 0]))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torchreduce.ops.interrupts import interruptible
+
 
 def is_sparse(x: Tensor) -> bool:
     return x.layout != torch.strided
@@ -46,7 +48,7 @@ def transposed(x: Tensor) -> Tensor:
     """The transpose, in a layout that multiplies quickly from the left."""
     if not is_sparse(x):
         return x.T
-    by_column = x.to_sparse_csc()
+    by_column = interruptible(Tensor.to_sparse_csc)(x)
     return csr(by_column.ccol_indices(), by_column.row_indices(), by_column.values(), x.shape[::-1])
 
 

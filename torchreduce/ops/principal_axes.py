@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs, top_of_matrix
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.matrices import is_sparse
 from torchreduce.ops.memory import fits, require_memory
 
@@ -84,12 +85,12 @@ def _svd(data: Centred, k: int) -> tuple[Tensor, Tensor]:
     n, p = data.shape
     if n <= p:
         matrix = torch.cat(list(data.tiles(torch.float64, own=False)))
-        vectors, singular, _ = torch.linalg.svd(matrix.T, full_matrices=False)
+        vectors, singular, _ = interruptible(torch.linalg.svd)(matrix.T, full_matrices=False)
         return singular[:k].square(), vectors[:, :k]
     triangle = data.mean.new_zeros(0, p)  # R of X = QR has the singular values and axes of X
     for tile in data.tiles(torch.float64, own=False, least_rows=2 * p):
-        triangle = torch.linalg.qr(torch.cat([triangle, tile]), mode="r").R
-    _, singular, rows = torch.linalg.svd(triangle)
+        triangle = interruptible(torch.linalg.qr)(torch.cat([triangle, tile]), mode="r").R
+    _, singular, rows = interruptible(torch.linalg.svd)(triangle)
     return singular[:k].square(), rows[:k].T
 
 
@@ -102,8 +103,9 @@ def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]
         squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
         return squares, vectors @ turn
     matrix = torch.cat(list(data.tiles(dtype, own=False)))  # wide: XXᵀ is the small one
-    squares, scores = top_of_matrix((matrix @ matrix.T).double(), k)
-    return squares, torch.linalg.qr((matrix.T @ scores.to(dtype)).double()).Q
+    squares, scores = top_of_matrix(interruptible(torch.mm)(matrix, matrix.T).double(), k)
+    directions = interruptible(torch.mm)(matrix.T, scores.to(dtype)).double()
+    return squares, interruptible(torch.linalg.qr)(directions).Q
 
 
 def _rounding_noise(data: Centred, vectors: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.centring import Centred
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.shard import ALONE
 
@@ -26,7 +27,9 @@ def add_rows(before: RowSummary | None, x: Tensor) -> RowSummary:
     shift, total = offsets.mean(0), rows + len(x)
     between = shift * (rows * len(x) / total) ** 0.5  # the scatter of the two means
     stacked = torch.cat([triangle.double(), offsets - shift, between[None]])
-    return RowSummary(total, mean + shift * (len(x) / total), torch.linalg.qr(stacked, mode="r").R)
+    return RowSummary(
+        total, mean + shift * (len(x) / total), interruptible(torch.linalg.qr)(stacked, mode="r").R
+    )
 
 
 class StreamedRows(Centred):

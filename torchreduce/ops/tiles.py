@@ -1,6 +1,6 @@
 """Splitting rows into tiles, so that no intermediate grows with the square of the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -24,3 +24,23 @@ def row_tiles(rows: int, width: int, device: torch.device, least: int = 1) -> It
 def tiles_of(matrix: torch.Tensor, least: int = 1) -> Iterator[slice]:
     """`row_tiles` for the matrix's own shape and device."""
     return row_tiles(matrix.shape[0], matrix.shape[1], matrix.device, least)
+
+
+def square_side(device: torch.device) -> int:
+    """The side of a square tile."""
+    return 2**10 if device.type == "cpu" else 2**13
+
+
+def joined(parts: Iterable[torch.Tensor], rows: int) -> torch.Tensor:
+    """`torch.cat` for results that are made a tile at a time, and have `rows` in all.
+
+    Keeping the parts would pin the heap between the tiles' temporaries, until it grew as large as the data.
+    """
+    whole, start = None, 0
+    for part in parts:
+        if whole is None:
+            whole = part.new_empty(rows, *part.shape[1:])
+        whole[start : start + len(part)] = part
+        start += len(part)
+    assert whole is not None
+    return whole

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.matrices import dense_rows
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.tiles import joined, row_tiles
 
 _MIXERS = (-4658895280553007687, -7723592293110705685)  # SplitMix64's multipliers, as int64
 
@@ -13,14 +13,15 @@ _MIXERS = (-4658895280553007687, -7723592293110705685)  # SplitMix64's multiplie
 def fingerprints(x: Tensor) -> Tensor:
     """A 64-bit hash of each row's values, the same for every dtype and device."""
     salts = torch.arange(1, x.shape[1] + 1, device=x.device) * _MIXERS[1]
-    hashes = []
-    for tile in row_tiles(x.shape[0], 8 * x.shape[1], x.device):
+
+    def hashes(tile: slice) -> Tensor:
         values = dense_rows(x, tile).double().nan_to_num(torch.inf).add_(0.0)  # one NaN and one zero
         bits = values.view(torch.int64).add_(salts)
         for mixer in _MIXERS:
             bits.bitwise_xor_((bits >> 32).bitwise_and_(2**32 - 1)).mul_(mixer)
-        hashes.append(bits.bitwise_xor_(bits >> 31).sum(1))
-    return torch.cat(hashes)
+        return bits.bitwise_xor_(bits >> 31).sum(1)
+
+    return joined(map(hashes, row_tiles(x.shape[0], 8 * x.shape[1], x.device)), x.shape[0])
 
 
 def first_match(wanted: Tensor, known: Tensor) -> Tensor:

@@ -93,6 +93,11 @@ class Supervisor(Callback):
         trainer.should_stop |= done
         self._ticked_at = time.monotonic()
 
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt):  # Lightning would turn it into a silent failure
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            raise exception
+
     def save(self, trainer: Trainer) -> None:
         trainer.save_checkpoint(self.path, weights_only=False)
         self.run.tracker.flush()

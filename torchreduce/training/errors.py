@@ -38,7 +38,10 @@ def one_line_errors() -> Iterator[None]:
         print(f"Stopped by {name}. Continue with resume={stop.folder}", file=sys.stderr)
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        # Ending by the signal skips seconds of torch's teardown, and stops a shell's loop too.
+        sys.stdout.flush()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     except Exception as error:
         if os.environ.get("TORCHREDUCE_TRACEBACK"):
             raise

@@ -45,7 +45,7 @@ def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | No
     command = " ".join(
         [program, *map(shlex.quote, [*flags, *(o for o in overrides if not o.startswith("run_dir="))])]
     )
-    earlier = config["resume"] or _requeued_folder(folder)
+    earlier = config["resume"] or _requeued_folder(folder, command)
     job = (
         _continue(Path(str(earlier)).expanduser(), config, overrides)
         if earlier
@@ -115,14 +115,13 @@ def _continue(folder: Path, given: dict[str, Any], overrides: list[str]) -> Job:
     return Job(_plain(saved), folder, record["overrides"], record["command"], resumes=True)
 
 
-def _requeued_folder(folder: Path) -> Path | None:
-    """SLURM runs the same command again, which must find the run that this job left unfinished."""
+def _requeued_folder(folder: Path, command: str) -> Path | None:
+    """SLURM runs the same script again, and each command must find the run that it left unfinished."""
     if os.environ.get("SLURM_RESTART_COUNT", "0") == "0":
         return None
-    for record in (folder / "run.json", *sorted(folder.parent.glob("*/run.json"))):
-        unfinished = record.exists() and not record.with_name("metrics.json").exists()
-        if unfinished and json.loads(record.read_text(encoding="utf-8"))["slurm_job"] == os.environ.get(
-            "SLURM_JOB_ID"
-        ):
-            return record.parent
+    for path in (folder / "run.json", *sorted(folder.parent.glob("*/run.json"))):
+        if path.exists() and not path.with_name("metrics.json").exists():
+            record = json.loads(path.read_text(encoding="utf-8"))
+            if (record.get("slurm_job"), record.get("command")) == (os.environ.get("SLURM_JOB_ID"), command):
+                return path.parent
     return None

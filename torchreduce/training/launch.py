@@ -13,52 +13,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from torch import Tensor
 
 from torchreduce.inputs.parameters import AUTO, integer, one_of
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.training.errors import Stopped, one_line
+from torchreduce.training.group import join_group
 from torchreduce.training.job import Job
 
 Task = Callable[[Job, Shard, torch.device], dict[str, Any]]
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-
-
-class GroupShard(Shard):
-    """A share among the processes of `torch.distributed`."""
-
-    def __init__(self) -> None:
-        self.rank, self.world = dist.get_rank(), dist.get_world_size()
-
-    def sum(self, part: Tensor) -> Tensor:
-        if self.world == 2 and part.is_cpu:  # one swap takes gloo a sixth of the time of its ring
-            mine = part.contiguous()
-            theirs = torch.empty_like(mine)
-            for request in (dist.irecv(theirs, 1 - self.rank), dist.isend(mine, 1 - self.rank)):
-                assert request
-                request.wait()
-            return theirs.add_(mine)
-        return self._reduce(part, dist.ReduceOp.SUM)
-
-    def max(self, part: Tensor) -> Tensor:
-        return self._reduce(part, dist.ReduceOp.MAX)
-
-    def gather(self, part: Tensor, n: int) -> Tensor:
-        counts = [n * (rank + 1) // self.world - n * rank // self.world for rank in range(self.world)]
-        padded = torch.cat([part, part.new_zeros(max(counts) - len(part), *part.shape[1:])]).contiguous()
-        parts = [torch.empty_like(padded) for _ in counts]
-        dist.all_gather(parts, padded)
-        return torch.cat([rows[:count] for rows, count in zip(parts, counts, strict=True)])
-
-    def from_first(self, value: Any) -> Any:
-        box = [value]
-        dist.broadcast_object_list(box)
-        return box[0]
-
-    def _reduce(self, part: Tensor, how: Any) -> Tensor:
-        whole = part.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(whole, how)
-        return whole
 
 
 def is_first_process() -> bool:
@@ -122,10 +85,9 @@ def _join(
         "GROUP_RANK": rank // local_world,
     }
     os.environ.update({name: str(value) for name, value in place.items()})
-    if not dist.is_initialized():  # the jobs of a sweep share one group
-        dist.init_process_group("nccl" if gpus else "gloo", meeting, rank=rank, world_size=world)
+    shard = join_group("nccl" if gpus else "gloo", meeting, rank, world)
     job.config["trainer"] |= {"devices": local_world, "num_nodes": world // local_world}
-    return task(job, GroupShard(), device)
+    return task(job, shard, device)
 
 
 def _spawn(task: Task, job: Job, gpus: int, world: int) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import matplotlib.image
 from lightning.pytorch import loggers
@@ -18,6 +19,11 @@ class Tracker:
     def __init__(self, settings: dict[str, Any], folder: Path, writes: bool) -> None:
         self.settings, self.folder, self.name = dict(settings), folder, settings["name"]
         one_of("csv", "tensorboard", "mlflow", "wandb").check("logger.name", self.name)
+        if urlsplit(settings.get("tracking_uri") or "").password:
+            raise ValueError(
+                "logger.tracking_uri holds a password, which would be saved with the run and shown in its "
+                "report. Set MLFLOW_TRACKING_URI instead."
+            )
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if self.name != "csv" and writes:
@@ -92,7 +98,9 @@ class Tracker:
             return loggers.TensorBoardLogger(self.folder, "logs", "", **options)
         if self.name == "wandb":
             return loggers.WandbLogger(title, self.folder, id=run_id, **options)
-        if options["tracking_uri"] is None:  # beside the runs, so that they can be compared
+        # Read here and not in the config, which is saved and logged: it may hold a password.
+        options["tracking_uri"] = options["tracking_uri"] or os.environ.get("MLFLOW_TRACKING_URI")
+        if not options["tracking_uri"]:  # beside the runs, so that they can be compared
             store = self.folder.resolve().parent
             options |= {
                 "tracking_uri": f"sqlite:///{store / 'mlflow.db'}",

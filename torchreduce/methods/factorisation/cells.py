@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.matrices import csr, is_sparse, stored_values, take_rows, with_values
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
@@ -65,7 +66,7 @@ class SparseTile:
 
     @functools.cached_property
     def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
-        columns, order = self.x.col_indices().sort(stable=True)
+        columns, order = interruptible(torch.sort)(self.x.col_indices(), stable=True)
         starts = torch.searchsorted(columns, torch.arange(self.x.shape[1] + 1).to(columns))
         return order, starts.int(), self.rows[order].int()
 

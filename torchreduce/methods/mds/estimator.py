@@ -138,15 +138,16 @@ class StressMDS(PairwiseReducer):
         return count
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
-        anchors, positions = self.embedding_[self.anchors_].double() / self.unit_, []
+        anchors = self.embedding_[self.anchors_].double() / self.unit_
+        positions = anchors.new_empty(len(queries), anchors.shape[1])
         for tile in row_tiles(len(queries), 4 * anchors.numel(), anchors.device):
             d = space.to_rows(queries[tile], self.anchors_).double()
             targets, weights = self._placement_terms(d.nan_to_num())
             weights = weights * ~d.isnan()
             if not weights.any(1).all():
                 raise ValueError("A new row has no known dissimilarity to the rows that anchor the map.")
-            positions.append(place_by_stress(anchors, targets, weights))
-        return torch.cat(positions) * self.unit_
+            positions[tile] = place_by_stress(anchors, targets, weights)
+        return positions * self.unit_
 
 
 def working_type(problem: Problem) -> torch.dtype:

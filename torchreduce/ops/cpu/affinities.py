@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchreduce.ops.affinities import LOG_PRECISION_RANGE, Affinities
 from torchreduce.ops.cpu.runtime import array, in_parallel, kernel
+from torchreduce.ops.interrupts import interruptible
 
 
 def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
@@ -58,6 +59,7 @@ def _calibrate(
             p[i, j] = weights[j] / total if weights[j] > 1e-20 else 0.0
 
 
+@interruptible
 def joint_probabilities(indices: Tensor, conditional: Tensor) -> Affinities:
     n = len(indices)
     starts, columns, values = map(array, Affinities.from_neighbours(indices, conditional))
@@ -72,6 +74,7 @@ def joint_probabilities(indices: Tensor, conditional: Tensor) -> Affinities:
     )
 
 
+@interruptible
 def locality_order(indices: Tensor) -> Tensor:
     nearest = indices[:, :10]
     starts, columns, values = map(array, Affinities.from_neighbours(nearest, torch.ones_like(nearest)))

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
-from torchreduce.ops.cpu.simd import LANES, any_at_most, cell, load, minimum, store, zeros
+from torchreduce.ops.cpu.simd import WIDE, any_at_most, cell, store, wide_load, wide_zeros
 from torchreduce.ops.groups import tree_order
+from torchreduce.ops.interrupts import interruptible
 from torchreduce.ops.shard import ALONE, Shard
 
 LEAF = 128
-PANEL = 2 * LANES  # rows compared at once with each of a group of queries
+PANEL = WIDE  # rows compared at once with each of a group of queries
 GROUP = 4
 STAGE = 8  # coordinates added between tests of the thresholds
 LEADING = 32  # axes that shape the tree
@@ -78,8 +79,8 @@ class _Frame:
         self.origin = sample.median(dim=0).values
         self.axes = None
         if x.shape[1] > STAGE and len(x) >= max(2048, 8 * x.shape[1]):
-            scatter = torch.cov(sample.T)
-            self.axes = torch.linalg.eigh(scatter).eigenvectors.flip(1)
+            scatter = interruptible(torch.cov)(sample.T)
+            self.axes = interruptible(torch.linalg.eigh)(scatter).eigenvectors.flip(1)
 
     def express(self, x: Tensor) -> np.ndarray:
         if self.axes is None:
@@ -176,27 +177,22 @@ def _compare(
 ) -> bool:
     """Put a group's squared distances to a panel in `found`, unless all exceed their thresholds."""
     width, k = panels.shape[1], squares.shape[1]
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = zeros(panels)
+    a = b = c = d = wide_zeros(panels)
     for stage in range(0, width, STAGE):
         for axis in range(stage, min(stage + STAGE, width)):
-            left = load(panels, (panel * width + axis) * PANEL)
-            right = load(panels, (panel * width + axis) * PANEL + LANES)
-            at = first * width + axis * GROUP
-            a, b, c = cell(groups, at), cell(groups, at + 1), cell(groups, at + 2)
-            d = cell(groups, at + 3)
-            a0, a1 = a0 + (left - a) * (left - a), a1 + (right - a) * (right - a)
-            b0, b1 = b0 + (left - b) * (left - b), b1 + (right - b) * (right - b)
-            c0, c1 = c0 + (left - c) * (left - c), c1 + (right - c) * (right - c)
-            d0, d1 = d0 + (left - d) * (left - d), d1 + (right - d) * (right - d)
+            row, at = wide_load(panels, (panel * width + axis) * PANEL), first * width + axis * GROUP
+            p, q = row - cell(groups, at), row - cell(groups, at + 1)
+            r, s = row - cell(groups, at + 2), row - cell(groups, at + 3)
+            a, b, c, d = a + p * p, b + q * q, c + r * r, d + s * s
         if not (
-            any_at_most(minimum(a0, a1), cell(squares, first * k))
-            | any_at_most(minimum(b0, b1), cell(squares, (first + 1) * k))
-            | any_at_most(minimum(c0, c1), cell(squares, (first + 2) * k))
-            | any_at_most(minimum(d0, d1), cell(squares, (first + 3) * k))
+            any_at_most(a, cell(squares, first * k))
+            | any_at_most(b, cell(squares, (first + 1) * k))
+            | any_at_most(c, cell(squares, (first + 2) * k))
+            | any_at_most(d, cell(squares, (first + 3) * k))
         ):
             return False
-    for part, sums in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
-        store(found, part * LANES, sums)
+    for member, sums in enumerate((a, b, c, d)):
+        store(found, member * PANEL, sums)
     return True
 
 

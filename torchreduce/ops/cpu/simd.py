@@ -1,4 +1,4 @@
-"""Vectors of eight floats for numba kernels.
+"""Vectors of eight or sixteen floats for numba kernels.
 
 They are LLVM's portable vectors, which it lowers to AVX, NEON or scalar code as the machine allows.
 Arithmetic mixes vectors and scalars. Offsets count cells of a C-ordered array, and are not checked.
@@ -14,20 +14,21 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
 _INDEX = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: types.Float, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(lane, LANES))
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -39,7 +40,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
         return value
     scalar = context.cast(builder, value, given, vector.dtype)
     first = builder.insert_element(context.get_value_type(vector)(ir.Undefined), scalar, _INDEX(0))
-    return _shuffle(builder, first, first, [0] * LANES)
+    return _shuffle(builder, first, first, [0] * vector.lanes)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -50,27 +51,33 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: An
 def _call(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     signature = ir.FunctionType(vector, [operand.type for operand in operands])
-    name = f"llvm.{name}.v{LANES}{vector.element.intrinsic_name}"
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
-@intrinsic
-def zeros(_: Any, like: Any) -> Any:
-    """A vector of zeros with the dtype of the array `like`."""
-    vector = Vector(like.dtype)
-    return vector(like), lambda context, *_: context.get_value_type(vector)(None)
+def _sources(lanes: int) -> tuple[Any, Any]:
+    @intrinsic
+    def zeros(_: Any, like: Any) -> Any:
+        """A vector of zeros with the dtype of the array `like`."""
+        vector = Vector(like.dtype, lanes)
+        return vector(like), lambda context, *_: context.get_value_type(vector)(None)
+
+    @intrinsic
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        vector = Vector(array.dtype, lanes)
+
+        def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            pointer = context.get_value_type(vector).as_pointer()
+            address = _address(context, builder, array, *values)
+            return builder.load(builder.bitcast(address, pointer), align=4)
+
+        return vector(array, types.intp), build
+
+    return zeros, load
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    vector = Vector(array.dtype)
-
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer = context.get_value_type(vector).as_pointer()
-        address = _address(context, builder, array, *values)
-        return builder.load(builder.bitcast(address, pointer), align=4)
-
-    return vector(array, types.intp), build
+zeros, load = _sources(LANES)
+wide_zeros, wide_load = _sources(WIDE)
 
 
 @intrinsic
@@ -135,7 +142,7 @@ def total(_: Any, vector: Any) -> Any:
 
     def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
         sums = values[0]
-        for half in (4, 2, 1):
+        while half := sums.type.count // 2:
             low = _shuffle(builder, sums, sums, range(half))
             sums = builder.fadd(low, _shuffle(builder, sums, sums, range(half, 2 * half)))
         return builder.extract_element(sums, _INDEX(0))
@@ -160,7 +167,7 @@ def _lanewise(instruction: Callable[..., Any], result: Any = None) -> Any:
 
 
 def _any_at_most(builder: Any, left: Any, right: Any) -> Any:
-    lanes = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(LANES))
+    lanes = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(left.type.count))
     return builder.icmp_unsigned("!=", lanes, lanes.type(0))
 
 
