@@ -1,8 +1,10 @@
 """Memory caps and interruptions, each in a process of its own."""
 
+import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -13,6 +15,7 @@ import torchreduce as tr
 from tests.support import assert_near, blobs, numpy, quick
 from tests.training.support import command, embedding, shell
 from torchreduce.ops import memory
+from torchreduce.ops.interrupts import QUICK_CELLS, interruptible
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -d")
 
@@ -33,7 +36,7 @@ def test_the_low_memory_route_is_taken_by_default(little_memory):
     little_memory(20e6)
     assert quick("metric_mds", n_init=1, tol=1e-3).fit(x).stress_is_estimate_
     little_memory(190e6)
-    assert len(tr.KernelPCA().fit(x).anchors_) == 2000
+    assert len(tr.KernelPCA().fit(blobs(9000).astype(np.float32)).anchors_) == 2000
 
 
 @pytest.mark.parametrize(
@@ -116,24 +119,66 @@ for model in tr.NMF(max_iter=2), tr.Autoencoder(hidden=(8,), max_epochs=1, batch
         (tmp_path / "x.npy").unlink()
 
 
+def interrupted(words, cwd):
+    """Sends Ctrl-C some seconds after the first line of output. Gives the exit status and the errors."""
+
+    def listen():  # a background job starts with the signal ignored
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(words, cwd=cwd, preexec_fn=listen, **pipes) as job:
+        job.stdout.readline()
+        time.sleep(8)
+        job.send_signal(signal.SIGINT)
+        errors = job.communicate(timeout=300)[1]
+    return job.returncode, errors
+
+
 @linux
 @pytest.mark.slow
-def test_ctrl_c_stops_a_kernel_in_mid_fit():
+def test_ctrl_c_stops_a_kernel_in_mid_fit(tmp_path):
     script = """
-import signal, torch, torchreduce as tr
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+import torch, torchreduce as tr
 torch.set_num_threads(2)
 tr.TSNE(device="cpu").fit(torch.randn(100, 9))
 x = torch.randn(199_000, 100)
 print(flush=True)
 tr.TSNE(device="cpu").fit(x)
 """
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as job:
-        job.stdout.readline()
-        time.sleep(10)
-        job.send_signal(signal.SIGINT)
-        trace = job.communicate(timeout=300)[1]
+    trace = interrupted([sys.executable, "-c", script], tmp_path)[1]
     assert trace.endswith("KeyboardInterrupt\n")
     assert "cpu/neighbours.py" in trace
+
+
+@linux
+@pytest.mark.slow
+def test_ctrl_c_ends_the_command_by_its_signal(tmp_path):
+    status, errors = interrupted(command("method.max_iter=10000000", "run_dir=run"), tmp_path)
+    assert status == -signal.SIGINT
+    assert "Traceback" not in errors
+
+
+@linux
+def test_a_signal_is_heard_during_a_library_routine():
+    released = threading.Event()
+
+    @interruptible
+    def deaf(_):
+        os.kill(os.getpid(), signal.SIGUSR2)
+        released.wait(60)
+        return threading.get_ident()
+
+    def stop(*_):
+        raise InterruptedError
+
+    before, large = signal.signal(signal.SIGUSR2, stop), torch.empty(QUICK_CELLS)
+    try:
+        with pytest.raises(InterruptedError):
+            deaf(large)
+        released.set()
+        signal.signal(signal.SIGUSR2, lambda *_: None)
+        assert deaf(large) != deaf(large[1:]) == threading.get_ident()
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    with pytest.raises(RuntimeError, match="at least 2 dimensions"):
+        interruptible(torch.linalg.eigh)(large)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.distance import pdist
 from sklearn import decomposition
 from sklearn.datasets import load_digits, make_circles
@@ -8,6 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 import torchreduce as tr
 from tests.support import assert_near, blobs
 from torchreduce.inputs.parameters import RankWarning
+from torchreduce.methods import kernel_scaling
 
 
 @pytest.mark.parametrize("case", range(3))
@@ -66,3 +68,31 @@ def test_the_inverse_restores_the_mean_and_follows_curves(device):
         np.abs(model.fit(rings[:250]).inverse_transform(model.transform(rings[250:])) - rings[250:]).mean()
         < 0.02
     )
+
+
+@pytest.mark.parametrize(("sigma", "landmarks_serve"), [(None, True), (10, False)])
+def test_landmarks_are_used_only_where_they_are_right(sigma, landmarks_serve, device, monkeypatch):
+    x = load_digits().data
+    wanted = decomposition.KernelPCA(4, kernel="rbf", gamma=0.5 / (sigma or np.median(pdist(x))) ** 2).fit(x)
+    monkeypatch.setattr(kernel_scaling, "USUAL_LANDMARKS", 400)
+    monkeypatch.setattr(kernel_scaling, "fits", lambda *_: False)
+    model = tr.KernelPCA(4, sigma=sigma, device=device).fit(x)
+    assert len(model.anchors_) == (400 if landmarks_serve else len(x))
+    assert_near(
+        model.transform(x[:99] + 0.5), wanted.transform(x[:99] + 0.5), 0.02 if landmarks_serve else 1e-8
+    )
+    if not landmarks_serve:
+        monkeypatch.setattr(kernel_scaling, "MOST_UNSTORED_ROWS", 1000)
+        with pytest.raises(ValueError, match=r"400 landmarks miss .* at most 1,000 rows"):
+            model.fit(x)
+
+
+def test_a_large_batch_passes_gradients_and_nan_as_a_small_one_does(device):
+    x = torch.tensor(load_digits().data, device=device)
+    model = tr.KernelPCA(device=device).fit(x)
+    large, small = (rows.clone().requires_grad_() for rows in (x, x[:3]))
+    for rows in (large, small):
+        model(rows).sum().backward()
+    assert_near(large.grad[:3], small.grad, 1e-9)
+    x[1, 1] = torch.nan
+    assert model(x).isnan().any(1).nonzero().tolist() == [[1]]

@@ -91,10 +91,27 @@ def test_a_negative_cell_is_named():
 
 
 @both_losses
-def test_an_outlier_in_float32_does_not_hide_the_rest(loss, device):
-    x = np.vstack([low_rank(700), np.full(30, 1e5)]).astype(np.float32)
-    restored = rebuilt(tr.NMF(4, loss, n_init=2, device=device), x)
-    assert np.linalg.norm((restored - x)[:700]) < 0.1 * np.linalg.norm(x[:700])
+@pytest.mark.parametrize("n", [700, 8100])  # the second is first fitted on a sample
+@pytest.mark.parametrize(
+    "outliers", [np.s_[5:7], np.s_[:, 3:5], np.s_[[5, 9], [3, 4]]], ids=["rows", "columns", "cells"]
+)
+def test_outliers_do_not_hide_the_rest(loss, n, outliers, device):
+    rng = np.random.default_rng(1)
+    clean = (low_rank(n) * rng.gamma(25, 1 / 25, size=(n, 30))).astype(np.float32)
+    x, rest = clean.copy(), np.ones(clean.shape, bool)
+    x[outliers], rest[outliers] = 1e5 * rng.random(x[outliers].shape) ** 2, False
+    error, least = (
+        np.linalg.norm((rebuilt(tr.NMF(k, loss, n_init=1, device=device), table) - table)[rest])
+        for k, table in ((5, x), (3, clean))
+    )
+    assert error < 1.05 * least
+
+
+@both_losses
+def test_an_offset_does_not_hide_the_rest(loss, device):
+    x = low_rank(700)
+    restored = rebuilt(tr.NMF(4, loss, n_init=1, device=device), (x + 1e4).astype(np.float32))
+    assert np.linalg.norm(restored - 1e4 - x) < 0.05 * np.linalg.norm(x)
 
 
 def test_a_row_or_column_with_no_value_is_named():

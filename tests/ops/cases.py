@@ -10,6 +10,7 @@ from torchreduce.ops import (
     field,
     forces,
     groups,
+    kernel_functions,
     nonnegative,
     ranks,
     splines,
@@ -90,7 +91,16 @@ def matrix_cases():
             yield nonnegative.nonnegative_descent, (*problem, 2000, 1e-6)
 
 
-CASES = [*distance_cases(), *force_cases(), *stress_cases(), *matrix_cases()]
+def kernel_matrix_cases():
+    for dtype in FLOATS:
+        for m, n, width, reach in ((2, 1, 1, 1e-4), (128, 37, 17, 1), (131, 130, 3, 3), (256, 9, 16, 30)):
+            a, b = reach * rand(m, 3, dtype=dtype), reach * rand(3, n, dtype=dtype).T
+            yield kernel_functions.gaussian_less_one, (a @ b.T, a.square().sum(1), b.square().sum(1))
+            vectors = rand(n, width, dtype=dtype), rand(m, width, dtype=dtype)
+            yield kernel_functions.products_both_ways, (rand(m, n, dtype=dtype), *vectors)
+
+
+CASES = [*distance_cases(), *kernel_matrix_cases(), *force_cases(), *stress_cases(), *matrix_cases()]
 TRITON_CASES = [case for case in CASES if case[0].example]
 
 

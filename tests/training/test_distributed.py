@@ -38,6 +38,7 @@ FITS = [
     ("ica", {}, LONG, "negentropy_", 1e-3),
     ("nmf", {}, HOLED, "loss_", 1e-3),
     ("nmf", {"loss": "kl", "l1": 0.01}, LONG, "loss_", 1e-3),
+    ("nmf", {"n_components": 3}, X * [1, 1, 1e5, 1, 1, 1, 1], "loss_", 1e-3),
     ("metric_mds", {}, X, "stress_", 1e-3),
     ("metric_mds", {"max_pairs": 1}, X, "stress_", 1e-3),
     ("sammon", {}, X[:4], "stress_", 1e-3),

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import resource
 import signal
@@ -13,6 +14,8 @@ from tests.support import quick
 from tests.training.support import QUIET, command, embedding, quick_method, run, shell, table_file
 from torchreduce.training import checkpoints, fitting
 from torchreduce.training.errors import Stopped
+from torchreduce.training.launch import STOP_SIGNALS
+from torchreduce.training.run import Run
 
 ITERATIVE = ["tsne", "metric_mds", "sammon", "nonmetric_mds", "ica", "nmf", "autoencoder", "parametric"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -95,8 +98,26 @@ def test_slurms_signal_requeues_and_the_same_command_resumes(tmp_path, monkeypat
     run_until_signal(monkeypatch, *overrides, f"run_dir={tmp_path}/first", number=signal.SIGUSR1)
     assert (tmp_path / "asked").read_text() == "requeue 77\n"
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    run(*table_file(tmp_path), "method=pca", f"run_dir={tmp_path}/another_command_of_the_script")
+    assert not (tmp_path / "first" / "metrics.json").exists()
     run(*overrides, f"run_dir={tmp_path}/a_later_default_name")
     assert (tmp_path / "first" / "metrics.json").exists()
+
+
+@pytest.mark.parametrize(("stage", "stops"), [("read_data", True), ("finish", False)])
+def test_slurms_signal_outside_the_fit_kills_nothing(stage, stops, tmp_path, monkeypatch):
+    original, before = getattr(Run, stage), [signal.getsignal(number) for number in STOP_SIGNALS]
+
+    def signalled(*arguments):
+        signal.raise_signal(signal.SIGUSR1)
+        return original(*arguments)
+
+    monkeypatch.setattr(Run, stage, signalled)
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    with pytest.raises(Stopped) if stops else contextlib.nullcontext():
+        run(*table_file(tmp_path), *quick_method("tsne"), f"run_dir={tmp_path}/run")
+    assert checkpoints.read_state(tmp_path / "run" / "last.ckpt")["solver"]["done"] != stops
+    assert [signal.getsignal(number) for number in STOP_SIGNALS] == before
 
 
 def test_a_trainers_limit_gives_no_partial_result(tmp_path):

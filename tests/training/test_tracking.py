@@ -109,3 +109,17 @@ def test_a_missing_logger_says_what_to_install(logger, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, logger, None)
     with pytest.raises(ValueError, match=f"pip install {logger}"):
         run(f"logger={logger}", f"run_dir={tmp_path}/run")
+
+
+def test_the_address_of_mlflows_store_is_written_nowhere(tmp_path, monkeypatch):
+    store = tmp_path / "hunter2" / "mlflow.db"
+    store.parent.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{store}")
+    overrides = [*table_file(tmp_path), "method=pca", "logger=mlflow"]
+    run(*overrides, "run_dir=run")
+    assert "hunter2" not in str(from_mlflow(store)[0])
+    assert not [path for path in tmp_path.glob("run/*.*") if b"hunter2" in path.read_bytes()]
+    with pytest.raises(ValueError, match="holds a password") as refusal:
+        run(*overrides, "logger.tracking_uri=postgresql://lab:hunter2@127.0.0.1/runs", "run_dir=other")
+    assert "hunter2" not in str(refusal.value)

@@ -16,7 +16,6 @@ from torchreduce.ops.precision import full_precision
 from torchreduce.saving import FORMAT_VERSION, check_format
 from torchreduce.training.errors import Stopped
 from torchreduce.training.job import decisive_settings, refuse_changes
-from torchreduce.training.launch import STOP_SIGNALS
 from torchreduce.training.run import Run
 
 KEY = "torchreduce"
@@ -63,12 +62,10 @@ class Supervisor(Callback):
         self.history: list[dict[str, float]] = earlier["history"] if earlier else []
         self.seconds: float = earlier["seconds"] if earlier else 0.0
         self.logs = path.parent == run.folder
-        self.signal = 0
-        self._handlers: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        # In place of Lightning's handlers, which may stop the processes at different steps.
-        self._handlers = {number: signal.signal(number, self._note_signal) for number in STOP_SIGNALS}
+        # In place of Lightning's handler, which may stop the processes at different steps.
+        signal.signal(signal.SIGTERM, self.run.note_signal)
         self._saved_at = self._ticked_at = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
@@ -82,7 +79,7 @@ class Supervisor(Callback):
             if self.logs:
                 self.run.tracker.log(self.history[-1])
         every, minutes = (self.run.config["checkpoint"][name] for name in ("every", "minutes"))
-        due, stop = bool(minutes and now - self._saved_at > 60 * minutes), self.signal
+        due, stop = bool(minutes and now - self._saved_at > 60 * minutes), self.run.signal
         if self.run.shard.world > 1:
             due, stop = self.run.shard.max(torch.tensor([due, stop], device=self.run.device)).tolist()
         if done or due or stop or (every and step % every == 0):
@@ -113,14 +110,6 @@ class Supervisor(Callback):
             "history": self.history,
             "seconds": self.seconds,
         }
-
-    def release_signals(self) -> None:
-        for number in self._handlers:
-            if signal.getsignal(number) == self._note_signal:
-                signal.signal(number, signal.SIG_DFL)
-
-    def _note_signal(self, number: int, _: Any) -> None:
-        self.signal = number
 
     def _requeue(self, number: int) -> None:
         if number != signal.SIGTERM and self.run.writes and (job := os.environ.get("SLURM_JOB_ID")):

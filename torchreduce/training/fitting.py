@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import signal
 import time
 import warnings
 from dataclasses import dataclass
@@ -88,10 +89,11 @@ class Fit:
                 "ignore", module="lightning"
             )  # advice on loaders and epochs, which we have none of
             trainer = self._trainer(supervisor)
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
                 trainer.fit(module, itertools.repeat(0), ckpt_path=checkpoint if self.earlier else None)
             finally:
-                supervisor.release_signals()
+                signal.signal(signal.SIGTERM, on_sigterm)
             if not self.solver.done:
                 supervisor.save(trainer)
                 raise ValueError(

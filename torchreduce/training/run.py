@@ -1,11 +1,13 @@
 """A run: its data, its folder, its tracker, and putting its results in place."""
 
+import contextlib
 import importlib.metadata
 import json
 import math
 import os
 import platform
 import shutil
+import signal
 import sys
 import tempfile
 import warnings
@@ -55,19 +57,27 @@ class Run:
         self.writes = shard.rank == 0
         self.folder = shard.from_first(job.folder)  # a default name holds each process's own time
         self.warnings: list[str] = []
-        self._catcher = warnings.catch_warnings()
+        self.signal = 0  # the number of one that has asked the job to stop
+        self._cleanup = contextlib.ExitStack()
         self.tracker = Tracker(self.config["logger"], self.folder, self.writes)
         if self.writes and not job.resumes:
             self._refuse_to_overwrite()
 
     def __enter__(self) -> Self:
-        self._catcher.__enter__()
+        self._cleanup.enter_context(warnings.catch_warnings())
         warnings.showwarning = self._note_warning
+        if hasattr(signal, "SIGUSR1"):  # SLURM's notice waits for a step of the fit; it must not kill the job
+            self._cleanup.callback(
+                signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, self.note_signal)
+            )
         return self
 
     def __exit__(self, kind: Any, *_: Any) -> None:
         self.tracker.close("success" if kind is None else "failed")
-        self._catcher.__exit__(None, None, None)
+        self._cleanup.close()
+
+    def note_signal(self, number: int, _: Any) -> None:
+        self.signal = number
 
     def say(self, text: str) -> None:
         if self.writes:

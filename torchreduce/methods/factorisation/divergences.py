@@ -1,6 +1,7 @@
 """The two losses of NMF. Each improves both factors in one pass over the data, and solves for new rows."""
 
 import abc
+import math
 from typing import NamedTuple
 
 import torch
@@ -35,6 +36,7 @@ class Divergence(abc.ABC):
     """`level` is the size of a typical entry of a factor."""
 
     settling_rounds: int
+    close_fit: float  # a loss below this share of the data's size may only mean that one part dominates
 
     def __init__(self, left_penalty: Penalty, right_penalty: Penalty, level: float, shard: Shard) -> None:
         self.left_penalty, self.right_penalty, self.shard = left_penalty, right_penalty, shard
@@ -76,7 +78,7 @@ class Divergence(abc.ABC):
 class Frobenius(Divergence):
     """Σ (x - wh)² / 2"""
 
-    settling_rounds = 1
+    settling_rounds, close_fit = 1, 0.01
 
     def sweep(self, cells: Cells, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         new_left, linear = torch.empty_like(left), torch.zeros_like(right, dtype=torch.float64)
@@ -117,7 +119,7 @@ class Frobenius(Divergence):
 class KullbackLeibler(Divergence):
     """Σ x log(x / wh) - x + wh, by gradient steps scaled so that they are multiplicative."""
 
-    settling_rounds = 10
+    settling_rounds, close_fit = 10, math.inf  # in KL, even a loose fit can hide one
 
     def sweep(self, cells: Cells, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         new_left, sums = torch.empty_like(left), right.new_zeros(2, *right.shape)

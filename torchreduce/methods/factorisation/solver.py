@@ -10,6 +10,7 @@ from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.base import Problem
 from torchreduce.methods.factorisation.cells import Cells
 from torchreduce.methods.factorisation.divergences import DIVERGENCES, Divergence, Penalty
+from torchreduce.methods.factorisation.dominance import grow, heaviest_rows_share
 from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
 from torchreduce.ops.matrices import pick_rows, stored_values, take_rows
 from torchreduce.ops.memory import require_memory
@@ -30,6 +31,7 @@ class NMFSolver(Solver):
     resumable = (
         "warming_up",
         "wide",
+        "regrown",
         "iteration",
         "left",
         "right",
@@ -54,12 +56,13 @@ class NMFSolver(Solver):
         self.rank = self._rank()
         self.k = max(1, self.rank)
         sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
-        self.sample = sample if self.n > 4 * sample and not keep_every_start else 0
+        self.sample = sample if self.n > 4 * sample and not keep_every_start and self._is_even() else 0
         self.warming_up = self.sample > 0
         self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
         needed = 6 * self.dtype.itemsize * self.k * (self.starts * (self.sample or self.n) + self.n)
         require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
         self.iteration = -1
+        self.regrown = False
         self._stage: tuple[bool, Cells, Divergence, float] | None = None
 
     @property
@@ -70,9 +73,15 @@ class NMFSolver(Solver):
         if self.iteration < 0:
             self._begin()
         _, cells, divergence, offset = self._present_stage()
-        work = (self.sample if self.warming_up else self.n) * self.p * len(self.right)
+        work = self._rows() * self.p * len(self.right)
         for _ in range(max(1, min(20, 2**25 // work))):
             self._advance(divergence, *self._sweep_unsettled(cells, divergence, offset))
+            if (
+                not self.regrown
+                and self.losses[-1].min() < divergence.close_fit * self._size()
+                and self._regrow()
+            ):
+                return
             if self._settled().all() or self.iteration >= self.nmf.max_iter:
                 self._end_stage()
                 return
@@ -113,7 +122,7 @@ class NMFSolver(Solver):
 
     def state_dict(self) -> dict[str, Any]:
         """With every process's rows, so that any number of processes can resume."""
-        state, n = super().state_dict(), self.sample if self.warming_up else self.n
+        state, n = super().state_dict(), self._rows()
         for name in ("left", "left_ahead"):
             state[name] = self.shard.gather(state[name].transpose(0, 1), n).transpose(0, 1)
         return state
@@ -157,23 +166,36 @@ class NMFSolver(Solver):
         )
 
     def _begin(self) -> None:
-        n, like = self.sample or self.n, torch.empty(0, dtype=self.dtype, device=self.device)
-        draws = [Draws(self.problem.seed, 13, start) for start in range(self.starts)]
+        self._start_from(
+            *(factor * self._level() for factor in self._random_factors(self.starts, self.dtype))
+        )
+
+    def _random_factors(self, starts: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        n, like = self._rows(), torch.empty(0, dtype=dtype, device=self.device)
+        draws = [Draws(self.problem.seed, 13, start) for start in range(starts)]
         right = torch.stack([draw.uniform(self.p, self.k, like=like) for draw in draws])
         left = torch.stack([draw.uniform(n, self.k, like=like)[self.shard.share(n)] for draw in draws])
-        self._start_from((0.01 + 2 * left) * self._level(), (0.01 + 2 * right) * self._level())
+        return 0.01 + 2 * left, 0.01 + 2 * right
+
+    def _regrow(self) -> bool:
+        """Start again in float64 if one part of the data, not a good fit, is why the loss is so small."""
+        self.regrown = True
+        starts = self._random_factors(len(self.right), torch.float64)
+        if grown := grow(self._cells(torch.float64), *starts, self._rows(), self.shard):
+            self._widen(*grown)
+        return grown is not None
+
+    def _widen(self, left: Tensor, right: Tensor) -> None:
+        self.wide, self._stage = True, None
+        self._start_from(left.double(), right.double())
 
     def _end_stage(self) -> None:
         if not self.warming_up:
-            # Beside an offset or an outlier, float32 cannot see the rest of the loss: go on in float64.
-            self.done = (
-                self.wide
-                or self.iteration >= self.nmf.max_iter
-                or bool(self.losses[-1].min() > 1e-3 * self._size())
-            )
-            if not self.done:
-                self.wide, self._stage = True, None
-                self._start_from(self.left.double(), self.right.double())
+            too_close_for_float32 = not self.wide and self.losses[-1].min() <= 1e-3 * self._size()
+            if too_close_for_float32 and self.iteration < self.nmf.max_iter:
+                self._widen(self.left, self.right)
+            else:
+                self.done = True
             return
         best = int(self.losses[-1].argmin())
         typical = self.shard.sum(self.left[best].sum(0)) / self.sample
@@ -191,12 +213,7 @@ class NMFSolver(Solver):
 
     def _present_stage(self) -> tuple[bool, Cells, Divergence, float]:
         if self._stage is None or self._stage[0] != self.warming_up:
-            x, n = self.problem.x, self.sample if self.warming_up else self.n
-            if self.warming_up:
-                x = pick_rows(x, Draws(self.problem.seed, 14).subset(self.n, n, self.device).sort().values)
-            batch = self.starts if self.warming_up or not self.sample else 1
-            width = self.nmf.cells_per_row(self.p, self.k, batch)
-            cells = Cells(take_rows(x, self.shard.share(n)), width, self.dtype, self.unit, self.shard)
+            cells, n = self._cells(self.dtype), self._rows()
             divergence = DIVERGENCES[self.nmf.loss](
                 self._penalty(self.p), self._penalty(n), self._level(), self.shard
             )
@@ -206,6 +223,24 @@ class NMFSolver(Solver):
             )
             self._stage = self.warming_up, cells, divergence, float(self.shard.sum(offset))
         return self._stage
+
+    def _cells(self, dtype: torch.dtype) -> Cells:
+        """This process's rows of the present stage."""
+        x, n = self.problem.x, self._rows()
+        if self.warming_up:
+            x = pick_rows(x, Draws(self.problem.seed, 14).subset(self.n, n, self.device).sort().values)
+        batch = self.starts if self.warming_up or not self.sample else 1
+        width = self.nmf.cells_per_row(self.p, self.k, batch)
+        return Cells(take_rows(x, self.shard.share(n)), width, dtype, self.unit, self.shard)
+
+    def _is_even(self) -> bool:
+        """Whether a sample can stand for the rows: not if one of them may need a component to itself."""
+        own = take_rows(self.problem.x, self.shard.share(self.n))
+        cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard)
+        return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
+
+    def _rows(self) -> int:
+        return self.sample if self.warming_up else self.n
 
     def _level(self) -> float:
         """The entry of two flat factors whose product is the mean."""

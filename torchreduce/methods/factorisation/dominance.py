@@ -1,0 +1,55 @@
+"""Data in which an offset, or a few rows or columns, outweigh all the rest.
+
+From a random start every component takes a share of such a part, which then holds them so tightly that
+the loss looks settled while the rest is still unfitted.
+"""
+
+import torch
+from torch import Tensor
+
+from torchreduce.methods.factorisation.cells import Cells
+from torchreduce.methods.factorisation.divergences import Frobenius, Penalty
+from torchreduce.ops.shard import Shard
+
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 500  # for each component
+STALLED = 0.998  # of the loss one sweep earlier
+
+
+def heaviest_rows_share(cells: Cells, shard: Shard) -> float:
+    """Of the sum of squares, the share that the largest row holds."""
+    largest = total = torch.zeros((), dtype=torch.float64, device=cells.x.device)
+    for _, tile in cells:
+        squares = tile.row_sums(tile.values.square())
+        largest, total = largest.maximum(squares.max()), total + squares.sum(dtype=torch.float64)
+    return float((shard.max(largest) / shard.sum(total)).nan_to_num())
+
+
+def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tuple[Tensor, Tensor] | None:
+    """Positive factors, fitted one component at a time from random ones of size 1. `n` counts all rows.
+
+    Each starts at the size of what is still unexplained. None if no fewer components dominate the data.
+    """
+    k, squares = right.shape[2], Frobenius(Penalty(0, 0), Penalty(0, 0), 0, shard)
+    size = shard.sum(sum((squares.offset(tile) for _, tile in cells), right.new_zeros(())))
+    loss, levels = size.repeat(len(right)), torch.empty_like(right[:, :1])
+    gain = loss
+    for count in range(1, k + 1):
+        # Gains only shrink, so this is the best that all but the last component can reach.
+        if (loss - (k - count) * gain).min() >= squares.close_fit * size:
+            return None
+        levels[:, 0, count - 1] = ((loss / (n * right.shape[1])).sqrt() / k).sqrt()
+        for factor in (left, right):
+            factor[:, :, count - 1] *= levels[:, :, count - 1]
+        earlier = loss
+        grown = [factor[:, :, :count].contiguous() for factor in (left, right)]
+        for sweep in range(1, MOST_SWEEPS + 1):
+            *grown, unexplained = squares.sweep(cells, *grown)
+            before, loss = loss, (unexplained + size).clamp_min(1e-15 * size)
+            if sweep >= FEWEST_SWEEPS and (loss >= STALLED * before).all():
+                break
+        left[:, :, :count], right[:, :, :count] = grown
+        gain = (earlier - loss).clamp_min(0)
+    # KL cannot leave zero. These floors add far less to any cell than the error that is left.
+    least = 1e-2 * levels.amin(2, keepdim=True) ** 2
+    left_top, right_top = (torch.cat([factor, levels], 1).amax(1, keepdim=True) for factor in (left, right))
+    return left.maximum(least / right_top), right.maximum(least / shard.max(left_top))
