@@ -17,7 +17,7 @@ test-slow: $(VENV)/.installed-test
 test-oldest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(PYTHON) -m venv $(VENV)/oldest
-	$(BIN)/uv pip install --quiet --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
 	$(VENV)/oldest/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-lint

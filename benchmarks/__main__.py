@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,43 +27,12 @@ def compare(name: str, case: Any, options: argparse.Namespace) -> None:
         )
 
 
-def growth(data: Any, options: argparse.Namespace) -> None:
-    """Each method with its defaults on 7,000 and on 70,000 digits in 50 dimensions (their sizes, for NMF)."""
-    contenders = importlib.import_module("benchmarks.contenders")
-    print(
-        "\n| method | seconds, 7,000 | 70,000 | growth | MB, 7,000 | 70,000 | growth |\n" + "|---" * 7 + "|"
-    )
-    for method in (
-        kind.__name__ for kind in importlib.import_module("torchreduce.methods.registry").METHODS.values()
-    ):
-        sets = [abs(data.some(n)) if method == "NMF" else data.some(n) for n in (7000, 70_000)]
-        small, large = (
-            timed(partial(contenders.ours, method), x, options.device, options.threads) for x in sets
-        )
-        times = f"{small.seconds:.3g} | {large.seconds:.3g} | {large.seconds / small.seconds:.1f}"
-        less, more = max(1, small.fit_bytes / 1e6), max(1, large.fit_bytes / 1e6)
-        sizes = f"{less:.0f} | {more:.0f} | {more / less:.1f}"
-        print(f"| {method} | {times} | {sizes} |", flush=True)
-
-
-def processes(data: Any, options: argparse.Namespace) -> None:
-    """Two processes of one thread against one, on all of MNIST."""
-    seconds_with = importlib.import_module("benchmarks.processes").seconds_with
-    build = importlib.import_module("benchmarks.contenders").build
-    print("\n| method | seconds, 1 process | 2 processes | gain |\n" + "|---" * 4 + "|")
-    for method, x, k in (("TSNE", data.reduced, 2), ("NMF", data.mnist.values, 32)):
-        one, two = (seconds_with(world, build(method, "cpu", n_components=k), x) for world in (1, 2))
-        print(f"| {method} | {one:.2f} | {two:.2f} | {one / two:.2f} |", flush=True)
-
-
-STUDIES = {"growth": growth, "processes": processes}
-
-
 def main() -> None:
     # Imported here: each contender's process loads this file, and must not be charged for torch.
     cases = importlib.import_module("benchmarks.cases").CASES
+    studies = importlib.import_module("benchmarks.studies").STUDIES
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join([*cases, *STUDIES])}")
+    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join([*cases, *studies])}")
     parser.add_argument(
         "--root", type=Path, default=Path("datasets"), help="where MNIST is, or is downloaded to"
     )
@@ -73,12 +41,12 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this, for a quick trial")
     options = parser.parse_args()
-    if unknown := set(options.names) - {*cases, *STUDIES}:
+    if unknown := set(options.names) - {*cases, *studies}:
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
     data = importlib.import_module("benchmarks.data").Data(options.root, options.shrink)
     print("| benchmark | contender | seconds | × ours | peak GB | quality |\n" + "|---" * 6 + "|")
-    for name in options.names or [*cases, *STUDIES]:
-        STUDIES[name](data, options) if name in STUDIES else compare(name, cases[name](data), options)
+    for name in options.names or [*cases, *studies]:
+        studies[name](data, options) if name in studies else compare(name, cases[name](data), options)
 
 
 if __name__ == "__main__":

@@ -92,12 +92,15 @@ def kernel_pca(x: np.ndarray, with_peer: bool) -> Case:
         eigen_solver="arpack",
     )
     landmarks = partial(who.ours, "KernelPCA", n_components=10, sigma=sigma, landmarks=len(x) // 5)
-    others: dict[str, Any] = {"scikit-learn": peer, "from landmarks": landmarks} if with_peer else {}
+    fit = ours("KernelPCA", n_components=10, sigma=sigma)
+    if not with_peer:
+        return Case(x, "10th eigenvalue", lambda z: np.square(z[:, 9], dtype=float).sum(), fit)
+    exact = measures.rbf_eigenvalues(x, sigma, 10)
     return Case(
         x,
-        "10th eigenvalue",
-        lambda z: np.square(z[:, 9], dtype=float).sum(),
-        ours("KernelPCA", n_components=10, sigma=sigma) | others,
+        "worst eigenvalue error",
+        lambda z: np.abs(np.square(z, dtype=float).sum(0) / exact - 1).max(),
+        fit | {"scikit-learn": peer, "from landmarks": landmarks},
     )
 
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import pdist
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 GAUSSIAN_LOGCOSH = 0.374567207491438
@@ -41,6 +43,13 @@ def stress(kind: str, x: np.ndarray, z: np.ndarray) -> float:
         e = e[np.lexsort((e, d))]
         return float(np.linalg.norm(e - isotonic_regression(e).x) / np.linalg.norm(e))
     return float(np.linalg.norm(d - e) / np.linalg.norm(d))
+
+
+def rbf_eigenvalues(x: np.ndarray, sigma: float, k: int) -> np.ndarray:
+    kernel = rbf_kernel(x.astype(float), gamma=0.5 / sigma**2)
+    for axis in (0, 1):
+        kernel -= kernel.mean(axis, keepdims=True)
+    return np.sort(eigsh(kernel, k, return_eigenvectors=False))[::-1]
 
 
 def relative_error(x: np.ndarray, factors: Any) -> float:

@@ -54,7 +54,7 @@ def open_page():
                 ),
             )
             page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-            page.on("pageerror", trouble.append)
+            page.on("pageerror", lambda error: trouble.append(error))
             page.goto(path.as_uri())
             page.wait_for_selector("canvas[data-zoom]")
             return page

@@ -60,9 +60,11 @@ class Divergence(abc.ABC):
     @abc.abstractmethod
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor: ...
 
-    def settle_left(self, cells: Cells, left: Tensor, right: Tensor) -> Tensor:
+    def settle_left(self, cells: Cells, left: Tensor, right: Tensor, fully: bool) -> Tensor:
         """Bring a poor left factor up to a good right one, before it can do that one harm."""
         for rows, tile in cells:
+            if fully:
+                left[:, rows] = self.coefficients(tile, right).clamp_min(self.floor)
             for _ in range(self.settling_rounds):
                 left[:, rows] = self.improve_left(tile, left[:, rows], right)
         return left

@@ -31,7 +31,7 @@ class NMFSolver(Solver):
     resumable = (
         "warming_up",
         "wide",
-        "regrown",
+        "is_dominated",
         "iteration",
         "left",
         "right",
@@ -62,7 +62,7 @@ class NMFSolver(Solver):
         needed = 6 * self.dtype.itemsize * self.k * (self.starts * (self.sample or self.n) + self.n)
         require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
         self.iteration = -1
-        self.regrown = False
+        self.is_dominated: bool | None = None  # by an offset or outliers; None until that is looked into
         self._stage: tuple[bool, Cells, Divergence, float] | None = None
 
     @property
@@ -76,12 +76,10 @@ class NMFSolver(Solver):
         work = self._rows() * self.p * len(self.right)
         for _ in range(max(1, min(20, 2**25 // work))):
             self._advance(divergence, *self._sweep_unsettled(cells, divergence, offset))
-            if (
-                not self.regrown
-                and self.losses[-1].min() < divergence.close_fit * self._size()
-                and self._regrow()
-            ):
-                return
+            if self.is_dominated is None and self.losses[-1].min() < divergence.close_fit * self._size():
+                self._regrow_if_dominated()
+                if self.is_dominated:
+                    return
             if self._settled().all() or self.iteration >= self.nmf.max_iter:
                 self._end_stage()
                 return
@@ -177,13 +175,12 @@ class NMFSolver(Solver):
         left = torch.stack([draw.uniform(n, self.k, like=like)[self.shard.share(n)] for draw in draws])
         return 0.01 + 2 * left, 0.01 + 2 * right
 
-    def _regrow(self) -> bool:
-        """Start again in float64 if one part of the data, not a good fit, is why the loss is so small."""
-        self.regrown = True
+    def _regrow_if_dominated(self) -> None:
         starts = self._random_factors(len(self.right), torch.float64)
-        if grown := grow(self._cells(torch.float64), *starts, self._rows(), self.shard):
+        grown = grow(self._cells(torch.float64), *starts, self._rows(), self.shard)
+        self.is_dominated = grown is not None
+        if grown:
             self._widen(*grown)
-        return grown is not None
 
     def _widen(self, left: Tensor, right: Tensor) -> None:
         self.wide, self._stage = True, None
@@ -205,7 +202,7 @@ class NMFSolver(Solver):
         right = self.right[best : best + 1].clamp_min(1e-4 * self._level())
         left = typical.repeat(1, own.stop - own.start, 1)
         _, cells, divergence, _ = self._present_stage()
-        self._start_from(divergence.settle_left(cells, left, right), right)
+        self._start_from(divergence.settle_left(cells, left, right, fully=bool(self.is_dominated)), right)
 
     def _start_from(self, left: Tensor, right: Tensor) -> None:
         self.left, self.right, self.left_ahead, self.right_ahead = left, right, left, right
