@@ -74,6 +74,7 @@ jobs = [
     (tr.PCA(solver="svd").fit, wide), (tr.NonmetricMDS().fit, long), (tr.Sammon().fit, long),
     (tr.ParametricMap().fit, long),
     (tr.Autoencoder(hidden=(20_000, 20_000)).fit, x), (tr.NMF(4, n_init=9000).fit, x[:7000]),
+    (tr.NMF(2000).fit, wide),
     (tr.KernelPCA().fit, x), (tr.ClassicalMDS(metric="manhattan").fit, x), (tr.MetricMDS(max_iter=2).fit, x),
     (tr.NonmetricMDS(max_iter=2).fit, long[:70_000]), (tr.PCA().fit, wide),
     (tr.NMF(max_iter=2).fit, wide), (tr.ICA(max_iter=2).fit, long),
@@ -87,7 +88,7 @@ for job, data in jobs:
 """
     done = capped([sys.executable, "-c", script], tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.split() == ["refused"] * 10 + ["done"] * 7
+    assert done.stdout.split() == ["refused"] * 11 + ["done"] * 7
 
 
 @linux

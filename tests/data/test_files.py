@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -91,6 +92,10 @@ def test_gzip_excel_and_parquet(frame, tmp_path):
         book.sheets["data"]["A1"] = "A title"
     for name in ("t.tsv.gz", "t.parquet", "t.xlsx"):
         assert_same(load(tmp_path / name, is_pair_matrix=frame is MATRIX), frame)
+
+
+def test_an_old_excel_workbook():
+    assert_same(load(Path(__file__).with_name("mixed.xls")), MIXED)
 
 
 def test_arrays(tmp_path):

@@ -53,14 +53,15 @@ class NMFSolver(Solver):
         self.n, self.p = x.shape
         self.wide = self.n * self.p <= 2**14 or (x.dtype == torch.float64 and not keep_every_start)
         self.unit, self.mean = _scale_of(x, self.shard)
+        self._require_memory(8 * 4 * nmf.n_components * (self.p + min(self.n, 2**16)))  # the rank's sketch
         self.rank = self._rank()
         self.k = max(1, self.rank)
         sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
         self.sample = sample if self.n > 4 * sample and not keep_every_start and self._is_even() else 0
         self.warming_up = self.sample > 0
         self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
-        needed = 6 * self.dtype.itemsize * self.k * (self.starts * (self.sample or self.n) + self.n)
-        require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
+        rows = self.starts * ((self.sample or self.n) + self.p) + self.n
+        self._require_memory(6 * self.dtype.itemsize * self.k * rows)
         self.iteration = -1
         self.is_dominated: bool | None = None  # by an offset or outliers; None until that is looked into
         self._stage: tuple[bool, Cells, Divergence, float] | None = None
@@ -235,6 +236,9 @@ class NMFSolver(Solver):
         own = take_rows(self.problem.x, self.shard.share(self.n))
         cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard)
         return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
+
+    def _require_memory(self, needed: int) -> None:
+        require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
 
     def _rows(self) -> int:
         return self.sample if self.warming_up else self.n

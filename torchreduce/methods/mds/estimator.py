@@ -123,18 +123,19 @@ class StressMDS(PairwiseReducer):
         n, device = space.n, problem.x.device
         cost = n * (self.bytes_per_pair + 4 * (problem.pair_weights is not None))
         cost *= working_type(problem).itemsize // 4
+        search = 400 * n * self.n_components  # mostly the history of L-BFGS
         if self.max_pairs != "auto":
             count = max(FEWEST_OFFSETS, -(-self.max_pairs // n))
         elif isinstance(space, MatrixSpace) or problem.pair_weights is not None:
             count = n  # the user's own pairs may be few and precious
         else:
             count = max(2 * FEWEST_OFFSETS, self.usual_most_pairs // n)
-            while count > FEWEST_OFFSETS and not fits(1.3 * cost * min(count, n // 2), device):
+            while count > FEWEST_OFFSETS and not fits(search + 1.3 * cost * min(count, n // 2), device):
                 count = max(FEWEST_OFFSETS, min(count, n // 2) // 2)
             count = -int(problem.shard.max(torch.tensor(-count, device=device)))
         count = min(count, n // 2)
         advice = f"Use fewer rows, or set max_pairs (at least {FEWEST_OFFSETS * n:,})."
-        require_memory(cost * count, device, f"{type(self).__name__} of {n:,} rows", advice)
+        require_memory(search + cost * count, device, f"{type(self).__name__} of {n:,} rows", advice)
         return count
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
