@@ -18,7 +18,7 @@ from benchmarks.processes import seconds_with
 from benchmarks.timing import timed
 from torchreduce.methods.registry import METHODS
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def growth(data: Data, options: argparse.Namespace) -> None:

@@ -63,8 +63,9 @@ def test_neighbours_are_exact(n, p, k, dtype, device):
         everything = torch.cdist((x if queries is None else queries).double(), x.double())
         if queries is None:
             everything.fill_diagonal_(torch.inf)
+        everything = everything.to(dtype)
         torch.testing.assert_close(found, everything.topk(k, largest=False).values, rtol=1e-4, atol=1e-6)
-        torch.testing.assert_close(found, everything.gather(1, indices), rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(found, everything.gather(1, indices.long()), rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(
             found, neighbours.nearest_neighbours.definition(x, k, queries)[0], rtol=1e-4, atol=1e-6
         )
@@ -84,7 +85,7 @@ def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
     torch.testing.assert_close(
         torch.special.entr(p).sum(1).exp(), torch.full_like(p[:, 0], 10), rtol=1e-5, atol=0
     )
-    conditional = p.new_zeros(300, 300).scatter_(1, indices, p)
+    conditional = p.new_zeros(300, 300).scatter_(1, indices.long(), p)
     for join in (affinities.joint_probabilities, affinities.joint_probabilities.definition):
         joint = join(indices, p)
         dense = torch.zeros_like(conditional).index_put_((joint.rows(), joint.columns.long()), joint.values)

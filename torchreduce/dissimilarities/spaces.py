@@ -49,7 +49,7 @@ class Space(abc.ABC):
         def matrix_rows(tile: slice) -> Tensor:
             return self.to_rows(asked[tile]).nan_to_num_(torch.inf)
 
-        return smallest_in_rows(matrix_rows, (len(asked), self.n), k, asked.device, queries is None, shard)
+        return smallest_in_rows(matrix_rows, (len(asked), self.n), k, self.rows, queries is None, shard)
 
 
 class TableSpace(Space):

@@ -34,7 +34,8 @@ def neighbour_probabilities(
     """The indices of each row's 3 * perplexity nearest rows, and p(j|i) for each."""
     k = min(space.n - (queries is None), math.ceil(3 * perplexity))
     distances, indices = space.neighbours(k, queries, shard)
-    if (undefined := distances.isinf()).any():
+    if distances[:, -1].isinf().any():
+        undefined = distances.isinf()
         if undefined[:, 0].any():
             row = int(undefined[:, 0].nonzero()[0])
             raise ValueError(f"Row {row} has no dissimilarity to any other row. Drop it.")

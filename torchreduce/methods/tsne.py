@@ -25,6 +25,7 @@ from torchreduce.methods.classical_start import classical_start
 from torchreduce.methods.neighbour_graph import check_perplexity, neighbour_probabilities
 from torchreduce.methods.pairwise import PairwiseReducer, given_start, twin_leaders
 from torchreduce.methods.solver import Fitted, Solver
+from torchreduce.methods.workload import Workload
 from torchreduce.ops.affinities import Affinities, joint_probabilities, locality_order
 from torchreduce.ops.descent import descend
 from torchreduce.ops.field import plan_field
@@ -143,6 +144,7 @@ class TSNESolver(Solver):
         self.tsne, self.space, self.problem, self.device = tsne, space, problem, problem.x.device
         self.most_steps = 1 + math.ceil(tsne.max_iter / ITERATIONS_PER_STEP)
         self.iteration = -1
+        self.workload = Workload(problem.shard, self.device)
 
     def step(self) -> None:
         if self.iteration < 0:
@@ -150,7 +152,7 @@ class TSNESolver(Solver):
             return
         tsne, shard, y, n = self.tsne, self.problem.shard, self.y, self.space.n
         plan, p = plan_field(y), Affinities(*self.p)
-        pushed, pulled = _divide_forces(shard, n, plan.grid_cost / (PAIRS_PER_EDGE * len(p.values)))
+        pushed, pulled = self.workload.divide(n, plan.grid_cost / (PAIRS_PER_EDGE * len(p.values)))
         p, live = p.take(pulled), None if self.live.all() else self.live
         for _ in range(min(ITERATIONS_PER_STEP, tsne.max_iter - self.iteration)):
             exaggeration = tsne.early_exaggeration if self.iteration < tsne.early_iter else 1
@@ -158,12 +160,13 @@ class TSNESolver(Solver):
             if self.iteration == tsne.early_iter:
                 self._release()
             move = torch.zeros_like(y)
-            move[pulled].sub_(attraction(y[pulled], y, p), alpha=rate * exaggeration)
+            with self.workload.timing("attraction"):
+                move[pulled].sub_(attraction(y[pulled], y, p), alpha=rate * exaggeration)
             if pushed is not None:
-                push, potential = plan.field_of(y)(y[pushed])
-                move[pushed] += push.mul_(
-                    rate / self._normaliser(potential, ALONE if plan.grid_cost else shard)
-                )
+                with self.workload.timing("repulsion"):
+                    push, potential = plan.field_of(y)(y[pushed])
+                    normaliser = self._normaliser(potential, ALONE if plan.grid_cost else shard)
+                    move[pushed] += push.mul_(rate / normaliser)
             move = shard.sum(move if live is None else move.mul_(live))
             descend(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
             self.iteration += 1
@@ -188,7 +191,8 @@ class TSNESolver(Solver):
             self.space, self.tsne.perplexity, None, self.problem.shard
         )
         self.order = locality_order(indices)
-        indices, conditional = self.order.argsort().int()[indices][self.order], conditional[self.order]
+        indices, conditional = indices.index_select(0, self.order), conditional.index_select(0, self.order)
+        indices = self.order.argsort().int().index_select(0, indices.flatten()).view_as(indices)
         self.p = list(joint_probabilities(indices, conditional))
         self.y, self.live = start[self.order], start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
@@ -226,19 +230,6 @@ class TSNESolver(Solver):
         shard = self.problem.shard
         _, potential = plan_field(y).field_of(y)(y[shard.share(len(y))])
         return log_ratio(y, Affinities(*self.p)) + self._normaliser(potential, shard).log()
-
-
-def _divide_forces(shard: Shard, n: int, grid_cost: float) -> tuple[slice | None, slice]:
-    """The rows whose repulsion, and whose attraction, this process finds.
-
-    A grid is the first process's work alone, so that one takes fewer rows of the attraction.
-    `grid_cost` is relative to all the attraction.
-    """
-    if not grid_cost or shard.world == 1:
-        return shard.share(n), shard.share(n)
-    first = int(n * max(0, (1 + grid_cost) / shard.world - grid_cost))
-    edges = [0, *(first + (n - first) * rank // (shard.world - 1) for rank in range(shard.world))]
-    return slice(0, n) if shard.rank == 0 else None, slice(edges[shard.rank], edges[shard.rank + 1])
 
 
 def _at_least_two_columns(y: Tensor) -> Tensor:

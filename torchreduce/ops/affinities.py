@@ -38,11 +38,11 @@ class Affinities(NamedTuple):
 def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
     """p(j|i) ∝ exp(-d² / 2σᵢ²) in float32, with each row's σ set to give the perplexity.
 
-    `distances` is float64, (n, k), nearest first. A row with more ties for nearest than the
+    `distances` is (n, k), nearest first. A row with more ties for nearest than the
     perplexity shares its probability among them.
     """
     absent = torch.zeros_like(distances, dtype=torch.bool)
-    squares = relative_squares(distances, absent)
+    squares = relative_squares(distances.double(), absent)
     return torch.softmax(-log_precisions(squares, absent, perplexity).exp() * squares, dim=1).float()
 
 

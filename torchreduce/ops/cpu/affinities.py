@@ -32,7 +32,7 @@ def _calibrate(
     k = distances.shape[1]
     squares, weights = np.empty(k), np.empty(k)
     for i in range(start, stop):
-        farthest = distances[i, k - 1] if distances[i, k - 1] > 0 else 1.0
+        farthest = np.float64(distances[i, k - 1] if distances[i, k - 1] > 0 else 1.0)
         for j in range(k):
             squares[j] = (distances[i, j] / farthest) ** 2 - (distances[i, 0] / farthest) ** 2
         low, high = bounds

@@ -35,13 +35,13 @@ def nearest_neighbours(
     rows = _Leaves(frame.express(x))
     asked = rows if queries is None else _Leaves(frame.express(queries))
     leaves = len(asked.points) // LEAF
-    mine = shard.share(leaves)
+    turns = np.argsort(np.arange(leaves) % shard.world, kind="stable")  # dealt out, since their costs vary
     groups, panels = asked.interleaved(GROUP).reshape(leaves, -1), rows.interleaved(PANEL)
     own = (rows.order if queries is None else np.full(len(asked.points), -1)).reshape(leaves, LEAF)
 
     def search(chosen: Sequence[int], most_visits: int) -> tuple[np.ndarray, np.ndarray]:
-        squares = np.full((len(chosen), LEAF, k), np.inf, panels.dtype)
-        indices = np.full(squares.shape, len(x), np.int32)
+        squares = array(x.new_full((len(chosen), LEAF, k), torch.inf))
+        indices = array(x.new_full(squares.shape, len(x), dtype=torch.int32))
 
         def search_leaves(start: int, stop: int) -> None:
             for slot in range(start, stop):
@@ -65,10 +65,12 @@ def nearest_neighbours(
     if queries is None and len(x) > MOST_EXACT_ROWS:
         probes = range(0, leaves, max(1, leaves // PROBES))
         visits = max(rows.visits_for_recall(probes, search(probes, visits)[1]), 2 + k // LEAF)
-    place = torch.from_numpy(asked.place)
-    found = [torch.from_numpy(part) for part in search(range(mine.start, mine.stop), visits)]
-    distances = shard.gather(found.pop(0), leaves).flatten(0, 1)[place].double().sqrt_()
-    return distances, shard.gather(found.pop(), leaves).flatten(0, 1)[place].long().clamp_max_(len(x) - 1)
+    place = torch.from_numpy(turns.argsort()[asked.place // LEAF] * LEAF + asked.place % LEAF)
+    found = [torch.from_numpy(part) for part in search(turns[shard.share(leaves)].tolist(), visits)]
+    squares, indices = (
+        shard.gather(found.pop(0), leaves).flatten(0, 1).index_select(0, place) for _ in range(2)
+    )
+    return squares.sqrt_(), indices.clamp_max_(len(x) - 1)
 
 
 class _Frame:
