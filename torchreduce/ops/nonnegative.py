@@ -6,7 +6,7 @@ from torch import Tensor
 from torchreduce.ops.dispatch import operation
 
 
-@operation(cpu=2**15)
+@operation(cpu=2**14)
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
     """Lower wᵀGw / 2 - bᵀw over w ≥ 0, for each row w of `start` and b of `linear`, (batch, n, k).
 
