@@ -241,7 +241,8 @@ class ICASolver(Solver):
         sums = self.rotation.new_zeros(self.k, self.k)
         for tile in row_tiles(len(white), 4 * self.k, self.device):
             y = self.rotation.to(white.dtype) @ white[tile].T
-            sums += (contrast.slope(y) * y).sum(1, keepdim=True) - contrast.curvature(y) @ y.square().T
+            slopes = contrast_terms(y, self.ica.contrast)[1]
+            sums += (slopes * y).sum(1, keepdim=True) - contrast.curvature(y, slopes) @ y.square().T
         bends = self._signs(excess)[:, None] * self.problem.shard.sum(sums) / n
         return 1 / (bends + bends.T).abs().clamp_min(1e-2)
 

@@ -13,7 +13,7 @@ from torchreduce.ops.dispatch import operation
 class Contrast(NamedTuple):
     value: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]
-    curvature: Callable[[Tensor], Tensor]
+    curvature: Callable[[Tensor, Tensor], Tensor]  # from y and its slope
 
     def of_gaussian(self) -> tuple[float, float]:
         """E G(ν), and the deviation of G(ν) that remains once a sample is scaled to variance 1."""
@@ -29,11 +29,11 @@ def _bell(y: Tensor) -> Tensor:
 
 CONTRASTS = {
     "logcosh": Contrast(
-        lambda y: torch.logaddexp(y, -y) - math.log(2), torch.tanh, lambda y: 1 - y.tanh().square()
+        lambda y: torch.logaddexp(y, -y) - math.log(2), torch.tanh, lambda _, slope: 1 - slope.square()
     ),
-    "exp": Contrast(lambda y: -_bell(y), lambda y: y * _bell(y), lambda y: (1 - y.square()) * _bell(y)),
+    "exp": Contrast(lambda y: -_bell(y), lambda y: y * _bell(y), lambda y, slope: _bell(y) - y * slope),
     "kurtosis": Contrast(
-        lambda y: y.square().square(), lambda y: 4 * y * y.square(), lambda y: 12 * y.square()
+        lambda y: y.square().square(), lambda y: 4 * y * y.square(), lambda y, _: 12 * y.square()
     ),
 }
 

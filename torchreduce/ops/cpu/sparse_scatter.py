@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
-from torchreduce.ops.cpu.simd import LANES, cell, load, store, zeros
+from torchreduce.ops.cpu.simd import WIDE, cell, store, wide_load, wide_zeros
 
-STRIP = 8 * LANES
+STRIP = 4 * WIDE
 DEPTH = 96  # rows centred at once, so that a strip of them stays in the first cache
 CHUNK = 40 * DEPTH  # rows summed in float32 before they join the float64 total
 
@@ -37,7 +37,9 @@ def _scatter(
     start: int, stop: int, x: np.ndarray, columns: np.ndarray, recipe: np.ndarray, parts: np.ndarray
 ) -> None:
     p, strips = len(columns), parts.shape[1]
-    centred, row = np.zeros((strips, DEPTH, STRIP), np.float32), np.empty(p, np.float32)
+    room, row = np.zeros(strips * DEPTH * STRIP + WIDE, np.float32), np.empty(p, np.float32)
+    skip = (WIDE - np.int64(room.ctypes.data) // 4 % WIDE) % WIDE  # so that no load straddles two cache lines
+    centred = room[skip : skip + strips * DEPTH * STRIP].reshape((strips, DEPTH, STRIP))
     places, values = np.empty((p + 1, DEPTH + 1), np.int32), np.ones((p + 1, DEPTH + 1), np.float32)
     counts, found = np.empty(p + 1, np.uint32), np.empty(p + 1, np.uint32)
     head, tail, factor, origin = recipe[0], recipe[1], recipe[2], recipe[3]
@@ -86,13 +88,10 @@ def _add_rows(
     parts: np.ndarray,
     at: int,
 ) -> None:
-    a = b = c = d = e = f = g = h = zeros(centred)
+    a = b = c = d = wide_zeros(centred)
     for entry in range(first, first + count):
         row, value = strip + cell(places, entry), cell(values, entry)
-        a, b = a + value * load(centred, row), b + value * load(centred, row + LANES)
-        c, d = c + value * load(centred, row + 2 * LANES), d + value * load(centred, row + 3 * LANES)
-        e, f = e + value * load(centred, row + 4 * LANES), f + value * load(centred, row + 5 * LANES)
-        g, h = g + value * load(centred, row + 6 * LANES), h + value * load(centred, row + 7 * LANES)
-    sums = (a, b, c, d, e, f, g, h)
-    for part in range(len(sums)):
-        store(parts, at + part * LANES, load(parts, at + part * LANES) + sums[part])
+        a, b = a + value * wide_load(centred, row), b + value * wide_load(centred, row + WIDE)
+        c, d = c + value * wide_load(centred, row + 2 * WIDE), d + value * wide_load(centred, row + 3 * WIDE)
+    for part, sums in enumerate((a, b, c, d)):
+        store(parts, at + part * WIDE, wide_load(parts, at + part * WIDE) + sums)
