@@ -20,7 +20,7 @@ def mixture(n=5000, laplace=3, uniform=3, gaussian=0):
 def test_each_contrasts_derivatives(contrast):
     g, y = CONTRASTS[contrast], torch.linspace(-5, 5, 41, dtype=torch.float64, requires_grad=True)
     torch.testing.assert_close(torch.autograd.grad(g.value(y).sum(), y)[0], g.slope(y))
-    torch.testing.assert_close(torch.autograd.grad(g.slope(y).sum(), y)[0], g.curvature(y))
+    torch.testing.assert_close(torch.autograd.grad(g.slope(y).sum(), y)[0], g.curvature(y, g.slope(y)))
     assert g.of_gaussian()[0] == pytest.approx(
         {"logcosh": 0.374567207491438, "exp": -(0.5**0.5), "kurtosis": 3}[contrast]
     )
