@@ -155,9 +155,8 @@ def refuse_empty(matrix: Tensor, kind: str) -> None:
     if is_sparse(matrix) or not matrix.sum().isnan():
         return
     gaps = (matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
-    if (
-        empty := joined(gaps, len(matrix)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
-    ).any():
+    empty = joined(gaps, len(matrix)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
+    if empty.any():
         raise ValueError(
             f"Every value of {kind} {int(empty.nonzero()[0])} is missing (NaN). Drop the {kind}."
         )

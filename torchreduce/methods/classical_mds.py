@@ -134,7 +134,8 @@ class ClassicalMDS(PairwiseReducer):
         everyone = torch.arange(n, device=problem.x.device)
 
         def dissimilarities(rows: Rows, among: Rows) -> Tensor:
-            d, columns = wide.to_rows(wide.rows[rows], everyone[among]), everyone[among]
+            columns = everyone[among]
+            d = wide.to_rows(wide.rows[rows], columns)
             refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
             return d.add_(everyone[rows][:, None] != columns, alpha=constant) if constant else d
 

@@ -41,8 +41,8 @@ class KernelPCA(Reducer):
     kernel : "rbf", exp(-‖x - y‖² / 2σ²); "polynomial", (x·y / σ² + coef0) ** degree; "cosine";
         "linear"; or "precomputed".
     sigma : defaults to the median distance between rows.
-    landmarks : the rows of a Nyström approximation. "auto" approximates only past 20,000 rows, and
-        only if a check finds the result close.
+    landmarks : the rows of a Nyström approximation. "auto" approximates only past 20,000 rows or
+        the free memory, and only if a check finds the result close.
 
     Attributes
     ----------

@@ -66,10 +66,9 @@ def nearest_neighbours(
         probes = range(0, leaves, max(1, leaves // PROBES))
         visits = max(rows.visits_for_recall(probes, search(probes, visits)[1]), 2 + k // LEAF)
     place = torch.from_numpy(turns.argsort()[asked.place // LEAF] * LEAF + asked.place % LEAF)
-    found = [torch.from_numpy(part) for part in search(turns[shard.share(leaves)].tolist(), visits)]
-    squares, indices = (
-        shard.gather(found.pop(0), leaves).flatten(0, 1).index_select(0, place) for _ in range(2)
-    )
+    squares, indices = map(torch.from_numpy, search(turns[shard.share(leaves)].tolist(), visits))
+    squares = shard.gather(squares, leaves).flatten(0, 1).index_select(0, place)
+    indices = shard.gather(indices, leaves).flatten(0, 1).index_select(0, place)
     return squares.sqrt_(), indices.clamp_max_(len(x) - 1)
 
 
