@@ -1,4 +1,4 @@
-"""Save a small model of every method, and two unfinished runs, in the present format.
+"""Save a small model of every method, and an unfinished run of each iterative one, in the present format.
 
 Run it once for each new format version. Released fixtures are never made again.
 """
@@ -20,6 +20,18 @@ from torchreduce.training.cli import CONFIGS, train
 from torchreduce.training.job import plan_job
 
 SMALL = {"perplexity": 5, "hidden": (8,), "max_epochs": 30, "n_init": 3}
+NETWORK = ("method.hidden=[8]", "method.max_epochs=30")
+# The step to stop at, and the settings. t-SNE amplifies rounding, so little is left for another machine to do.
+RUNS = {
+    "metric_mds": (2, "method.n_init=3"),
+    "sammon": (2, "method.n_init=3"),
+    "nonmetric_mds": (2, "method.n_init=3"),
+    "ica": (4, "method.n_init=3"),
+    "nmf": (1, "method.n_init=3", "method.n_components=3"),
+    "tsne": (74, "method.perplexity=5", "preprocess.standardize=true", "preprocess.pca=3"),
+    "autoencoder": (2, *NETWORK),
+    "parametric": (15, "method.perplexity=5", *NETWORK),
+}
 
 
 def run(*overrides: str) -> None:
@@ -28,6 +40,17 @@ def run(*overrides: str) -> None:
         job = plan_job(compose("train", words), words)
     job.config["data"]["path"] = "rows.csv"  # not this machine's path
     train(job)
+
+
+def stopped_run(folder: str, step: int, *settings: str) -> np.ndarray:
+    """Leave a run stopped at `step` in `folder`, and give the map of the same run unbroken."""
+    run(*settings, "run_dir=whole")
+    positions = pd.read_csv("whole/embedding.csv").filter(regex=r"^z\d").to_numpy()
+    with contextlib.suppress(ValueError):  # the limit leaves a checkpoint, and no result
+        run(*settings, f"+trainer.max_steps={step}", f"run_dir={folder}")
+    shutil.rmtree(f"{folder}/logs")
+    shutil.rmtree("whole")
+    return positions
 
 
 if __name__ == "__main__":
@@ -47,15 +70,7 @@ if __name__ == "__main__":
     shutil.move("whole/model.pt", "chain.pt")
     for path in Path().glob("*.pt"):
         positions[path.stem] = tr.load(path).transform(rows if path.stem == "gower" else numbers)
-    for name, *settings in (
-        ("metric_mds", "method.n_init=3"),
-        ("autoencoder", "method.hidden=[8]", "method.max_epochs=30"),
-    ):
-        shutil.rmtree("whole")
-        run(f"method={name}", *settings, "run_dir=whole")
-        positions[f"{name}_run"] = pd.read_csv("whole/embedding.csv")[["z1", "z2"]].to_numpy()
-        with contextlib.suppress(ValueError):  # the limit leaves a checkpoint, and no result
-            run(f"method={name}", *settings, "+trainer.max_steps=2", f"run_dir={name}_run")
-        shutil.rmtree(f"{name}_run/logs")
     shutil.rmtree("whole")
+    for name, (step, *settings) in RUNS.items():
+        positions[f"{name}_run"] = stopped_run(f"{name}_run", step, f"method={name}", *settings)
     np.savez("positions.npz", **positions)

@@ -9,8 +9,9 @@ import torch
 
 import torchreduce as tr
 from tests.support import assert_near, blobs
-from tests.training.support import embedding, run
+from tests.training.support import ITERATIVE, embedding, run
 from torchreduce.methods.registry import METHODS
+from torchreduce.training.checkpoints import read_state
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format_1"
 
@@ -24,12 +25,21 @@ def test_a_released_model_opens_and_maps_as_it_did(name, device):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["metric_mds", "autoencoder"])
+@pytest.mark.parametrize("name", ITERATIVE)
 def test_a_released_checkpoint_resumes(name, tmp_path):
     shutil.copytree(FIXTURES / f"{name}_run", tmp_path, dirs_exist_ok=True)
+    assert not read_state(tmp_path / "last.ckpt")["solver"]["done"]
     run(f"resume={tmp_path}", f"data.path={FIXTURES / 'rows.csv'}", "+trainer.max_steps=-1")
     with np.load(FIXTURES / "positions.npz") as positions:
         assert_near(embedding(tmp_path), positions[f"{name}_run"], 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_released_checkpoint_whose_pairs_were_cut_to_fit_the_memory_resumes(tmp_path):
+    shutil.copytree(FIXTURES / "cramped_mds_run", tmp_path, dirs_exist_ok=True)
+    assert run(f"resume={tmp_path}", "+trainer.max_steps=-1")["stress_is_estimate"]
+    with np.load(FIXTURES / "positions.npz") as positions:
+        assert_near(embedding(tmp_path), positions["cramped_mds_run"], 1e-3)
 
 
 class Trap:

@@ -11,13 +11,12 @@ import pandas as pd
 import pytest
 
 from tests.support import quick
-from tests.training.support import QUIET, command, embedding, quick_method, run, shell, table_file
+from tests.training.support import ITERATIVE, QUIET, command, embedding, quick_method, run, shell, table_file
 from torchreduce.training import checkpoints, fitting
 from torchreduce.training.errors import Stopped
 from torchreduce.training.launch import STOP_SIGNALS
 from torchreduce.training.run import Run
 
-ITERATIVE = ["tsne", "metric_mds", "sammon", "nonmetric_mds", "ica", "nmf", "autoencoder", "parametric"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
