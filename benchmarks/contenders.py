@@ -40,7 +40,7 @@ def picard(x: np.ndarray, device: str) -> np.ndarray:
 
 def our_nmf(x: np.ndarray, device: str) -> Any:
     model = build("NMF", device, n_components=32)
-    return model.fit_transform(x), model.components_.cpu().numpy()
+    return model.fit_transform(x), model.components_
 
 
 def their_nmf(x: np.ndarray, device: str) -> Any:

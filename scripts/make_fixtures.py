@@ -7,6 +7,7 @@ import contextlib
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,8 @@ from torchreduce.training.job import plan_job
 
 SMALL = {"perplexity": 5, "hidden": (8,), "max_epochs": 30, "n_init": 3}
 NETWORK = ("method.hidden=[8]", "method.max_epochs=30")
-# The step to stop at, and the settings. t-SNE amplifies rounding, so little is left for another machine to do.
-RUNS = {
+# The step to stop at, and the settings. t-SNE amplifies rounding, so it stops near its end.
+RUNS: dict[str, tuple[Any, ...]] = {
     "metric_mds": (2, "method.n_init=3"),
     "sammon": (2, "method.n_init=3"),
     "nonmetric_mds": (2, "method.n_init=3"),

@@ -5,7 +5,8 @@ import torch
 from scipy.spatial.distance import cdist
 
 import torchreduce as tr
-from tests.support import assert_near, blobs, quick
+from tests.support import assert_near, blobs, numpy, quick
+from tests.training.support import embedding, run
 from torchreduce.dissimilarities.coding import METRICS
 
 R_CASES = [
@@ -35,8 +36,13 @@ def counts(seed=0, n=45):
 def test_rs_answers(name, key, metric, read, expected, device):
     answer = expected[name][key]
     table = read(answer.get("input", name).removesuffix(".csv"))
-    d = tr.dissimilarity(
-        table[answer.get("columns", table.columns)], metric=metric, types=answer.get("types"), device=device
+    d = numpy(
+        tr.dissimilarity(
+            table[answer.get("columns", table.columns)],
+            metric=metric,
+            types=answer.get("types"),
+            device=device,
+        )
     )
     i, j = np.triu_indices(len(d), 1)
     summary = [
@@ -174,3 +180,31 @@ def test_ranges_and_levels_are_learned_once(tmp_path):
 def test_bad_input(x, options, cause):
     with pytest.raises(ValueError, match=cause):
         tr.dissimilarity(x, **options)
+
+
+CODES = pd.DataFrame({"stage": ["1", "2", "4+", "01x"] * 3, "size": np.arange(12.0) ** 2})
+
+
+@pytest.mark.parametrize("types", [None, {"stage": ["1", "2", "01x", "4+"]}])
+def test_codes_match_their_levels_whatever_type_they_are_read_as(types):
+    model, digits = tr.ClassicalMDS(metric="gower", types=types).fit(CODES), CODES.iloc[[0, 1, 4]]
+    for kind in (int, float):
+        numbers = digits.astype({"stage": kind})
+        np.testing.assert_array_equal(model.transform(numbers), model.transform(digits))
+        assert numpy(tr.dissimilarity(CODES, numbers, "gower", types))[4, 2] == 0
+
+
+def test_a_new_file_is_read_by_the_fitted_types(tmp_path):
+    frame = CODES.assign(seen=["true", "false", "maybe"] * 4, grade=["01", "1", "-", "x"] * 3)
+    frame.to_csv(tmp_path / "old.csv")
+    frame.iloc[[0, 1, 4]].to_csv(tmp_path / "new.csv")
+    words = ["method=classical_mds", "method.metric=gower", "data.categorical=[stage,grade]"]
+    run("data=file", f"data.path={tmp_path}/old.csv", *words, f"run_dir={tmp_path}/fit")
+    words = ["task=apply", f"model={tmp_path}/fit/model.pt"]
+    run("data=file", f"data.path={tmp_path}/new.csv", *words, f"run_dir={tmp_path}/new")
+    np.testing.assert_array_equal(embedding(tmp_path / "new"), embedding(tmp_path / "fit")[[0, 1, 4]])
+
+
+def test_a_level_never_seen_gets_a_warning():
+    with pytest.warns(UserWarning, match="Column 'stage' holds '3', which the fit never saw"):
+        tr.ClassicalMDS(metric="gower").fit(CODES).transform(CODES[:1].assign(stage="3"))

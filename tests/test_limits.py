@@ -1,6 +1,9 @@
 """Memory caps and interruptions, each in a process of its own."""
 
+import json
 import os
+import re
+import select
 import signal
 import subprocess
 import sys
@@ -8,14 +11,19 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import torchreduce as tr
+from tests.memory_jobs import JOBS
 from tests.support import assert_near, blobs, numpy, quick
-from tests.training.support import command, embedding, shell
+from tests.training.support import ROOT, command, embedding, run, shell, table_file
 from torchreduce.ops import memory
+from torchreduce.ops.centring import Centred
 from torchreduce.ops.interrupts import QUICK_CELLS, interruptible
+from torchreduce.ops.principal_axes import _choose_route
+from torchreduce.ops.shard import Shard
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -d")
 
@@ -27,16 +35,79 @@ def capped(words, cwd):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(memory, "UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(memory, "WORKSPACE_BYTES", 0, raising=False)
     return lambda size: monkeypatch.setattr(memory, "free_memory", lambda device: size)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_low_memory_route_is_taken_by_default(little_memory):
-    x = blobs(6000).astype(np.float32)
-    little_memory(20e6)
-    assert quick("metric_mds", n_init=1, tol=1e-3).fit(x).stress_is_estimate_
-    little_memory(190e6)
-    assert len(tr.KernelPCA().fit(blobs(9000).astype(np.float32)).anchors_) == 2000
+@pytest.mark.parametrize(
+    ("name", "params", "free"),
+    [
+        ("metric_mds", {"n_init": 1, "max_iter": 4}, 30e6),
+        ("sammon", {"n_init": 1, "max_iter": 4}, 30e6),
+        ("kernel_pca", {}, 60e6),
+        ("classical_mds", {"metric": "manhattan"}, 60e6),
+    ],
+)
+def test_little_memory_changes_no_bit(name, params, free, little_memory, monkeypatch):
+    monkeypatch.setattr("torchreduce.methods.mds.pairs.BLOCK_PAIRS", 0, raising=False)
+    x = np.random.default_rng(0).random((5000, 5), np.float32)
+    wanted = quick(name, **params).fit_transform(x)
+    little_memory(free)
+    model = quick(name, **params)
+    np.testing.assert_array_equal(model.fit_transform(x), wanted)
+    assert not model.is_approximate_
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_resume_with_less_memory_gives_the_same_map(little_memory, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchreduce.methods.mds.pairs.BLOCK_PAIRS", 0, raising=False)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((5000, 5), np.float32))
+    words = ["data=file", f"data.path={tmp_path}/x.npy", "method=metric_mds", "method.max_iter=8"]
+    run(*words, f"run_dir={tmp_path}/whole")
+    with pytest.raises(ValueError, match="ended the fit early"):
+        run(*words, "+trainer.max_steps=1", f"run_dir={tmp_path}/run")
+    little_memory(30e6)
+    run(f"resume={tmp_path}/run", "+trainer.max_steps=-1")
+    np.testing.assert_array_equal(embedding(tmp_path / "run"), embedding(tmp_path / "whole"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pairs_that_must_be_ranked_are_refused_with_a_number_that_fits(little_memory):
+    x = np.random.default_rng(0).random((2000, 5), np.float32)
+    little_memory(60e6)
+    with pytest.raises(ValueError, match="set max_pairs=") as refusal:
+        tr.NonmetricMDS(max_iter=2).fit(x)
+    most = int(re.search(r"max_pairs=(\d+)", str(refusal.value))[1])
+    assert "random partners" in tr.NonmetricMDS(max_iter=2, max_pairs=most).fit(x).approximation_
+
+
+def test_processes_choose_a_route_together(little_memory):
+    class BesideACrampedProcess(Shard):
+        def max(self, part):
+            return torch.ones_like(part)
+
+    little_memory(1e12)
+    x = torch.randn(3000, 150)
+    assert _choose_route(Centred(x), 2) == "scatter"
+    assert _choose_route(Centred(x, shard=BesideACrampedProcess()), 2) == "randomized"
+
+
+@pytest.mark.parametrize(
+    ("words", "shortcut"),
+    [
+        (["method=pca"], None),
+        (["method=kernel_pca", "method.landmarks=20"], "built on 20 landmarks"),
+        (
+            ["method=metric_mds", "method.n_init=1", "method.max_pairs=1"],
+            "fitted to 256 random partners a row",
+        ),
+    ],
+)
+def test_a_run_says_whether_it_approximates(words, shortcut, tmp_path):
+    scores = run(*table_file(tmp_path, 300), *words, f"run_dir={tmp_path}/run")
+    assert (scores["is_approximate"], scores.get("approximation")) == (bool(shortcut), shortcut)
+    assert tr.load(tmp_path / "run" / "model.pt").approximation_ == shortcut
 
 
 @pytest.mark.parametrize(
@@ -76,7 +147,7 @@ jobs = [
     (tr.Autoencoder(hidden=(20_000, 20_000)).fit, x), (tr.NMF(4, n_init=9000).fit, x[:7000]),
     (tr.NMF(2000).fit, wide),
     (tr.KernelPCA().fit, x), (tr.ClassicalMDS(metric="manhattan").fit, x), (tr.MetricMDS(max_iter=2).fit, x),
-    (tr.NonmetricMDS(max_iter=2).fit, long[:70_000]), (tr.PCA().fit, wide),
+    (tr.NonmetricMDS(max_iter=2, max_pairs=1).fit, long[:70_000]), (tr.PCA().fit, wide),
     (tr.NMF(max_iter=2).fit, wide), (tr.ICA(max_iter=2).fit, long),
 ]
 for job, data in jobs:
@@ -89,6 +160,36 @@ for job, data in jobs:
     done = capped([sys.executable, "-c", script], tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.split() == ["refused"] * 11 + ["done"] * 7
+
+
+@linux
+@pytest.mark.slow
+@pytest.mark.parametrize("name", JOBS)
+def test_an_estimate_covers_the_measured_peak(name):
+    done = shell([sys.executable, "-m", "tests.memory_jobs", name], ROOT)
+    assert done.returncode == 0, done.stderr
+    allowed, peak = json.loads(done.stdout)
+    assert allowed / 3 < peak <= allowed
+
+
+@linux
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [450, 750, 1100])
+def test_a_check_that_passes_is_not_followed_by_a_failed_allocation(room, tmp_path):
+    script = f"""
+import resource, warnings, numpy as np, psutil, torchreduce as tr
+from torchreduce.methods.preprocess import Preprocess
+warnings.simplefilter("ignore")
+x = np.random.default_rng(0).random((25_000, 1000), np.float32)
+resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + {room}_000_000, -1))
+for model in Preprocess(standardize=True), tr.MetricMDS(max_iter=1, max_pairs=1), tr.KernelPCA(landmarks=500):
+    try:
+        model.fit_transform(x)
+    except ValueError as error:
+        assert "would fit" in str(error) and not isinstance(model, Preprocess)
+"""
+    done = shell([sys.executable, "-c", script], tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 0, done.stderr
 
 
 @linux
@@ -121,7 +222,10 @@ for model in tr.NMF(max_iter=2), tr.Autoencoder(hidden=(8,), max_epochs=1, batch
 
 
 def interrupted(words, cwd):
-    """Sends Ctrl-C some seconds after the first line of output. Gives the exit status and the errors."""
+    """Sends Ctrl-C some seconds after the first line of output. Gives the exit status and the errors.
+
+    The wait is judged by the processor time of the job's main thread, which a busy machine does not stretch.
+    """
 
     def listen():  # a background job starts with the signal ignored
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -130,8 +234,23 @@ def interrupted(words, cwd):
     with subprocess.Popen(words, cwd=cwd, preexec_fn=listen, **pipes) as job:
         job.stdout.readline()
         time.sleep(8)
+        while select.select([job.stdout], [], [], 0)[0] and os.read(job.stdout.fileno(), 2**16):
+            pass  # so that the next output is that of stopping
+        process = psutil.Process(job.pid)
+
+        def seconds_worked():
+            return next(sum(thread[1:]) for thread in process.threads() if thread.id == job.pid)
+
+        before = seconds_worked()
         job.send_signal(signal.SIGINT)
-        errors = job.communicate(timeout=300)[1]
+        try:
+            while (
+                process.status() != psutil.STATUS_ZOMBIE and not select.select([job.stdout], [], [], 0.02)[0]
+            ):
+                assert seconds_worked() - before < 2
+            errors = job.communicate(timeout=60)[1]
+        finally:
+            job.kill()
     return job.returncode, errors
 
 
@@ -144,7 +263,10 @@ torch.set_num_threads(2)
 tr.TSNE(device="cpu").fit(torch.randn(100, 9))
 x = torch.randn(199_000, 100)
 print(flush=True)
-tr.TSNE(device="cpu").fit(x)
+try:
+    tr.TSNE(device="cpu").fit(x)
+finally:
+    print(flush=True)
 """
     trace = interrupted([sys.executable, "-c", script], tmp_path)[1]
     assert trace.endswith("KeyboardInterrupt\n")

@@ -28,6 +28,7 @@ def test_scores_equal_scikit_learns():
         "reconstruction_error": 1 - float(pca.explained_variance_ratio_.sum()),
         "neighbours": 10,
         "rows_scored": 178,
+        "components": z.shape[1],
     }
     assert tr.analysis.quality(WINE, z, CULTIVARS, model=pca) == pytest.approx(wanted, abs=1e-9)
     sampled = tr.analysis.quality(pdist(WINE), z, metric="precomputed", sample=90)

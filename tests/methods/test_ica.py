@@ -36,8 +36,8 @@ def test_sub_and_super_gaussian_sources_are_recovered(contrast, n, laplace, unif
     assert np.abs(np.corrcoef(sources.T, z.T)[:k, k:]).max(1).min() > 0.99
     assert_near(np.cov(z.T, ddof=0), np.eye(k), 1e-3)
     assert_near(model.inverse_transform(z), x, 1e-4)
-    assert (model.negentropy_.diff() <= 0).all()
-    assert model.stability_.isnan().all() if n > 50_000 else model.stability_.min() > 0.99
+    assert (np.diff(model.negentropy_) <= 0).all()
+    assert np.isnan(model.stability_).all() if n > 50_000 else model.stability_.min() > 0.99
 
 
 def test_sources_do_not_depend_on_the_seed(device):
@@ -70,3 +70,15 @@ def test_the_foetal_heartbeat_is_found(read, expected, device):
     power = z**2 - 1
     periods = 60 + np.argmax([(power[lag:] * power[:-lag]).sum(0) for lag in range(60, 221)], axis=0)
     assert (periods == 112).sum() == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("channels", [4, 9])
+def test_channels_in_tesla_beside_channels_in_volts(dtype, channels):
+    rng = np.random.default_rng(0)
+    sources = rng.laplace(size=(4000, 4))
+    x = (sources @ rng.normal(size=(4, channels)) * np.where(np.arange(channels) < 2, 1, 1e-14)).astype(dtype)
+    ica = tr.ICA(4, n_init=2).fit(x)
+    found = ica.transform(x)
+    assert np.abs(np.corrcoef(sources.T, found.T)[:4, 4:]).max(1).min() > 0.99
+    assert_near(ica.inverse_transform(found) / x.std(0), x / x.std(0), 1e-4)

@@ -76,13 +76,14 @@ def test_landmarks_are_used_only_where_they_are_right(sigma, landmarks_serve, de
     wanted = decomposition.KernelPCA(4, kernel="rbf", gamma=0.5 / (sigma or np.median(pdist(x))) ** 2).fit(x)
     monkeypatch.setattr(kernel_scaling, "USUAL_LANDMARKS", 400)
     monkeypatch.setattr(kernel_scaling, "fits", lambda *_: False)
+    monkeypatch.setattr(kernel_scaling, "MOST_ROWS_ALWAYS_EXACT", 0)
     model = tr.KernelPCA(4, sigma=sigma, device=device).fit(x)
     assert len(model.anchors_) == (400 if landmarks_serve else len(x))
     assert_near(
         model.transform(x[:99] + 0.5), wanted.transform(x[:99] + 0.5), 0.02 if landmarks_serve else 1e-8
     )
     if not landmarks_serve:
-        monkeypatch.setattr(kernel_scaling, "MOST_UNSTORED_ROWS", 1000)
+        monkeypatch.setattr(kernel_scaling, "MOST_EXACT_ROWS", 1000)
         with pytest.raises(ValueError, match=r"400 landmarks miss .* at most 1,000 rows"):
             model.fit(x)
 

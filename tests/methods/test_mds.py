@@ -29,7 +29,7 @@ def problems(read, expected):
 
 
 @pytest.mark.parametrize("name", ["eurodist", "dune"])
-def test_classical_equals_cmdscale(name, problems, device):
+def test_classical_equals_cmdscale(name, problems, read, device):
     x, metric, answers = problems[name]
     answer, model = answers["classical"], tr.ClassicalMDS(metric=metric, device=device).fit(x)
     assert_near(model.eigenvalues_, answer["eigenvalues"], 1e-9)
@@ -39,7 +39,13 @@ def test_classical_equals_cmdscale(name, problems, device):
         None,
         answer["n_negative"],
     )
-    assert_near(model.embedding_, answer.get("coordinates", model.transform(x * (1 + 1e-12))), 1e-9)
+    d = numpy(x if metric == "precomputed" else read("dune_bray"))
+    centring = np.eye(len(d)) - 1 / len(d)
+    values, vectors = np.linalg.eigh(centring @ d**2 @ centring / -2)
+    wanted = (vectors * np.sqrt(np.abs(values)))[:, :-3:-1]
+    wanted *= np.sign(wanted[np.abs(wanted).argmax(0), [0, 1]])
+    assert_near(model.embedding_, wanted, 1e-9)
+    assert name == "dune" or np.allclose(wanted, answer["coordinates"])
     model.set_params(add_constant=True).fit(x)
     assert model.is_euclidean_
     assert model.additive_constant_ == pytest.approx(answer["additive_constant"], rel=1e-9)

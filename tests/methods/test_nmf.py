@@ -120,3 +120,18 @@ def test_a_row_or_column_with_no_value_is_named():
         x[cells] = np.nan
         with pytest.raises(ValueError, match=cause):
             tr.NMF().fit(x)
+
+
+@both_losses
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_huge_column_is_fitted_or_named(loss, form, recwarn):
+    rng = np.random.default_rng(0)
+    table = low_rank(400, 20) * rng.gamma(8000, 1 / 8000, (400, 20))
+    x = np.c_[table, 1e7 * rng.random(400)].astype(np.float32)
+    restored = rebuilt(tr.NMF(4, loss, n_init=2), form(x))[:, :20]
+    assert np.linalg.norm(restored - table) < 0.011 * np.linalg.norm(table)
+    assert not [warning for warning in recwarn if "rank" in str(warning.message)]
+    x[:, 20] *= 1e6
+    for data, cause in ((x, "Column 20 is over 1e"), (x.T, "Row 20 is over 1e")):
+        with pytest.raises(ValueError, match=cause):
+            tr.NMF(4, loss, n_init=1).fit(form(data))

@@ -6,11 +6,14 @@ from torchreduce.ops import (
     affinities,
     centring,
     contrasts,
+    descent,
     distances,
     field,
     forces,
     groups,
+    isotonic,
     kernel_functions,
+    neighbours,
     nonnegative,
     ranks,
     splines,
@@ -101,6 +104,24 @@ def kernel_matrix_cases():
 
 
 CASES = [*distance_cases(), *kernel_matrix_cases(), *force_cases(), *stress_cases(), *matrix_cases()]
+
+
+def thread_cases():
+    """Large enough to be cut into shares, or for kernels that are compared with something else."""
+    near = neighbours.nearest_neighbours.definition(rand(300, 4), 12)[1]
+    yield neighbours.nearest_neighbours, (rand(2500, 20), 9)
+    yield affinities.joint_probabilities, (near, rand(300, 12))
+    yield affinities.locality_order, (near,)
+    yield (
+        descent.descend,
+        (rand(501, 2), 8 * rand(502, 2)[1:] - 4, rand(501, 2), rand(501, 2) - 0.5, 0.8, 5.0),
+    )
+    yield isotonic.isotonic, (rand(9001).sort().values + rand(9001) / 9, torch.arange(9001), None, rand(9001))
+    yield splines.spread, (14 * rand(140_001, 2), torch.tensor([-1.0, 0.5, 2.0]), (30, 27))
+    yield stress.stress_and_gradient, (rand(2001, 2), torch.arange(1, 601), rand(600, 2001), None, False)
+
+
+THREAD_CASES = list(thread_cases())
 TRITON_CASES = [case for case in CASES if case[0].example]
 
 

@@ -1,8 +1,11 @@
+import copy
+import gc
 import importlib.util
 import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +14,16 @@ import torch
 from scipy.optimize import isotonic_regression
 
 from tests.conftest import need
-from tests.ops.cases import CASES, TRITON_CASES, assert_matches_definition, moved, rand
+from tests.ops.cases import CASES, THREAD_CASES, TRITON_CASES, assert_matches_definition, moved, rand
 from torchreduce.ops import affinities, descent, dispatch, field, forces, isotonic, neighbours
 from torchreduce.ops.cpu import runtime
 
 
 @pytest.mark.parametrize(("operation", "arguments"), CASES, ids=lambda v: getattr(v, "__name__", ""))
-def test_kernel_equals_definition(operation, arguments, device):
+def test_kernel_equals_definition(operation, arguments, device, monkeypatch):
+    monkeypatch.setattr(
+        torch.backends.cpu, "get_cpu_capability", lambda: "AVX2"
+    )  # where all kernels are used
     arguments = [moved(argument, device) for argument in arguments]
     assert_matches_definition(operation, operation.cpu_kernel if device == "cpu" else operation, arguments)
 
@@ -74,7 +80,7 @@ def test_neighbours_are_exact(n, p, k, dtype, device):
 def test_the_approximate_search_meets_its_recall(monkeypatch):
     x = rand(20_000, 12) / torch.arange(1, 13).sqrt()
     exact = neighbours.nearest_neighbours(x, 20)[1]
-    monkeypatch.setattr("torchreduce.ops.cpu.neighbours.MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr("torchreduce.ops.neighbours.MOST_EXACT_ROWS", 1000)
     found = neighbours.nearest_neighbours(x, 20)[1]
     assert 0.97 < (found[:, :, None] == exact[:, None]).any(2).float().mean() < 0.999
 
@@ -130,33 +136,66 @@ def test_isotonic_regression_equals_scipys(n, weighted, device):
         np.testing.assert_allclose([float(misfit), float(size)], [w @ (v - wanted) ** 2, w @ v**2], atol=1e-9)
 
 
-@pytest.mark.parametrize("openmp", [True, False])
-def test_threads_change_no_bit_and_pass_errors_on(openmp, monkeypatch):
-    points, before = rand(3000, 2), torch.get_num_threads()
-    if not openmp:
+@pytest.fixture(params=["torch's threads", "a pool"])
+def on_threads(request, monkeypatch):
+    """Calls a function on some number of threads, with even the smallest job divided among them."""
+    monkeypatch.setattr(runtime, "SERIAL_COST", 0)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    if request.param == "a pool":
         monkeypatch.setattr(runtime, "_openmp_team", lambda: None)
-    try:
-        torch.set_num_threads(1)
-        alone = forces.repulsion(points, points)
-        torch.set_num_threads(3)
-        torch.testing.assert_close(forces.repulsion(points, points), alone, rtol=0, atol=0)
-        with pytest.raises(ZeroDivisionError):
-            runtime.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
-        assert torch.get_num_threads() == 3
-    finally:
-        torch.set_num_threads(before)
+
+    def call(count, function, *arguments):
+        monkeypatch.setattr(
+            torch, "get_num_threads", lambda: count
+        )  # BLAS, whose sums do vary, keeps its own
+        return function(*arguments)
+
+    return call
 
 
-class Forces(torch.utils.data.Dataset):
-    def __len__(self):
-        return 1
+def test_no_kernel_depends_on_the_number_of_threads(on_threads):
+    for operation, arguments in [*CASES, *THREAD_CASES]:
+        results = []
+        for count in (1, 2, 5):
+            own = copy.deepcopy(arguments)  # some kernels write to theirs
+            written = [part for part in own if isinstance(part, torch.Tensor)]
+            results.append([on_threads(count, operation.cpu_kernel, *own), written])
+        for other in results[1:]:
+            torch.testing.assert_close(
+                other, results[0], rtol=0, atol=0, equal_nan=True, msg=operation.__name__
+            )
 
-    def __getitem__(self, _):
-        return forces.repulsion(rand(2000, 2), rand(2000, 2))[0]
+
+def test_every_cpu_kernel_is_tried_on_threads():
+    declared = {value for value in gc.get_objects() if type(value) is dispatch.Operation}
+    assert {operation.__name__ for operation in declared if operation.cpu_from_cells is not None} == {
+        operation.__name__ for operation, _ in [*CASES, *THREAD_CASES]
+    }
+
+
+def test_threads_share_the_work_and_pass_errors_on(on_threads):
+    assert len(on_threads(3, threads_at_work, 3)) == 3
+    with pytest.raises(ZeroDivisionError):
+        runtime.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
+
+
+def threads_at_work(count):
+    meeting, seen = threading.Barrier(count, timeout=30), set()
+    runtime.in_parallel(lambda *_: (seen.add(threading.get_ident()), meeting.wait()), count, 1e9)
+    return seen
+
+
+def repel_in_child(points, wanted):
+    assert len(threads_at_work(2)) == 2
+    assert np.array_equal(forces.repulsion(points, points)[0], wanted)
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
-def test_kernels_run_in_a_forked_worker():
-    wanted = Forces()[0]
-    loader = torch.utils.data.DataLoader(Forces(), num_workers=1, multiprocessing_context="fork", timeout=60)
-    assert torch.equal(next(iter(loader))[0], wanted)
+def test_kernels_run_on_threads_in_a_forked_child(on_threads):
+    points = rand(2000, 2)
+    wanted = on_threads(2, forces.repulsion, points, points)[0]
+    child = multiprocessing.get_context("fork").Process(target=repel_in_child, args=(points, wanted))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

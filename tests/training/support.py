@@ -21,9 +21,10 @@ ITERATIVE = ["tsne", "metric_mds", "sammon", "nonmetric_mds", "ica", "nmf", "aut
 
 def run(*overrides):
     """Gives the scores."""
-    overrides = loosened_for_resume([*map(str, overrides), QUIET])
+    overrides = loosened_for_resume([QUIET, *map(str, overrides)])
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        return train(plan_job(compose("train", overrides), overrides))
+        job = plan_job(compose("train", overrides), overrides)
+    return train(job)
 
 
 def command(*words):

@@ -59,12 +59,12 @@ def solve_all(shard):
         ):
             model = quick(name, device="cpu", **params | limit)
             problem = model.solve(model.pose(x, shard))
-            results.append(model.training_positions(problem) if limit else getattr(model, attribute))
+            results.append(model.training_positions(problem) if limit else getattr(model.tensors, attribute))
     # How the grid's process is relieved depends on the clock, and must not show in the map.
     maps = [quick("tsne", device="cpu", early_iter=10, max_iter=30) for _ in range(2)]
     for model in maps:
         model.solve(model.pose(LONG, shard))
-    assert torch.equal(maps[0].embedding_, maps[1].embedding_)
+    assert np.array_equal(maps[0].embedding_, maps[1].embedding_)
     return results
 
 

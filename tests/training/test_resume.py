@@ -103,6 +103,16 @@ def test_slurms_signal_requeues_and_the_same_command_resumes(tmp_path, monkeypat
     assert (tmp_path / "first" / "metrics.json").exists()
 
 
+def test_one_task_of_an_array_requeues_itself_alone(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(checkpoints.subprocess, "run", lambda words, **_: asked.append(words))
+    for name, value in {"JOB_ID": "77", "ARRAY_JOB_ID": "77", "ARRAY_TASK_ID": "4"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    overrides = [*table_file(tmp_path), *quick_method("tsne"), f"run_dir={tmp_path}/run"]
+    run_until_signal(monkeypatch, *overrides, number=signal.SIGUSR1)
+    assert asked[-1] == ["scontrol", "requeue", "77_4"]
+
+
 @pytest.mark.parametrize(("stage", "stops"), [("read_data", True), ("finish", False)])
 def test_slurms_signal_outside_the_fit_kills_nothing(stage, stops, tmp_path, monkeypatch):
     original, before = getattr(Run, stage), [signal.getsignal(number) for number in STOP_SIGNALS]

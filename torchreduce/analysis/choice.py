@@ -1,6 +1,5 @@
 """How many components to keep."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +11,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.base import clone
 
-from torchreduce.inputs.parameters import RankWarning, check_component_count, integer, one_of
+from torchreduce.exceptions import GaussianSourcesWarning, RankWarning
+from torchreduce.inputs.parameters import check_component_count, integer, one_of
 from torchreduce.methods.factorisation.solver import NMFSolver
-from torchreduce.methods.ica import GaussianSourcesWarning
 from torchreduce.methods.registry import METHODS
 from torchreduce.methods.solver import warn_unconverged
 from torchreduce.ops.centring import Centred
@@ -22,6 +21,7 @@ from torchreduce.ops.matrices import pick_rows
 from torchreduce.ops.precision import full_precision
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
+from torchreduce.ops.warning import muted
 
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
 CONSENSUS_STARTS, CONSENSUS_ROWS = 30, 1000
@@ -60,9 +60,7 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
     for k in ks or [0]:
         integer(1).check("Each of ks", k)
-    with full_precision(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", RankWarning)
-        warnings.simplefilter("ignore", GaussianSourcesWarning)
+    with full_precision(), muted(RankWarning, GaussianSourcesWarning):
         return chooser(name, model, x, sorted(set(map(int, ks))))
 
 
@@ -90,7 +88,7 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
         torch.from_numpy(draws.generator.permuted(values, axis=1)).T.contiguous() for _ in range(PERMUTATIONS)
     )
     chance = np.max([spectrum(shuffle.to(x.device)) for shuffle in shuffles], axis=0)
-    fitted, every = clone(model).set_params(n_components=k).fit(given), list(range(1, k + 1))
+    fitted, every = clone(model).set_params(n_components=k).fit(given).tensors, list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
     above = int(np.cumprod(spectrum(sample) > chance).sum())
     table = pd.DataFrame(
@@ -154,7 +152,9 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
 
 
 def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
-    rank = int(METHODS["pca"](ks[-1]).fit(given).explained_variance_.count_nonzero())
+    rank = int(
+        METHODS["pca"](ks[-1], standardize=True).fit(given).tensors.explained_variance_.count_nonzero()
+    )
     records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
     for k in [k for k in ks if k <= rank] or ks:
         fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)

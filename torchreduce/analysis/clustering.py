@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.cluster import hierarchy
 from sklearn import metrics
 from sklearn.cluster import KMeans, MiniBatchKMeans
 
+from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.parameters import NONE, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 
@@ -38,16 +38,11 @@ def cluster(
     """
     one_of("kmeans", "hierarchical").check("method", method)
     (NONE | integer(1)).check("k", k)
+    z, labels = aligned(z=z, labels=labels)
     points = as_matrix(z).detach().cpu().double().numpy()
     points = points - points.mean(0)
     points /= np.abs(points).max() or 1
-    names = (
-        None
-        if labels is None
-        else pd.Series(labels.cpu() if isinstance(labels, torch.Tensor) else np.asarray(labels))
-    )
-    if names is not None and len(names) != len(points):
-        raise ValueError(f"There are {len(names)} labels for {len(points)} rows.")
+    names = None if labels is None else as_labels(labels, len(points))
     order = np.random.default_rng(random_state).permutation(len(points))
     distinct = len(np.unique(points[order[:SEARCH_SAMPLE]], axis=0))
     if k is not None and k > distinct:

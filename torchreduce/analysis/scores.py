@@ -10,10 +10,13 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
-from torchreduce.dissimilarities.spaces import Space
+from torchreduce.analysis.spaces import data_and_map, fitted_space, pair_values, some_rows
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space
+from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.parameters import integer
 from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Reducer
+from torchreduce.methods.chain import Chain
 from torchreduce.ops.ranks import ranks_in_rows
 from torchreduce.ops.tiles import row_tiles
 
@@ -27,7 +30,7 @@ def quality(
     *,
     model: Any = None,
     k: int = 10,
-    metric: str = "euclidean",
+    metric: str | None = None,
     types: Mapping[Any, Any] | None = None,
     sample: int = 2000,
     random_state: int = 0,
@@ -38,9 +41,18 @@ def quality(
     every other row; `k` is kept below half the rows. `distance_correlation` is Spearman's, over all
     pairs of at most 1,000 rows. `knn_accuracy` needs `labels`, and leaves out rows that have none.
     `reconstruction_error` needs a `model` with an inverse: it is ‖x - x̂‖² over ‖x - mean‖².
+
+    Without a `metric`, the rows are compared as the `model` compares them, or else by plain distance.
     """
     integer(1).check("k", k)
-    data, drawn = data_and_map(x, z, metric, types)
+    x, z, labels = aligned(x=x, z=z, labels=labels)
+    if isinstance(model, Chain):
+        preparation, model = model.split()
+        x = preparation.transform(x)
+    if metric is None and types is None and model is not None:
+        data, drawn = data_and_map(fitted_space(model, x), z, "euclidean", None)
+    else:
+        data, drawn = data_and_map(x, z, metric or "euclidean", types)
     n, rows = data.n, some_rows(data, sample, random_state)
     k = max(1, min(k, (n - 1) // 2))
     sums = torch.zeros(3, dtype=torch.float64, device=rows.device)
@@ -64,13 +76,25 @@ def quality(
     )
     if labels is not None:
         scores["knn_accuracy"] = _label_accuracy(drawn, labels, k, sample, random_state)
-    if hasattr(model, "inverse_transform") and metric != "precomputed":
+    if _can_restore(model) and not isinstance(data, MatrixSpace):
         given = as_matrix(x, missing=True).detach().to(rows.device)[rows].double()
-        restored = model.inverse_transform(drawn.rows[rows]).flatten(1)
-        scores["reconstruction_error"] = float(
-            (given - restored).square().nansum() / (given - given.nanmean(0)).square().nansum()
-        )
-    return scores | {"neighbours": k, "rows_scored": len(rows)}
+        scores["reconstruction_error"] = _reconstruction_error(given, drawn.rows[rows], model)
+    return scores | {"components": drawn.rows.shape[1], "neighbours": k, "rows_scored": len(rows)}
+
+
+def _can_restore(model: Any) -> bool:
+    return all(
+        hasattr(step, "inverse_transform") for step in (model if isinstance(model, Chain) else [model])
+    )
+
+
+def _reconstruction_error(given: Tensor, z: Tensor, model: Any) -> float:
+    """Over the known cells, in the units that the model fitted them in."""
+    scale = getattr(model.tensors, "scale_", 1) if isinstance(model, Reducer) else 1
+    scale = torch.as_tensor(scale, device=given.device)
+    restored = torch.as_tensor(model.inverse_transform(z), device=given.device).flatten(1)
+    misfit, spread = (((given - other) / scale).square().nansum() for other in (restored, given.nanmean(0)))
+    return float(misfit / spread)
 
 
 def _to_others(space: Space, rows: Tensor) -> Tensor:
@@ -88,9 +112,7 @@ def _nearest(distances: Tensor, k: int) -> Tensor:
 
 def _label_accuracy(drawn: Space, labels: Any, k: int, sample: int, seed: int) -> float:
     """Leave-one-out votes of the `k` nearest labelled rows. A tie goes to the first class in sorted order."""
-    names = pd.Series(labels.cpu() if isinstance(labels, Tensor) else labels)
-    if len(names) != drawn.n:
-        raise ValueError(f"There are {len(names)} labels for {drawn.n} rows.")
+    names = as_labels(labels, drawn.n)
     classes = torch.from_numpy(pd.factorize(names, sort=True)[0]).to(drawn.rows.device)
     rows = some_rows(drawn, sample, seed)
     rows, k, right = rows[classes[rows] >= 0], min(k, int((classes >= 0).sum()) - 1), 0

@@ -7,13 +7,19 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
-from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace, euclidean_space
+from torchreduce.inputs.ids import aligned
+from torchreduce.inputs.objects import understood
 from torchreduce.inputs.pair_matrices import as_dissimilarities
 from torchreduce.inputs.parameters import integer, resolve_device
+from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.sampling import Draws
 
 
 def space_of(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> Space:
+    if isinstance(x, Space):
+        return x
+    x = understood(x)
     METRIC_RULES["metric"].check("metric", metric)
     coding = Coding.learn(x, metric, types)
     rows = (as_dissimilarities(x) if metric == "precomputed" else coding.encode(x)).detach()
@@ -23,8 +29,19 @@ def space_of(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None 
     return MatrixSpace(rows) if metric == "precomputed" else TableSpace(rows, coding)
 
 
+def fitted_space(model: Any, x: Any) -> Space:
+    """The rows `x` as `model` compares them. Only the known cells count."""
+    own = model.own_space(x) if hasattr(model, "own_space") else None
+    if own is not None:
+        return own
+    rows = as_matrix(x, missing=True).detach()
+    return euclidean_space(rows.to(resolve_device("auto", rows.device)))
+
+
 def data_and_map(x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None) -> tuple[Space, Space]:
-    data, drawn = space_of(x, metric, types), space_of(z)
+    x, z = aligned(x=x, z=z)
+    data = space_of(x, metric, types)
+    drawn = euclidean_space(as_matrix(z).detach().to(data.rows.device))
     if data.n != drawn.n:
         raise ValueError(f"The data has {data.n} rows, but the map has {drawn.n}.")
     return data, drawn

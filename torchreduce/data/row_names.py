@@ -45,9 +45,7 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
         chosen = list(frame.columns).index(str(ids))
         places = [*(place for place in places if place != chosen), chosen]
     elif places:
-        chosen = max(
-            places, key=lambda place: (is_word(frame.iat[0, place]), bool(frame.columns[place]), -place)
-        )
+        chosen = max(places, key=lambda place: _claim(frame, place))
     else:
         return frame
     for place in sorted(places):
@@ -55,6 +53,13 @@ def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: lis
         notes.append(f"Column {place + 1} ({frame.columns[place] or 'unnamed'}) {role}.")
     index = pd.Index([as_text(cell) for cell in frame.iloc[:, chosen]], dtype=object)
     return frame.iloc[:, np.delete(np.arange(frame.shape[1]), places)].set_axis(index)
+
+
+def _claim(frame: pd.DataFrame, place: int) -> tuple[bool, bool, bool, int]:
+    """A column called an id comes first: the text beside it may well be people's names."""
+    name = str(frame.columns[place])
+    called_id = bool(ID_NAME.fullmatch(name)) and name.lower().endswith("id")
+    return called_id, is_word(frame.iat[0, place]), bool(name), -place
 
 
 def _counts_rows(frame: pd.DataFrame, place: int) -> bool:

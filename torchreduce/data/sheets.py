@@ -1,4 +1,7 @@
-"""Finding the table among rows of cells: past titles and empty rows, under its header if it has one."""
+"""Finding the table among rows of cells: past titles and empty rows, under its header if it has one.
+
+Notes and errors give a line's number and never its cells, which may be in a column that is to be dropped.
+"""
 
 import collections
 import itertools
@@ -33,7 +36,7 @@ def find_table(cells: Iterable[list[Any]], header: Any, notes: list[str]) -> tup
     width = max(counts, key=lambda length: (counts[length], length))
     fullest = max(sum(map(_is_filled, row)) for _, row in head)
     while len(head) > 1 and _is_remark(head[0][1], fullest):
-        notes.append(f"Skipped line {head[0][0]} as a title: {_shown(head.pop(0)[1])}.")
+        notes.append(f"Skipped line {head.pop(0)[0]} as a title.")
     first, sample = head[0][1], [row for _, row in head[1:] if len(row) == width]
     if header == "auto":
         header = len(first) != width or _is_header(first, sample)
@@ -41,7 +44,7 @@ def find_table(cells: Iterable[list[Any]], header: Any, notes: list[str]) -> tup
     if header:
         names = _names(head.pop(0), width, sample)
         if head and _is_units(head[0][1], sample[1:]):
-            notes.append(f"Skipped line {head[0][0]} as a row of units: {_shown(head.pop(0)[1])}.")
+            notes.append(f"Skipped line {head.pop(0)[0]} as a row of units.")
     body = _body(
         _regular(itertools.chain(head, rows), width, fullest, names if header else None, notes), width
     )
@@ -63,10 +66,6 @@ def find_table(cells: Iterable[list[Any]], header: Any, notes: list[str]) -> tup
 
 def _is_filled(cell: Any) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else not pd.isna(cell)
-
-
-def _shown(row: list[Any]) -> str:
-    return repr(" ".join(as_text(cell) for cell in row if _is_filled(cell))[:60])
 
 
 def _is_remark(row: list[Any], fullest: int) -> bool:
@@ -118,8 +117,7 @@ def _is_header(first: list[Any], body: list[list[Any]]) -> bool:
         or (not corner and names_rows)
     ):
         raise ValueError(
-            f"The first row, {_shown(first)}, could be data or the columns' names. "
-            "Set data.header=true or data.header=false."
+            "The first row could be data or the columns' names. Set data.header=true or data.header=false."
         )
     return False
 
@@ -150,11 +148,9 @@ def _regular(
 ) -> Iterator[list[Any]]:
     for line, row in rows:
         if len(row) != width and _is_remark(row, fullest) and (len(row) == 1 or row[0].startswith("#")):
-            notes.append(f"Skipped line {line} as a remark: {_shown(row)}.")
+            notes.append(f"Skipped line {line} as a remark.")
         elif len(row) < width or any(map(_is_filled, row[width:])):
-            raise ValueError(
-                f"Line {line} has {len(row)} cells, but the other rows have {width}: {_shown(row)}."
-            )
+            raise ValueError(f"Line {line} has {len(row)} cells, but the other rows have {width}.")
         elif names and row[-1] == names[-1] and row == names and any(map(is_word, row[1:])):
             notes.append(f"Skipped line {line}, which repeats the header.")
         else:
@@ -189,5 +185,5 @@ def _refuse_summary_row(body: pd.DataFrame) -> None:
         and (body.iloc[:-1, last.index(word)] != word).all()
     ):
         raise ValueError(
-            f"The last row, {_shown(last)}, looks like a summary of the others. Delete it, or rename it."
+            f"The last row, {word.strip()!r}, looks like a summary of the others. Delete it, or rename it."
         )

@@ -19,7 +19,9 @@ class Table:
     labels: Any = None  # text or None for each row
     features: list[str] | None = None
     image_shape: tuple[int, ...] | None = None
-    extras: pd.DataFrame = field(default_factory=pd.DataFrame)  # left-out columns, to colour maps by
+    extras: pd.DataFrame = field(
+        default_factory=pd.DataFrame
+    )  # the metadata: other columns that the page may show
     notes: list[str] = field(default_factory=list)  # what reading the data found
 
     def __post_init__(self) -> None:

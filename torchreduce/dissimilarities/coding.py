@@ -11,6 +11,8 @@ from torchreduce.inputs.parameters import MAPPING, NONE, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, refuse_empty
 from torchreduce.ops import distances
 from torchreduce.ops.centring import Centred
+from torchreduce.ops.memory import require_memory
+from torchreduce.ops.tiles import joined, tiles_of
 
 COLUMN_RULES = {
     "euclidean": distances.SQUARE,
@@ -68,15 +70,20 @@ class Coding:
         counted = f"metric={self.metric!r}" if self.metric in COUNTED else None
         rows = as_matrix(x, missing=bool(counted), non_negative_for=counted)
         refuse_empty(rows, "row")
-        if self.metric in ("jaccard", "czekanowski"):
-            return rows.where(~(rows > 0), 1)
-        if self.metric in ANGULAR:
-            return self._unit_rows(rows)
         if self.factors:
             check_columns(None, rows.shape[1], None, len(self.factors), "the metric")
-            wide = rows.double()
-            return ((wide - wide.new_tensor(self.centres)) * wide.new_tensor(self.factors)).to(rows.dtype)
-        return rows
+        elif self.metric not in ("jaccard", "czekanowski", *ANGULAR):
+            return rows
+        require_memory(rows.nbytes, rows.device, f"metric={self.metric!r}", "Use fewer rows or columns.")
+        return joined((self._encode_tile(rows, tile) for tile in tiles_of(rows)), len(rows))
+
+    def _encode_tile(self, rows: Tensor, tile: slice) -> Tensor:
+        if self.metric in ANGULAR:
+            return self._unit_rows(rows[tile], tile.start)
+        if not self.factors:
+            return rows[tile].where(~(rows[tile] > 0), 1)
+        wide = rows[tile].double()
+        return ((wide - wide.new_tensor(self.centres)) * wide.new_tensor(self.factors)).to(rows.dtype)
 
     def rules(self, rows: Tensor) -> Tensor:
         """The rule of `ops.distances` for each column of encoded rows."""
@@ -97,7 +104,7 @@ class Coding:
         device = x.device if isinstance(x, Tensor) else codes.device
         return codes.to(device, torch.float32 if narrow else torch.float64)
 
-    def _unit_rows(self, rows: Tensor) -> Tensor:
+    def _unit_rows(self, rows: Tensor, first: int) -> Tensor:
         wide = rows.double()
         if self.metric == "correlation":
             wide = wide - wide[:, :1]  # so that a constant row becomes exactly zero
@@ -106,7 +113,7 @@ class Coding:
         if not lengths.all():
             fault = "all zeros" if self.metric == "cosine" else "constant"
             raise ValueError(
-                f"Row {int(lengths.argmin())} is {fault}, so its {self.metric} distance to other rows "
-                "is undefined. Drop the row or use another metric."
+                f"Row {first + int(lengths.argmin())} is {fault}, so its {self.metric} distance "
+                "to other rows is undefined. Drop the row or use another metric."
             )
         return (wide / lengths).to(rows.dtype)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, MIXED, Coding
 from torchreduce.dissimilarities.spaces import TableSpace
+from torchreduce.inputs.ids import ids_of, index_of
+from torchreduce.inputs.objects import column_names, understood
 from torchreduce.inputs.parameters import DEVICE, one_of, resolve_device
-from torchreduce.inputs.tables import as_matrix, check_columns, column_names, like_input
+from torchreduce.inputs.tables import as_matrix, check_columns, like_input
 from torchreduce.ops import distances
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.precision import full_precision
@@ -28,11 +31,12 @@ def dissimilarity(
 
     Deviations, ranges and levels are taken over `x` and `y` together. `types` maps columns to their
     types for `metric="gower"`. A pair with no column in common is NaN. A tensor gives a tensor, with
-    a gradient if it needs one; anything else gives an array.
+    a gradient if it needs one. Rows that have ids give a DataFrame, and anything else an array.
     """
     one_of(*METRICS).check("metric", metric)
     METRIC_RULES["types"].check("types", types)
     DEVICE.check("device", device)
+    x, y = understood(x), None if y is None else understood(y)
     needs_grad = torch.is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in (x, y))
     with full_precision(needs_grad):
         table, split = (x, None) if y is None else _stack(x, y, metric)
@@ -43,7 +47,7 @@ def dissimilarity(
         home = rows.device
         rows = rows.to(resolve_device(device, home))
         first, second = rows[:split], rows[split:]
-        needed = len(first) * len(second) * rows.element_size()
+        needed = len(first) * len(second) * rows.element_size() + 3 * rows.nbytes
         advice = "Ask for a block of rows at a time, or give a method the rows and the metric."
         require_memory(needed, home, "The dissimilarity matrix", advice)
         if needs_grad:
@@ -56,7 +60,11 @@ def dissimilarity(
             result = first.new_empty(len(first), len(second), device=home)
             for tile in row_tiles(len(first), len(second), rows.device):
                 result[tile] = space.to_rows(first[tile], among)
-        return like_input(result if space.unit == 1 else result.mul_(space.unit), x)
+        result = like_input(result if space.unit == 1 else result.mul_(space.unit), x)
+    across = x if y is None else y
+    if isinstance(x, Tensor) or (ids_of(x) is None and ids_of(across) is None):
+        return result
+    return pd.DataFrame(result, index_of(x), index_of(across), copy=False)
 
 
 def differentiable(a: Tensor, b: Tensor, coding: Coding) -> Tensor:

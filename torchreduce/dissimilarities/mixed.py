@@ -8,9 +8,12 @@ import pandas as pd
 import scipy.sparse
 from torch import Tensor
 
+from torchreduce.exceptions import UnseenLevelWarning
+from torchreduce.inputs.objects import Named, column_names, understood
 from torchreduce.inputs.parameters import Rule, one_of
-from torchreduce.inputs.tables import as_matrix, check_shape, is_frame, listing, name_cell
+from torchreduce.inputs.tables import as_matrix, check_shape, listing, name_cell
 from torchreduce.ops import distances
+from torchreduce.ops.warning import warn
 
 RULES = {
     "numeric": distances.INTERVAL,
@@ -32,13 +35,13 @@ class Column(TypedDict):
 
 
 def as_frame(x: Any) -> pd.DataFrame:
-    if isinstance(x, Tensor) or scipy.sparse.issparse(x) or isinstance(x, np.ma.MaskedArray):
+    if isinstance(x := understood(x), Named):
+        return as_frame(x.values).set_axis(x.index).rename(columns=dict(enumerate(column_names(x) or ())))
+    if isinstance(x, Tensor) or scipy.sparse.issparse(x):
         x = as_matrix(x, missing=True).detach().cpu().numpy()
-    elif not is_frame(x):
-        x = np.asarray(x, dtype=object if isinstance(x, list) else None)
+    elif isinstance(x, list | tuple):
+        x = np.asarray(x, dtype=object)
     check_shape(x.shape)
-    if is_frame(x) and not isinstance(x, pd.DataFrame):
-        x = {name: x[name].to_numpy() for name in x.columns}
     return pd.DataFrame(x).infer_objects()
 
 
@@ -92,6 +95,17 @@ def _plain(value: Any) -> Any:
     return value if type(value) in (bool, int, float) else str(value)
 
 
+def _spelling(value: Any) -> str:
+    """What a level has in common with itself read as another type: 1, 1.0 and "01"; True and "TRUE"."""
+    if isinstance(value, bool) or str(value).lower() in ("true", "false"):
+        return str(value).title()
+    try:
+        number = value if isinstance(value, int) else float(value)
+    except ValueError:
+        return value
+    return str(int(number) if number % 1 == 0 else number)
+
+
 def _levels(values: pd.Series, kind: Any) -> list[Any]:
     if not isinstance(kind, str):
         return list(dict.fromkeys(map(_plain, kind)))
@@ -100,6 +114,8 @@ def _levels(values: pd.Series, kind: Any) -> list[Any]:
     if kind == "ordinal" and isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         return list(map(_plain, values.dtype.categories))
     levels = list(dict.fromkeys(map(_plain, values.dropna().unique())))
+    words = {level for level in levels if isinstance(level, str)}
+    levels = [level for level in levels if isinstance(level, str) or _spelling(level) not in words]
     if kind == "symmetric_binary" and len(levels) > 2:
         raise ValueError(f"Column {values.name!r} is declared binary, but holds {listing(levels)}.")
     if kind == "ordinal" and any(isinstance(level, str) for level in levels):
@@ -153,11 +169,30 @@ def _as_codes(values: pd.Series, levels: list[Any], ordered: bool) -> np.ndarray
     graded = ordered and bool(levels) and all(not isinstance(level, str) for level in levels)
     graded = graded and levels == sorted(levels)
 
+    spelt: dict[str, list[Any]] = {}
+    for level in levels:
+        spelt.setdefault(_spelling(level), []).append(level)
+    unseen = []
+
     def code(value: Any) -> float:
-        if value in code_of or not ordered:
-            return code_of.get(value, -1.0)  # a new category differs from every known one
+        if value in code_of:
+            return code_of[value]
+        # A column of 1, 2 and 4+ is text, and one of 1 and 2 alone is numbers, but their levels are the same.
+        alike = [v for v in spelt.get(_spelling(value), ()) if isinstance(v, str) != isinstance(value, str)]
+        if len(alike) == 1 or _spelling(value) in alike:
+            return code_of[alike[0] if len(alike) == 1 else _spelling(value)]
+        if not ordered:
+            unseen.append(value)
+            return -1.0
         if graded and not isinstance(value, str) and np.isfinite(value):
             return float(np.interp(value, levels, range(len(levels))))
         return np.nan
 
-    return np.array([*(code(_plain(value)) for value in found), np.nan])[which]
+    codes = np.array([*(code(_plain(value)) for value in found), np.nan])[which]
+    if unseen:
+        warn(
+            f"Column {values.name!r} holds {listing(unseen)}, which the fit never saw. "
+            "Such a level counts as different from every known one.",
+            UnseenLevelWarning,
+        )
+    return codes

@@ -13,6 +13,7 @@ from torchreduce.ops import distances
 from torchreduce.ops.neighbours import nearest_neighbours, smallest_in_rows
 from torchreduce.ops.scaling import distance_unit, power_of_two_unit
 from torchreduce.ops.shard import ALONE, Shard
+from torchreduce.ops.tiles import row_tiles
 
 
 class Space(abc.ABC):
@@ -25,6 +26,7 @@ class Space(abc.ABC):
     unit: float
     n: int
     known_to: torch.dtype  # the precision of the input, whatever the precision of `rows`
+    dtype: torch.dtype  # of the dissimilarities
     is_euclidean = False  # the dissimilarities are the distances between `rows`
     has_coordinates = False  # `rows` are points whose distances order the dissimilarities
 
@@ -36,9 +38,11 @@ class Space(abc.ABC):
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         """Entry (s, i) is the dissimilarity of rows `order[i]` and `order[(i + offsets[s]) % n]`."""
 
-    @abc.abstractmethod
     def as_type(self, dtype: torch.dtype) -> "Space":
         """The same space, giving dissimilarities in `dtype`."""
+        other = copy.copy(self)
+        other.dtype = dtype
+        return other
 
     def neighbours(
         self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
@@ -57,7 +61,7 @@ class TableSpace(Space):
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
         self.rows, self.n, self.rules = rows, len(rows), coding.rules(rows)
-        self.known_to = self._dtype = rows.dtype
+        self.known_to = self.dtype = rows.dtype
         self.is_euclidean, self.is_angular = coding.metric in EUCLIDEAN, coding.metric in ANGULAR
         self.has_coordinates = self.is_euclidean or self.is_angular
         has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
@@ -84,8 +88,7 @@ class TableSpace(Space):
         return self._finish(found), indices
 
     def as_type(self, dtype: torch.dtype) -> Space:
-        other = copy.copy(self)
-        other._dtype = dtype
+        other = super().as_type(dtype)
         vars(other).pop("_scaled", None)
         return other
 
@@ -97,7 +100,7 @@ class TableSpace(Space):
         wide = torch.promote_types(rows.dtype, self.rows.dtype)
         # Only columns far from zero are moved: for them the subtraction is exact.
         origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
-        return (rows.to(wide) - origin).div_(self.unit).to(self._dtype)
+        return (rows.to(wide) - origin).div_(self.unit).to(self.dtype)
 
     def _finish(self, lengths: Tensor) -> Tensor:
         return lengths.square_().div_(2).clamp_max_(2) if self.is_angular else lengths
@@ -108,19 +111,14 @@ class MatrixSpace(Space):
 
     def __init__(self, rows: Tensor, unit: float | None = None) -> None:
         self.rows, self.n = rows, rows.shape[1]
-        self.known_to = self._dtype = rows.dtype
+        self.known_to = self.dtype = rows.dtype
         self.unit = unit or float(power_of_two_unit(max(t.nan_to_num().max() for t in rows.split(256))))
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        return ((queries if among is None else queries[:, among]) / self.unit).to(self._dtype)
+        return ((queries if among is None else queries[:, among]) / self.unit).to(self.dtype)
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
-        return matrix_at_offsets(self.rows, order, offsets).div_(self.unit).to(self._dtype)
-
-    def as_type(self, dtype: torch.dtype) -> Space:
-        other = copy.copy(self)
-        other._dtype = dtype
-        return other
+        return matrix_at_offsets(self.rows, order, offsets).div_(self.unit).to(self.dtype)
 
 
 def matrix_at_offsets(matrix: Tensor, order: Tensor, offsets: Tensor) -> Tensor:
@@ -139,3 +137,39 @@ def refuse_undefined(values: Tensor, pair: Callable[[int, int], tuple[int, int]]
             f"The dissimilarity of rows {first} and {second} is missing (NaN, or no column in common), "
             f"and {method} needs every pair. Drop a row, or use MetricMDS, Sammon or NonmetricMDS."
         )
+
+
+class FunctionSpace(Space):
+    """Rows under a function that compares two batches of them, giving (len(first), len(second))."""
+
+    def __init__(self, rows: Tensor, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self.rows, self.n, self.compare = rows, len(rows), compare
+        self.known_to = self.dtype = rows.dtype
+        self.unit = float(
+            power_of_two_unit(compare(rows[:1], rows[:: max(1, len(rows) // 256)]).nan_to_num().max())
+        )
+
+    def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
+        return (self.compare(queries, self.rows if among is None else self.rows[among]) / self.unit).to(
+            self.dtype
+        )
+
+    def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
+        result, place = self.rows.new_empty(len(offsets), self.n, dtype=self.dtype), order.argsort()
+        for tile in row_tiles(self.n, self.n, order.device):
+            partners = order[(place[tile, None] + offsets) % self.n]
+            result[:, place[tile]] = self.to_rows(self.rows[tile]).gather(1, partners).T
+        return result
+
+
+def euclidean_space(rows: Tensor) -> Space:
+    """Plain distances. With missing cells, those over the columns that both rows have, scaled up to all."""
+    if not rows.sum().isnan():
+        return TableSpace(rows, Coding("euclidean"))
+
+    def over_known_cells(first: Tensor, second: Tensor) -> Tensor:
+        (a, has_a), (b, has_b) = ((t.nan_to_num(), (~t.isnan()).double()) for t in (first, second))
+        squares = a.square() @ has_b.T + has_a @ b.square().T - 2 * a @ b.T
+        return (squares.clamp_min_(0) * a.shape[1] / (has_a @ has_b.T)).sqrt_()
+
+    return FunctionSpace(rows.double() - rows.double().nanmean(0), over_known_cells)

@@ -4,16 +4,20 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchreduce.inputs.tables import as_matrix, column_names, name_cell
+from torchreduce.inputs.ids import matching_rows
+from torchreduce.inputs.objects import Named, column_names, understood
+from torchreduce.inputs.tables import as_matrix, name_cell
 from torchreduce.ops.matrices import is_sparse
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.tiles import tiles_of
 
 ROUNDING = 1e-5  # of the largest entry: asymmetry below this is averaged away
+ROUNDING_STEPS = 64  # of a float near 1, by which a similarity may be off
 
 
 def as_dissimilarities(x: Any) -> Tensor:
@@ -21,7 +25,7 @@ def as_dissimilarities(x: Any) -> Tensor:
     matrix = as_square(x, "A precomputed dissimilarity matrix", missing=True)
     diagonal, largest = matrix.diagonal().nan_to_num(), _largest(matrix)
     # Distances made with a matrix product have a diagonal near the root of the rounding error.
-    if (wrong := diagonal.abs() > 100 * ROUNDING * largest).any():
+    if (wrong := diagonal.abs() > max(100 * ROUNDING * largest, _rounding(matrix, largest))).any():
         row = int(wrong.nonzero()[0])
         raise ValueError(
             f"A dissimilarity matrix has zeros on its diagonal, but {name_cell(x, row, row)} is "
@@ -38,8 +42,11 @@ def as_cross_dissimilarities(x: Any) -> Tensor:
     return _without_negatives(as_matrix(x, missing=True), x, "dissimilarities")
 
 
-def as_pair_weights(x: Any, n: int) -> Tensor:
+def as_pair_weights(x: Any, n: int, index: pd.Index | None) -> Tensor:
+    """`index` is that of the data's rows."""
     matrix = _without_negatives(as_square(x, "weights"), x, "weights")
+    if isinstance(x, pd.DataFrame) and (places := matching_rows(x, index, "weights", "X")) is not None:
+        matrix = matrix[places][:, places]
     if len(matrix) != n:
         raise ValueError(f"weights has {len(matrix)} rows, but the data has {n}.")
     return matrix
@@ -48,15 +55,15 @@ def as_pair_weights(x: Any, n: int) -> Tensor:
 def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
     """A new symmetric matrix. A vector is read as the upper triangle, row by row, as scipy's."""
     _refuse_sparse(x)
-    x = x if hasattr(x, "ndim") else np.asarray(x)
+    x = np.asarray(x) if isinstance(x := understood(x), list | tuple) else x
     if x.ndim == 1:
-        condensed = (x if isinstance(x, Tensor) else np.asarray(x))[:, None]
+        condensed = x.to_frame() if isinstance(x, pd.Series) else x[:, None]
         return _expand(as_matrix(condensed, missing=missing).detach()[:, 0], subject)
     given = as_matrix(x, missing=missing).detach()
     if given.shape[0] != given.shape[1]:
         raise ValueError(f"{subject} must be square; got shape {tuple(given.shape)}.")
     _check_labels(x, subject)
-    matrix, allowed = _new_square(given, len(given), subject), ROUNDING * _largest(given)
+    matrix, allowed = _new_square(given, len(given), subject), _rounding(given, _largest(given))
     for tile in tiles_of(given):
         across, down = given[tile], given[:, tile].T.contiguous()
         if (wrong := (across - down).abs() > allowed).any():
@@ -94,11 +101,28 @@ def _largest(matrix: Tensor) -> float:
     return max(float(matrix[tile].nan_to_num().abs_().max()) for tile in tiles)
 
 
+def _rounding(matrix: Tensor, largest: float) -> float:
+    """The size of error that rounding can explain.
+
+    1 - r is off by steps of a float near 1, however small it is. Every entry is then a whole number of
+    half steps, which tells such a matrix from one that is merely in small units.
+    """
+    some = matrix[:: max(1, len(matrix) // 16)].nan_to_num().double()
+    for dtype in (torch.float32, torch.float64):
+        step = torch.finfo(dtype).eps
+        if ROUNDING * largest < ROUNDING_STEPS * step < largest and not (some % (step / 2)).any():
+            return ROUNDING_STEPS * step
+    return ROUNDING * largest
+
+
 def _without_negatives(matrix: Tensor, given: Any, noun: str) -> Tensor:
-    if not (negative := matrix < 0).any():
+    tile = min(tiles_of(matrix), key=lambda tile: float(matrix[tile].nan_to_num().min()))
+    row, column = divmod(
+        tile.start * matrix.shape[1] + int(matrix[tile].nan_to_num().argmin()), matrix.shape[1]
+    )
+    if not matrix[row, column] < 0:
         return matrix
-    row, column = divmod(int(matrix.where(negative, 0).argmin()), matrix.shape[1])
-    if matrix[row, column] < -4 * torch.finfo(matrix.dtype).eps * max(_largest(matrix), 0):
+    if matrix[row, column] < -_rounding(matrix, _largest(matrix)):
         raise ValueError(
             f"Negative values in data cannot be {noun}: found {float(matrix[row, column]):g} at "
             f"{name_cell(given, row, column)}."
@@ -108,12 +132,13 @@ def _without_negatives(matrix: Tensor, given: Any, noun: str) -> Tensor:
 
 def _check_labels(x: Any, subject: str) -> None:
     columns = column_names(x)
-    rows = [str(label) for label in x.index] if columns and hasattr(x, "index") else None
+    rows = [str(label) for label in x.index] if columns else None
     if rows and columns and rows != columns and set(rows) == set(columns):
         raise ValueError(f"{subject} has its rows and its columns in different orders.")
 
 
 def _refuse_sparse(x: Any) -> None:
+    x = x.values if isinstance(x, Named) else x
     if scipy.sparse.issparse(x) or (isinstance(x, Tensor) and is_sparse(x)):
         raise ValueError(
             "A sparse matrix of pairs is ambiguous: an absent entry could be zero or missing. "

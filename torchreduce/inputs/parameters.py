@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-
-class RankWarning(UserWarning):
-    """More components were asked for than the data has independent directions."""
+from torchreduce.exceptions import RankWarning
+from torchreduce.ops.warning import warn
 
 
 @dataclass(frozen=True)
@@ -94,9 +92,8 @@ def check_component_count(asked: int, shape: tuple[int, ...], most: int | None =
 def warn_of_rank(rank: int, asked: int, subject: str = "The data") -> None:
     if rank < asked:
         cause = " (all rows are equal)" if rank == 0 and subject == "The data" else ""
-        warnings.warn(
+        warn(
             f"{subject} has rank {rank}{cause}, so the last {asked - rank} of the {asked} "
             "components are zero.",
             RankWarning,
-            stacklevel=2,
         )

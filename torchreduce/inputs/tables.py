@@ -1,30 +1,23 @@
 """Turning what users pass as data into checked float tensors, and results back into their kind."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
-from sklearn.utils import check_array
 from torch import Tensor
 
+from torchreduce.inputs.objects import Named, column_names, understood
 from torchreduce.ops.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.tiles import joined, tiles_of
 
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
 LARGEST = {torch.float32: 1e30, torch.float64: 1e140}
-
-
-def is_frame(x: Any) -> bool:
-    return hasattr(x, "columns") and hasattr(x, "dtypes")
-
-
-def column_names(x: Any) -> list[str] | None:
-    return [str(name) for name in x.columns] if is_frame(x) else None
 
 
 def as_matrix(
@@ -35,6 +28,7 @@ def as_matrix(
     With `sparse`, sparse input stays so, as CSR. With `missing`, NaN is allowed.
     `non_negative_for` names whatever cannot take negative values.
     """
+    x = understood(x)
     matrix = _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
     check_shape(matrix.shape)
     if is_sparse(matrix) and not sparse:
@@ -110,11 +104,12 @@ def listing(names: Sequence[Any], most: int = 5) -> str:
 
 def name_cell(given: Any, row: int, column: int) -> str:
     """A cell's position, counted from 0, with its names where the table has them."""
-    if not is_frame(given):
+    if not isinstance(given, pd.DataFrame | Named):
         return f"row {row}, column {column}"
-    label = str(given.index[row]) if hasattr(given, "index") else str(row)
+    label = str(given.index[row])
     row_name = "" if label == str(row) else f" ({label!r})"
-    return f"row {row}{row_name}, column {column} ({str(given.columns[column])!r})"
+    column_name = "" if given.columns is None else f" ({str(given.columns[column])!r})"
+    return f"row {row}{row_name}, column {column}{column_name}"
 
 
 def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: str | None) -> None:
@@ -176,34 +171,40 @@ def _from_tensor(x: Tensor) -> Tensor:
 
 
 def _from_array(x: Any) -> Tensor:
-    if is_frame(x):
+    if isinstance(x, pd.DataFrame):
         x = _frame_values(x)
-    elif isinstance(x, np.ma.MaskedArray):
+    x = x.values if isinstance(x, Named) else x
+    if isinstance(x, np.ma.MaskedArray):
         x = np.ma.filled(x.astype(np.result_type(x.dtype, np.float32)), np.nan)
-    x = check_array(
-        x,
-        accept_sparse="csr",
-        dtype=None,
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_all_finite=False,
-        ensure_min_samples=0,
-        ensure_min_features=0,
-    )
+    x = x if scipy.sparse.issparse(x) else np.asarray(x)
+    if x.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
     check_shape(x.shape)
     dtype = np.result_type(x.dtype, np.float32) if x.dtype.kind in "biuf" else np.dtype(np.float64)
     dtype = np.dtype(np.float32 if dtype.itemsize == 4 else np.float64)
     if scipy.sparse.issparse(x):
-        x = x.astype(dtype, copy=True)
-        x.sum_duplicates()
-        starts, columns, values = map(torch.from_numpy, (x.indptr, x.indices, x.data))
+        if x.format != "csr" or x.dtype != dtype or not x.has_canonical_format:
+            advice = "Store it as a float32 CSR matrix with sorted indices, which is used in place."
+            require_memory(
+                2 * x.nnz * (dtype.itemsize + 4), torch.device("cpu"), "Converting the data", advice
+            )
+            x = x.tocsr().astype(dtype, copy=True)
+            x.sum_duplicates()
+        starts, columns, values = map(_shared_tensor, (x.indptr, x.indices, x.data))
         return csr(starts, columns, values, x.shape)
     if x.dtype != dtype or not x.flags.c_contiguous or min(x.strides) < 0:
         advice = "Store it as float32 in C order, which is used in place."
         require_memory(x.size * dtype.itemsize, torch.device("cpu"), "Converting the data", advice)
         x = _to_float(x, dtype)
-    with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
+    return _shared_tensor(x)
+
+
+def _shared_tensor(x: np.ndarray) -> Tensor:
+    if x.flags.writeable:
         return torch.from_numpy(x)
+    # torch warns of read-only arrays, though we never write to one.
+    interface = x.__array_interface__ | {"data": (x.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)))
 
 
 def _to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -220,8 +221,6 @@ _TEXT_ADVICE = (
 
 
 def _frame_values(frame: Any) -> Any:
-    if not hasattr(frame, "iloc") or frame.shape[1] == 0:
-        return frame  # not pandas: scikit-learn converts it
     frame = frame.infer_objects()
     text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"]
     if text:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -92,7 +93,8 @@ class TSNELoss(PairLoss):
 def _targets(x: Any, n: int, metric: str, types: Mapping[Any, Any] | None) -> Tensor:
     device = x.device if isinstance(x, Tensor) else torch.device("cpu")
     if metric != "precomputed":
-        d = torch.as_tensor(dissimilarity(x, metric=metric, types=types, device=device), device=device)
+        d = dissimilarity(x, metric=metric, types=types, device=device)
+        d = d if isinstance(d, Tensor) else torch.tensor(np.asarray(d), device=device)
     else:
         d = as_dissimilarities(x)
         if isinstance(x, Tensor) and x.requires_grad:  # the checked copy has no history

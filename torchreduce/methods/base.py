@@ -7,18 +7,25 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs import tables
+from torchreduce.inputs.ids import index_of
+from torchreduce.inputs.objects import column_names, understood
 from torchreduce.inputs.parameters import DEVICE, FLAG, NONE, Rule, integer, resolve_device
+from torchreduce.methods.fitted import FittedModule
 from torchreduce.methods.solver import Fitted, Solver
 from torchreduce.ops.matrices import is_sparse, take_rows
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.precision import full_precision
+from torchreduce.ops.progress import Progress
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import joined, row_tiles
 
@@ -38,10 +45,21 @@ class Problem:
     seed: int
     shard: Shard
     learned: Fitted  # what reading the data taught, such as its column names
+    index: pd.Index | None = None  # the rows' ids
     pair_weights: Tensor | None = None
 
 
-class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, nn.Module):
+def facts_of(given: Any, rows: Tensor) -> Fitted:
+    """What every model records of the data that it is fitted on."""
+    return {
+        "n_features_in_": rows.shape[1],
+        "column_names_": column_names(given),
+        "gives_arrays_": not isinstance(given, Tensor),
+        "approximation_": None,
+    }
+
+
+class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, FittedModule):
     """A method defines `rules`, `_solver` and `_map`. Fitted tensors are its buffers."""
 
     rules: ClassVar[dict[str, Rule]] = {}
@@ -54,11 +72,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     n_features_in_: int
     n_components_: int
     column_names_: list[str] | None
+    approximation_: str | None
 
     def __init__(self, n_components: Any, device: str | torch.device, verbose: bool) -> None:
-        nn.Module.__init__(self)
+        FittedModule.__init__(self)
         self.n_components, self.device, self.verbose = n_components, device, verbose
-        self._plain_names: tuple[str, ...] = ()
 
     def _solver(self, problem: Problem) -> Solver:
         raise NotImplementedError
@@ -80,28 +98,46 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
-        return tables.like_input(self.training_positions(self.solve(self.pose(X))), X)
+        X = understood(X)
+        return self._as_output(self.training_positions(self.solve(self.pose(X))), X)
 
     def transform(self, X: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
+        X = understood(X)
+        return self._as_output(self._positions(X), X)
+
+    def _positions(self, given: Any) -> Tensor:
         check_is_fitted(self)
-        self._check_columns(X, None)
-        with full_precision(_needs_grad(X)):
-            x = self._read(X)
+        self._check_columns(given, None)
+        with full_precision(_needs_grad(given)):
+            x = self._read(given)
             self._check_columns(None, x.shape[1])
-            return tables.like_input(self._map_all(x), X)
+            return self._map_all(x)
+
+    def _as_output(self, positions: Tensor, given: Any) -> Any:
+        result = tables.like_input(positions, given)
+        wanted = getattr(self, "_sklearn_output_config", {}).get(
+            "transform", get_config()["transform_output"]
+        )
+        if wanted == "pandas" and not is_sparse(positions):
+            # scikit-learn would keep the ids of a DataFrame alone, and could not take a tensor off a GPU.
+            ids = index_of(given)
+            return pd.DataFrame(tables.like_input(positions, None), ids)
+        return result
 
     def forward(self, x: Tensor) -> Tensor:
         """`transform` as a layer. A closed form passes gradients, and passes NaN on as layers do."""
-        if not self.has_gradient:
-            return self.transform(x)
+        positions = self._differentiable(x) if self.has_gradient else self._positions(x)
+        return positions.to(x.device, x.dtype if x.dtype == self._half_type else positions.dtype)
+
+    def _differentiable(self, x: Tensor) -> Tensor:
         if not self._plain_names:
             check_is_fitted(self)
         if x.ndim != 2:
             tables.check_shape(x.shape)
         self._check_columns(None, x.shape[1])
         with torch.autocast(self._home.type, enabled=False):
-            return self._map(x.to(self._home, tables.float_type(x.dtype))).to(x.device)
+            return self._map(x.to(self._home, tables.float_type(x.dtype)))
 
     def check_parameters(self) -> None:
         rules = COMMON_RULES | self.rules
@@ -112,6 +148,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def pose(self, x: Any, shard: Shard = ALONE, device: torch.device | None = None) -> Problem:
         """Check the parameters and the data. With `solver_for` and `adopt`, `fit` in three parts."""
         self.check_parameters()
+        x = understood(x)
         with full_precision():
             rows, learned = self._read_for_fit(x)
             rows = rows.detach()
@@ -120,26 +157,24 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         seed = getattr(self, "random_state", 0)
         if seed is None:
             seed = shard.from_first(secrets.randbits(62))
-        learned |= {"n_features_in_": rows.shape[1], "column_names_": tables.column_names(x)}
-        return Problem(rows, int(seed), shard, learned)
+        return Problem(rows, int(seed), shard, learned | facts_of(x, rows), index_of(x))
 
     def solver_for(self, problem: Problem) -> Solver:
         with full_precision():
             return self._solver(problem)
 
-    def adopt(self, fitted: Fitted) -> None:
-        """Replace all that was learned before."""
-        for name in (*self._plain_names, *self._buffers, *self._parameters, *self._modules):
-            if name.endswith("_"):
-                delattr(self, name)
-        plain = []
-        for name, value in fitted.items():
-            if isinstance(value, Tensor):
-                self.register_buffer(name, value.contiguous())
-            else:
-                setattr(self, name, value)
-                plain += [] if isinstance(value, nn.Module) else [name]
-        self._plain_names = tuple(plain)
+    def own_space(self, x: Any) -> Space | None:
+        """The rows `x` under the dissimilarity that the method fits. None if that is plain distance."""
+        return None
+
+    def kept_of_data(self) -> list[str]:
+        """What a saved model reveals of its data, in words, beyond the columns' names and summaries."""
+        return []
+
+    @property
+    def is_approximate_(self) -> bool:
+        """Whether the fit took a shortcut for large data, which `approximation_` then describes."""
+        return self.approximation_ is not None
 
     def training_positions(self, problem: Problem) -> Tensor:
         """The positions of the rows that the model was just fitted on."""
@@ -152,8 +187,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         if not self.has_gradient:
             raise ValueError(f"{type(self).__name__} has no closed form, so nothing can be fine-tuned.")
         for name in self.trainable:
-            if name in self._buffers:
-                setattr(self, name, nn.Parameter(getattr(self, name)))
+            self._make_trainable(name)
         return self.requires_grad_(True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -164,12 +198,13 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def solve(self, problem: Problem) -> Problem:
         solver = self.solver_for(problem)
-        with full_precision():
+        with (
+            full_precision(),
+            Progress(type(self).__name__, solver.most_steps, bool(self.verbose)) as progress,
+        ):
             while not solver.done:
                 solver.step()
-                if self.verbose:
-                    figures = (f"{name} {value:.6g}" for name, value in solver.progress().items())
-                    print(f"[{type(self).__name__}]", ", ".join(figures) or "working", flush=True)
+                progress.advance(solver.progress, solver.done)
             self.adopt(problem.learned | solver.result())
         return problem
 
@@ -201,10 +236,6 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         tables.check_columns(given, width, self.column_names_, self.n_features_in_, type(self).__name__)
 
     @property
-    def _home(self) -> torch.device:
-        return next(iter((*self.buffers(), *self.parameters()))).device
-
-    @property
     def feature_names_in_(self) -> np.ndarray:
         if self.column_names_ is None:
             raise AttributeError("feature_names_in_")
@@ -223,6 +254,21 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def training(self, mode: bool) -> None:
         self.__dict__["_training"] = mode
 
+    def _make_room(self, plain: Fitted, saved: dict[str, Tensor]) -> None:
+        if plain and "approximation_" not in plain:  # saved in format 1
+            landmarks = "eigenvalues_" in saved and len(saved.get("anchors_", saved["embedding_"])) < len(
+                saved["embedding_"]
+            )
+            shortcut = (
+                "landmarks"
+                if landmarks
+                else "a sample of the pairs"
+                if plain.get("stress_is_estimate_")
+                else None
+            )
+            plain |= {"approximation_": shortcut}
+        super()._make_room(plain, saved)
+
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self._plain_names)
 
@@ -231,42 +277,6 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def get_extra_state(self) -> Fitted:
-        """The fitted attributes that are not tensors, and the names of those that are."""
-        plain = {name: getattr(self, name) for name in self._plain_names}
-        return plain | {"tensors": sorted([*self._buffers, *self._parameters])}
-
-    def set_extra_state(self, state: Any) -> None:
-        """Nothing is left to do: `_load_from_state_dict` needs this state before torch hands it over."""
-
-    def _blank_modules(self, plain: Fitted) -> dict[str, nn.Module]:
-        """Fitted submodules of the right shapes, for saved weights to be loaded into."""
-        return {}
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        """Make room for the saved tensors, whose shapes an unfitted module cannot know."""
-        if (plain := state_dict.get(prefix + "_extra_state")) is not None:
-            plain = dict(plain)
-            saved = {name: state_dict[prefix + name] for name in plain.pop("tensors")}
-            present = {**self._buffers, **self._parameters}
-            # Tensors that fit are filled in place, so that an optimiser keeps hold of them.
-            if self._plain_names and _shapes(present) == _shapes(saved) and self._keeps_modules(plain):
-                self.__dict__.update(plain)
-            else:
-                home = self._home if self._plain_names else None
-                blanks = {name: torch.empty_like(v, device=home or v.device) for name, v in saved.items()}
-                device = next((blank.device for blank in blanks.values()), None)
-                modules = {name: m.to(device) for name, m in self._blank_modules(plain).items()}
-                self.adopt(plain | blanks | modules)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    def _keeps_modules(self, plain: Fitted) -> bool:
-        return True
-
-
-def _shapes(tensors: dict[str, Any]) -> dict[str, Any]:
-    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
 def _needs_grad(x: Any) -> bool:

@@ -83,20 +83,22 @@ class ClassicalMDS(PairwiseReducer):
         return as_matrix(x) if self.has_gradient else super()._read(x)
 
     def _map(self, x: Tensor) -> Tensor:
-        return project(x, self.offset_, self.weights_) if self.has_gradient else super()._map(x)
+        return (
+            project(x, self.tensors.offset_, self.tensors.weights_) if self.has_gradient else super()._map(x)
+        )
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
         """Gower's formula for adding a point."""
         space = space.as_type(torch.float64)
         positions = queries.new_empty(len(queries), self.n_components_, dtype=torch.float64)
-        for tile in row_tiles(len(queries), len(self.anchors_), queries.device, least=256):
-            d = space.to_rows(queries[tile], self.anchors_)
+        for tile in row_tiles(len(queries), len(self.tensors.anchors_), queries.device, least=256):
+            d = space.to_rows(queries[tile], self.tensors.anchors_)
             if d.isnan().any():
                 raise ValueError(
                     "A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all."
                 )
             kernel = (d + self.additive_constant_ / self.unit_).square() / -2
-            positions[tile] = kernel @ self.weights_.double() - self.offset_
+            positions[tile] = kernel @ self.tensors.weights_.double() - self.tensors.offset_
         return positions * self.unit_
 
     def _embedder(self, space: Space, problem: Problem) -> Solver:
@@ -165,6 +167,7 @@ class ClassicalMDS(PairwiseReducer):
             "spectrum_is_complete_": complete,
             "additive_constant_": constant * space.unit,
             "anchors_": scaling.anchors,
+            "approximation_": scaling.approximation,
             "weights_": scaling.weights,
             "offset_": scaling.offset,
         }

@@ -10,26 +10,27 @@ from torchreduce.ops.centring import Centred
 from torchreduce.ops.eigen import leading_signs, top_eigenpairs
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
+from torchreduce.ops.shard import Shard
 from torchreduce.ops.tiles import joined, row_tiles, tiles_of
 
 START_LANDMARKS = 1000
 
 
-def principal_scores(x: Tensor, k: int, seed: int) -> Tensor:
+def principal_scores(x: Tensor, k: int, seed: int, shard: Shard) -> Tensor:
     """The float64 scores on the first `k` principal axes; zero past the rank."""
-    data = Centred(x)
+    data = Centred(x, shard=shard)
     directions = principal_axes(data, k, seed=seed).directions
     return joined((project(x[tile].double(), data.mean, directions) for tile in tiles_of(x)), len(x))
 
 
-def classical_start(space: Space, k: int, seed: int) -> Tensor:
+def classical_start(space: Space, k: int, seed: int, shard: Shard) -> Tensor:
     """A float64 start in the space's unit, with columns of zeros past the data's rank.
 
     Where the rows are not points, landmarks are scaled and the rest placed from them. A missing
     dissimilarity is replaced by the shortest route through a third landmark.
     """
     if space.is_euclidean:
-        return principal_scores(space.rows, k, seed) / space.unit
+        return principal_scores(space.rows, k, seed, shard) / space.unit
     landmarks = Draws(seed).subset(space.n, max(START_LANDMARKS, 2 * k), space.rows.device).sort().values
     among = space.to_rows(space.rows[landmarks], landmarks)
     among = _bridge_gaps(among, among)

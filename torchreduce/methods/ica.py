@@ -2,16 +2,18 @@
 
 import functools
 import math
-import warnings
 from typing import Any, ClassVar
 
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.exceptions import GaussianSourcesWarning
 from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
+from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem, Reducer
-from torchreduce.methods.linear import project, restore
+from torchreduce.methods.linear import project, restore, whitened_space
 from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.contrasts import CONTRASTS, contrast_terms
@@ -21,13 +23,11 @@ from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.quasi_newton import no_history, remember, search_direction
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.tiles import row_tiles, tiles_of
+from torchreduce.ops.warning import warn
 
 ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
 WARM_UP_ROWS_PER_SOURCE = 200
-
-
-class GaussianSourcesWarning(UserWarning):
-    """Some sources are so near Gaussian that any rotation of them would do as well."""
+WIDEST_RANGE = 1e12  # of the variances that are whitened; past it, the channels must be in different units
 
 
 class ICA(Reducer):
@@ -87,10 +87,15 @@ class ICA(Reducer):
 
     def inverse_transform(self, X: Any) -> Any:
         """The mixture of the sources `X`, in the data's units."""
-        return self._map_back(lambda z: restore(z, self.mean_, self.mixing_.T), X)
+        return self._map_back(lambda z: restore(z, self.tensors.mean_, self.tensors.mixing_.T), X)
+
+    def own_space(self, x: Any) -> Space | None:
+        fitted = self.tensors
+        scale = getattr(fitted, "scale_", torch.ones_like(fitted.mean_))
+        return whitened_space(as_matrix(x).to(self._home), fitted.mean_, scale, fitted.components_)
 
     def _map(self, x: Tensor) -> Tensor:
-        return project(x, self.mean_, self.components_)
+        return project(x, self.tensors.mean_, self.tensors.components_)
 
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape)
@@ -105,8 +110,19 @@ class ICASolver(Solver):
     prevails. Large data warms up on a sample of its rows.
     """
 
-    resumable = ("mean", "whitening", "rotation", "history", "warming_up", "kind", "iteration", "found")
+    resumable = (
+        "mean",
+        "scale",
+        "whitening",
+        "rotation",
+        "history",
+        "warming_up",
+        "kind",
+        "iteration",
+        "found",
+    )
     mean: Tensor
+    scale: Tensor  # what each channel is divided by before the leading axes are found
     whitening: Tensor  # (k, p)
     rotation: Tensor
     history: Tensor
@@ -117,7 +133,10 @@ class ICASolver(Solver):
         self.gaussian, self.gaussian_deviation = CONTRASTS[ica.contrast].of_gaussian()
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
         self.found: list[Fitted] = []
-        self.iteration = -1
+        self.iteration, self.scale = (
+            -1,
+            torch.ones(problem.x.shape[1], dtype=torch.float64, device=self.device),
+        )
         self.warming_up, self.kind = False, 0.0
 
     def step(self) -> None:
@@ -147,7 +166,8 @@ class ICASolver(Solver):
             warn_unconverged("ICA", self.ica.max_iter)
         sizes, order = best["excess"].abs().sort(descending=True, stable=True)
         rotation = best["rotation"][order]
-        mixing = (self.whitening / self.whitening.square().sum(1, keepdim=True)).T @ rotation.T
+        scaled = self.whitening * self.scale  # its rows are orthogonal
+        mixing = (scaled / scaled.square().sum(1, keepdim=True) * self.scale).T @ rotation.T
         signs, dtype = leading_signs(mixing), self.problem.x.dtype
         matches = [
             _matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best
@@ -157,6 +177,7 @@ class ICASolver(Solver):
             "components_": (signs[:, None] * rotation @ self.whitening).to(dtype),
             "mixing_": (mixing * signs).to(dtype),
             "mean_": self.mean,
+            "scale_": self.scale,
             "negentropy_": sizes.square(),
             "stability_": torch.stack(matches).mean(0) if matches else torch.full_like(sizes, torch.nan),
             "identifiable_": self._identifiable(sizes),
@@ -166,13 +187,17 @@ class ICASolver(Solver):
     def _whiten(self) -> None:
         data = Centred(self.problem.x, shard=self.problem.shard)
         axes = principal_axes(data, self.k, seed=self.problem.seed)
+        if axes.variances[-1] * WIDEST_RANGE < axes.variances[0]:  # as with tesla beside volts
+            data = Centred(self.problem.x, standardize=True, shard=self.problem.shard)
+            axes = principal_axes(data, self.k, seed=self.problem.seed)
+            self.scale = data.deviation.where(data.deviation > 0, 1)
         if axes.rank < self.k:
             raise ValueError(
                 f"The data has rank {axes.rank}, so it holds at most {axes.rank} independent sources; "
                 f"n_components is {self.k}."
             )
         self.mean = data.mean
-        self.whitening = axes.directions * (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None]
+        self.whitening = axes.directions * (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None] / self.scale
 
     def _restart(self) -> None:
         noise = Draws(self.problem.seed, 11, len(self.found)).normal(self.k, self.k, like=self.mean)
@@ -276,11 +301,10 @@ class ICASolver(Solver):
         gaussian = sizes < chance
         if gaussian.sum() < 2:  # a single Gaussian source is fixed by the others
             return torch.ones_like(gaussian)
-        warnings.warn(
+        warn(
             f"The last {int(gaussian.sum())} of the {self.k} sources are too near Gaussian to be identified "
             f"from {self.n} rows: any rotation of them fits as well. See identifiable_.",
             GaussianSourcesWarning,
-            stacklevel=2,
         )
         return ~gaussian
 

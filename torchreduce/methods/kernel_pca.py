@@ -7,12 +7,13 @@ import torch
 from sklearn.utils import Tags
 from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
+from torchreduce.exceptions import RankWarning
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.parameters import (
     AUTO,
     NONE,
     POSITIVE,
-    RankWarning,
     Rule,
     at_least,
     check_component_count,
@@ -96,21 +97,46 @@ class KernelPCA(Reducer):
             raise ValueError("A precomputed kernel has no rows for inverse_transform to restore.")
 
         def restore(z: Tensor) -> Tensor:
-            features = _inverse_features(z.double(), self.inverse_centres_.double(), self.inverse_width_)
-            return (features @ self.inverse_weights_.double()).to(z.dtype)
+            features = _inverse_features(
+                z.double(), self.tensors.inverse_centres_.double(), self.inverse_width_
+            )
+            return (features @ self.tensors.inverse_weights_.double()).to(z.dtype)
 
         return self._map_back(restore, X)
 
+    def own_space(self, x: Any) -> Space | None:
+        """Distances in the kernel's feature space. The RBF and linear kernels keep the plain order."""
+        kernel = KernelFunction(**self.kernel_)
+        if kernel.name in ("rbf", "linear"):
+            return None
+        if kernel.name == "precomputed":
+            matrix = as_square(x, "A precomputed kernel").to(self._home, torch.float64)
+            return MatrixSpace(_feature_distances(matrix, matrix.diagonal(), matrix.diagonal()))
+        rows = kernel.prepare(as_matrix(x).to(self._home), self.tensors.origin_)
+        if kernel.name == "cosine":
+            return euclidean_space(rows)
+
+        def compare(a: Tensor, b: Tensor) -> Tensor:
+            own_a, own_b = ((t.square().sum(1) + kernel.coef0) ** kernel.degree for t in (a, b))
+            return _feature_distances(kernel(a, b), own_a, own_b)
+
+        return FunctionSpace(rows, compare)
+
+    def kept_of_data(self) -> list[str]:
+        count = len(self.tensors.anchor_rows_)
+        rows = f"{count:,} training rows" if self.is_approximate_ else "every training row"
+        return [rows, "the map"] if count else ["the map"]
+
     def _map(self, x: Tensor) -> Tensor:
         if self.kernel_["name"] == "precomputed":
-            values = x[:, self.anchors_].double()
+            values = x[:, self.tensors.anchors_].double()
         else:
             kernel = KernelFunction(**self.kernel_)
-            values = kernel(kernel.prepare(x, self.origin_), self.anchor_rows_.double())
-        return (values @ self.weights_.double() - self.offset_).to(x.dtype)
+            values = kernel(kernel.prepare(x, self.tensors.origin_), self.tensors.anchor_rows_.double())
+        return (values @ self.tensors.weights_.double() - self.tensors.offset_).to(x.dtype)
 
     def _cells_per_row(self, x: Tensor) -> int:
-        return 2 * max(x.shape[1], len(self.anchors_))
+        return 2 * max(x.shape[1], len(self.tensors.anchors_))
 
     def _read_for_fit(self, x: Any) -> tuple[Tensor, Fitted]:
         return as_square(x, "A precomputed kernel") if self.kernel == "precomputed" else as_matrix(x), {}
@@ -118,11 +144,11 @@ class KernelPCA(Reducer):
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape, len(problem.x))
         advice = "Reduce the columns with PCA first."
-        require_memory(16 * problem.x.numel(), problem.x.device, "KernelPCA", advice)
+        require_memory(24 * problem.x.numel(), problem.x.device, "KernelPCA", advice)
         return DirectSolver(lambda: self._solve(problem), problem.x.device)
 
     def training_positions(self, problem: Problem) -> Tensor:
-        return self.embedding_.clone()
+        return self.tensors.embedding_.clone()
 
     def _solve(self, problem: Problem) -> Fitted:
         x, k, ready = problem.x, self.n_components, self.kernel == "precomputed"
@@ -164,6 +190,7 @@ class KernelPCA(Reducer):
             "embedding_": scaling.positions.to(x.dtype),
             "eigenvalues_": scaling.eigenvalues,
             "sigma_": sigma,
+            "approximation_": scaling.approximation,
             "kernel_": settings,
             "origin_": origin,
             "anchors_": scaling.anchors,
@@ -191,6 +218,10 @@ class KernelPCA(Reducer):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
+
+
+def _feature_distances(between: Tensor, own_down: Tensor, own_across: Tensor) -> Tensor:
+    return (own_down[:, None] + own_across - 2 * between).clamp_min_(0).sqrt_()
 
 
 def _inverse_features(z: Tensor, centres: Tensor, width: float) -> Tensor:

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from torchreduce.methods.kernel_matrix import KernelMatrix, KernelRows
-from torchreduce.ops.eigen import leading_signs, top_eigenpairs, top_of_matrix
+from torchreduce.ops.eigen import leading_signs, search_memory, top_eigenpairs, top_of_matrix
 from torchreduce.ops.memory import fits, require_memory
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
 
-MOST_STORED_ROWS = 20_000
-MOST_UNSTORED_ROWS = 200_000  # each product then computes the whole kernel again
+MOST_ROWS_ALWAYS_EXACT = 20_000
+MOST_EXACT_ROWS = 200_000  # where the kernel does not fit, each product computes the whole kernel again
 USUAL_LANDMARKS = 2000
+SPARE_VECTORS = (6, 30)  # on many rows the kernel is the cost, and more vectors make for fewer products
 CHECKED_ROWS, LARGEST_MISFIT = 256, 0.03
 # Eigenvalues below this share of the largest are rounding, for a kernel known to each precision.
 NOISE = {torch.float32: 1e-6, torch.float64: 1e-13}
@@ -32,6 +33,11 @@ class Scaling(NamedTuple):
     @property
     def rank(self) -> int:
         return int(self.weights.any(0).sum())
+
+    @property
+    def approximation(self) -> str | None:
+        count = len(self.anchors)
+        return f"built on {count:,} landmarks" if count < len(self.positions) else None
 
 
 class KernelScaling:
@@ -57,15 +63,15 @@ class KernelScaling:
 
     def _by_cheapest_route(self, k: int, noise: float) -> Scaling:
         count = max(USUAL_LANDMARKS, 2 * k)
-        if self.n <= count or (self.n <= MOST_STORED_ROWS and self._fits(self.like.dtype)):
+        if self.n <= max(count, MOST_ROWS_ALWAYS_EXACT):
             return self._exact(k, noise)
         scaling = self._from_landmarks(k, count, noise)
         if (misfit := self._misfit(scaling)) <= LARGEST_MISFIT:
             return scaling
-        if self.n > MOST_UNSTORED_ROWS:
+        if self.n > MOST_EXACT_ROWS:
             raise ValueError(
                 f"{count:,} landmarks miss the kernel's eigenvectors by {misfit:.0%}, and the exact route "
-                f"takes at most {MOST_UNSTORED_ROWS:,} rows. Fit fewer rows or components, widen the "
+                f"takes at most {MOST_EXACT_ROWS:,} rows. Fit fewer rows or components, widen the "
                 "kernel, or set landmarks to a number to accept an approximation."
             )
         return self._exact(k, noise)
@@ -85,10 +91,6 @@ class KernelScaling:
         tiles = row_tiles(own.stop - own.start, 2 * width, self.device, least=256)
         return [slice(own.start + tile.start, own.start + tile.stop) for tile in tiles]
 
-    def _fits(self, dtype: torch.dtype) -> bool:
-        cramped = not fits(0.7 * self.n * self.n * dtype.itemsize / self.shard.world, self.device)
-        return not self.shard.sum(self.like.new_tensor(cramped))
-
     def _exact(self, k: int, noise: float) -> Scaling:
         if self.like.dtype == torch.float32 and self.n > USUAL_LANDMARKS:
             scaling = self._exact_in(torch.float32, k, max(noise, NOISE[torch.float32]))
@@ -97,11 +99,12 @@ class KernelScaling:
         return self._exact_in(torch.float64, k, noise)
 
     def _exact_in(self, dtype: torch.dtype, k: int, noise: float) -> Scaling:
-        keep = self._fits(dtype)
+        spare = SPARE_VECTORS[self.n > MOST_ROWS_ALWAYS_EXACT]
+        search = search_memory(self.n, k, spare)
+        keep = fits(search + 0.7 * self.n**2 * dtype.itemsize / self.shard.world, self.device, self.shard)
         matrix = KernelMatrix(self.kernel, self.like, dtype, keep, self.shard)
         like = self.like.new_empty(0, dtype=dtype)
-        # Where the kernel itself is the cost, more vectors in each product make for fewer products.
-        values, vectors = top_eigenpairs(matrix.times, self.n, k, like, self.seed, spare=6 if keep else 30)
+        values, vectors = top_eigenpairs(matrix.times, self.n, k, like, self.seed, spare)
         # Rounding of the entries is the floor where the centred matrix is far smaller than they are.
         values = values.where(values.abs() > max(noise * float(values[0]), 1e-14 * self.n), 0) * matrix.unit
         vectors = (vectors - vectors.mean(0)) * (values > 0)

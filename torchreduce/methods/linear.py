@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.ops.matrices import is_sparse, with_values
 
 
@@ -19,3 +20,13 @@ def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
 def restore(z: Tensor, mean: Tensor, patterns: Tensor) -> Tensor:
     """z @ patterns + mean, in the dtype of `z`."""
     return (z @ patterns.to(z.dtype) + mean).to(z.dtype)
+
+
+def whitened_space(x: Tensor, mean: Tensor, scale: Tensor, weights: Tensor) -> Space:
+    """The rows, stretched as `project` stretches them; all other directions as its narrowest one."""
+    centred, weights = (x.double() - mean) / scale, weights.double() * scale
+    _, gains, axes = torch.linalg.svd(weights[weights.any(1)], full_matrices=False)
+    scores = centred @ axes.T
+    if len(axes) in (0, x.shape[1]):
+        return euclidean_space(scores * gains if len(axes) else centred)
+    return euclidean_space(torch.cat([scores * gains, (centred - scores @ axes) * gains[0]], dim=1))

@@ -69,7 +69,7 @@ class NMF(Reducer):
 
     def inverse_transform(self, X: Any) -> Any:
         """WH, for the coefficients `X`."""
-        return self._map_back(lambda w: w @ self.components_.to(w.dtype), X)
+        return self._map_back(lambda w: w @ self.tensors.components_.to(w.dtype), X)
 
     def tolerance(self, cells: int) -> float:
         return min(max(1e-7, 1e-11 * cells), 5e-5) if self.tol == "auto" else self.tol
@@ -92,13 +92,13 @@ class NMF(Reducer):
         solve, k = self.solve_, self.n_components_
         # Frobenius rows share one Gram matrix, for which float32 is enough if it was for the fit.
         dtype = x.dtype if solve["loss"] == "frobenius" and not solve["wide"] else torch.float64
-        right = (self.components_.T * self.component_sums_).to(dtype)[None].contiguous()
+        right = (self.tensors.components_.T * self.tensors.component_sums_).to(dtype)[None].contiguous()
         divergence = DIVERGENCES[solve["loss"]](
             Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE
         )
         cells = Cells(x, max(x.shape[1], k * k), dtype, solve["unit"])
         left = joined((divergence.coefficients(tile, right)[0] for _, tile in cells), cells.n)
-        return (left * (self.component_sums_ * solve["unit"])).to(x.dtype)
+        return (left * (self.tensors.component_sums_ * solve["unit"])).to(x.dtype)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

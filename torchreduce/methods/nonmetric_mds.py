@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from torchreduce.exceptions import CollapseWarning
 from torchreduce.inputs.parameters import Rule, one_of
 from torchreduce.methods.base import Problem
 from torchreduce.methods.mds.estimator import StressMDS, working_type
@@ -16,10 +17,6 @@ from torchreduce.methods.mds.pairs import Pairs
 from torchreduce.methods.solver import Fitted
 
 KNOTS = 512
-
-
-class CollapseWarning(UserWarning):
-    """The stress is near zero because groups have shrunk to points, not because the map is good."""
 
 
 class NonmetricMDS(StressMDS):
@@ -34,7 +31,7 @@ class NonmetricMDS(StressMDS):
 
     rules: ClassVar[dict[str, Rule]] = StressMDS.rules | {"ties": one_of("primary", "secondary")}
     usual_most_pairs = 2**23
-    bytes_per_pair = 64
+    bytes_per_ranked_pair = 64
 
     curve_: Tensor
 
@@ -76,7 +73,7 @@ class NonmetricMDS(StressMDS):
         return torch.float64  # in float32, rounding alone would tie many pairs
 
     def _placement_terms(self, d: Tensor) -> tuple[Tensor, Tensor]:
-        knots, heights = (self.curve_.double() / self.unit_).T.contiguous()
+        knots, heights = (self.tensors.curve_.double() / self.unit_).T.contiguous()
         right = torch.searchsorted(knots, d).clamp(1, len(knots) - 1)
         slopes = (heights.diff() / knots.diff()).nan_to_num(posinf=0)
         inside = heights[right] + slopes[right - 1] * (d - knots[right])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.coding import COUNTED, MIXED, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace
+from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
@@ -66,13 +67,27 @@ class PairwiseReducer(Reducer):
         }
         return self._embedder(space, problem)
 
+    def own_space(self, x: Any) -> Space | None:
+        coding = Coding(**self.coding_)
+        if coding.metric == "precomputed":
+            return MatrixSpace(as_dissimilarities(x).to(self._home))
+        return (
+            None
+            if coding.metric == "euclidean"
+            else TableSpace(coding.encode(x).detach().to(self._home), coding)
+        )
+
+    def kept_of_data(self) -> list[str]:
+        rows = "every training row" if len(self.tensors.training_rows_) else "a hash of each training row"
+        return [rows, "the map"]
+
     def training_positions(self, problem: Problem) -> Tensor:
-        return self.embedding_.clone()
+        return self.tensors.embedding_.clone()
 
     def _map(self, x: Tensor) -> Tensor:
         """A training row keeps its fitted position, even if rounding has touched it on the way."""
-        known = first_match(fingerprints(x), self.fingerprints_)
-        positions = self.embedding_[known]
+        known = first_match(fingerprints(x), self.tensors.fingerprints_)
+        positions = self.tensors.embedding_[known]
         if len(new := (known < 0).nonzero()[:, 0]):
             space = self._space()
             gaps, nearest = (column[:, 0] for column in space.neighbours(1, x[new]))
@@ -80,13 +95,13 @@ class PairwiseReducer(Reducer):
                 raise ValueError(
                     f"Row {int(new[gaps.argmax()])} has no finite dissimilarity to any training row."
                 )
-            positions[new] = self.embedding_[nearest]
+            positions[new] = self.tensors.embedding_[nearest]
             if len(new := new[gaps > self.same_row_gap_]):
                 positions[new] = self._place(space, x[new]).to(positions.dtype)
         return positions
 
     def _space(self) -> Space:
-        coding, rows = Coding(**self.coding_), self.training_rows_
+        coding, rows = Coding(**self.coding_), self.tensors.training_rows_
         return MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else TableSpace(rows, coding)
 
     def __sklearn_tags__(self) -> Tags:
@@ -103,9 +118,11 @@ def twin_leaders(problem: Problem) -> Tensor:
     return first_match(problem.learned["fingerprints_"], problem.learned["fingerprints_"])
 
 
-def given_start(init: Any, n: int, n_components: int, device: torch.device) -> Tensor:
+def given_start(init: Any, problem: Problem, n_components: int) -> Tensor:
     """A start that the user supplied, as float64."""
-    start = as_matrix(init).detach()
+    start, n, device = as_matrix(init).detach(), len(problem.x), problem.x.device
+    if (places := matching_rows(init, problem.index, "init", "X")) is not None:
+        start = start[places]
     if start.shape != (n, n_components):
         raise ValueError(f"init must have shape ({n}, {n_components}); got {tuple(start.shape)}.")
     if (start == start[0]).all(0).any():

@@ -1,6 +1,5 @@
 """An encoder trained on a pair loss."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, Coding
-from torchreduce.dissimilarities.spaces import TableSpace
-from torchreduce.inputs.parameters import POSITIVE, RankWarning, Rule, at_least, one_of
+from torchreduce.dissimilarities.spaces import Space, TableSpace
+from torchreduce.exceptions import RankWarning
+from torchreduce.inputs.parameters import POSITIVE, Rule, at_least, one_of
 from torchreduce.losses import formulas
 from torchreduce.methods.base import Problem
 from torchreduce.methods.neighbour_graph import check_perplexity
@@ -21,6 +21,7 @@ from torchreduce.methods.tsne import TSNE, TSNESolver
 from torchreduce.ops.precision import full_precision
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.twins import fingerprints
+from torchreduce.ops.warning import muted
 
 TSNE_GAIN = 20.0  # a t-SNE map is far wider than a young network's output
 EXAGGERATION, EXAGGERATED_SHARE = 4.0, 0.25
@@ -71,14 +72,20 @@ class ParametricMap(NetworkReducer):
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.mixed_precision, self.random_state = mixed_precision, random_state
 
+    def own_space(self, x: Any) -> Space | None:
+        return None if self.metric == "euclidean" else self._space(self._read(x), self.column_names_)
+
+    def _space(self, rows: Tensor, column_names: list[str] | None) -> TableSpace:
+        places = {name: place for place, name in enumerate(column_names or ())}
+        types = {places.get(str(name), name): kind for name, kind in (self.types or {}).items()}
+        coding = Coding.learn(rows, self.metric, types)
+        return TableSpace(coding.encode(rows), coding)
+
     def _decodes(self) -> bool:
         return bool(self.reconstruction > 0)
 
     def _solver(self, problem: Problem) -> Solver:
-        names = {name: place for place, name in enumerate(problem.learned["column_names_"] or ())}
-        types = {names.get(str(name), name): kind for name, kind in (self.types or {}).items()}
-        coding = Coding.learn(problem.x, self.metric, types)
-        space = TableSpace(coding.encode(problem.x), coding)
+        space = self._space(problem.x, problem.learned["column_names_"])
         return (NeighbourSolver if self.loss == "tsne" else StressNetworkSolver)(self, problem, space)
 
 
@@ -178,7 +185,7 @@ class NeighbourSolver(PairSolver):
         guided = n >= GUIDED_ROWS and k <= 3
         learned = {"fingerprints_": fingerprints(self.space.rows)}
         tsne = TSNE(min(k, 3), self.network.perplexity, max_iter=500)
-        with full_precision(), warnings.catch_warnings(action="ignore", category=RankWarning):
+        with full_precision(), muted(RankWarning):
             solver = TSNESolver(
                 tsne, self.space, Problem(self.space.rows, problem.seed, problem.shard, learned)
             )

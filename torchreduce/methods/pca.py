@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import Space, euclidean_space
+from torchreduce.inputs.objects import understood
 from torchreduce.inputs.parameters import (
     FLAG,
     SHARE,
@@ -15,9 +17,9 @@ from torchreduce.inputs.parameters import (
     resolve_device,
     warn_of_rank,
 )
-from torchreduce.inputs.tables import as_matrix, column_names
-from torchreduce.methods.base import Problem, Reducer
-from torchreduce.methods.linear import project, restore
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.base import Problem, Reducer, facts_of
+from torchreduce.methods.linear import project, restore, whitened_space
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.matrices import is_sparse
@@ -81,9 +83,7 @@ class PCA(Reducer):
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows, in the data's units, that the scores `X` stand for."""
-        return self._map_back(
-            lambda z: restore(z, self.mean_, self.components_ * self.scale_ * self.score_scale_[:, None]), X
-        )
+        return self._map_back(lambda z: restore(z, self.tensors.mean_, self._patterns()), X)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch of any size. The result is that of `fit` on all the batches so far.
@@ -91,7 +91,7 @@ class PCA(Reducer):
         It keeps a (p, p) triangle at most. Until enough rows have come, later components are zero.
         """
         self.check_parameters()
-        started = self.__sklearn_is_fitted__()
+        X, started = understood(X), self.__sklearn_is_fitted__()
         if started and not hasattr(self, "triangle_"):
             raise ValueError(
                 "This PCA came from fit, which keeps too little of large data to add rows to. "
@@ -103,21 +103,38 @@ class PCA(Reducer):
                 self._check_columns(X, x.shape[1])
             x = x.to(self._home if started else resolve_device(self.device, x.device))
             check_component_count(self.n_components, x.shape, x.shape[1])
-            before = RowSummary(self.rows_seen_, self.mean_, self.triangle_) if started else None
+            before = (
+                RowSummary(self.rows_seen_, self.tensors.mean_, self.tensors.triangle_) if started else None
+            )
             summary = add_rows(before, x)
             data = StreamedRows(summary, self.standardize, x.dtype)
             self.adopt(
                 self._fitted(data, self._axes(data, "svd", 0))
                 | _kept(summary)
-                | {
-                    "n_features_in_": x.shape[1],
-                    "column_names_": self.column_names_ if started else column_names(X),
-                }
+                | facts_of(X, x)
+                | ({"column_names_": self.column_names_} if started else {})
             )
         return self
 
+    def own_space(self, x: Any) -> Space | None:
+        fitted = self.tensors
+        if self.whiten:
+            return whitened_space(as_matrix(x).to(self._home), fitted.mean_, fitted.scale_, self._weights())
+        if self.standardize:
+            rows = as_matrix(x).to(self._home)
+            return euclidean_space(((rows - fitted.mean_) / fitted.scale_).to(rows.dtype))
+        return None
+
     def _map(self, x: Tensor) -> Tensor:
-        return project(x, self.mean_, self.components_ / self.scale_ / self.score_scale_[:, None])
+        return project(x, self.tensors.mean_, self._weights())
+
+    def _weights(self) -> Tensor:
+        fitted = self.tensors
+        return fitted.components_ / fitted.scale_ / fitted.score_scale_[:, None]
+
+    def _patterns(self) -> Tensor:
+        fitted = self.tensors
+        return fitted.components_ * fitted.scale_ * fitted.score_scale_[:, None]
 
     def _solver(self, problem: Problem) -> Solver:
         check_component_count(self.n_components, problem.x.shape)

@@ -9,9 +9,9 @@ from torchreduce.inputs.parameters import FLAG, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.solver import DirectSolver, Fitted, Solver
-from torchreduce.ops.centring import Centred
 from torchreduce.ops.matrices import is_sparse, with_values
 from torchreduce.ops.memory import require_memory
+from torchreduce.ops.tiles import row_tiles
 
 
 class Preprocess(Reducer):
@@ -34,7 +34,7 @@ class Preprocess(Reducer):
 
     def inverse_transform(self, X: Any) -> Any:
         def restore(z: Tensor) -> Tensor:
-            x = z * self.scale_ + self.mean_
+            x = z * self.tensors.scale_ + self.tensors.mean_
             return (x.expm1() if self.log1p else x).to(z.dtype)
 
         return self._map_back(restore, X)
@@ -52,7 +52,8 @@ class Preprocess(Reducer):
 
     def _map(self, x: Tensor) -> Tensor:
         x = x.log1p() if self.log1p else x
-        return ((torch.where(x.isnan(), self.fill_, x) - self.mean_) / self.scale_).to(x.dtype)
+        fitted = self.tensors
+        return ((torch.where(x.isnan(), fitted.fill_, x) - fitted.mean_) / fitted.scale_).to(x.dtype)
 
     def _solver(self, problem: Problem) -> Solver:
         return DirectSolver(lambda: self._learn(problem), problem.x.device)
@@ -62,17 +63,27 @@ class Preprocess(Reducer):
         mean = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
         fill, scale = mean + torch.nan, mean + 1
         if self.impute or self.standardize:
-            require_memory(5 * x.nbytes, x.device, "Preprocessing", "Preprocess the file beforehand.")
-            x = (x.log1p() if self.log1p else x).double()
-            centre = (x.nanmedian(0).values - (-x).nanmedian(0).values) / 2
-            if centre.isnan().any():
-                names = problem.learned["column_names_"] or range(len(centre))
-                empty = [names[column] for column in centre.isnan().nonzero()[:, 0].tolist()]
+            # A few columns at a time, so that the data is never copied whole.
+            for columns in row_tiles(x.shape[1], len(x), x.device):
+                require_memory(64 * x[:, columns].numel(), x.device, "Preprocessing", "Use fewer rows.")
+                fill[columns], mean[columns], scale[columns] = self._learn_columns(x[:, columns])
+            if (gaps := (fill if self.impute else mean).isnan()).any():
+                names = problem.learned["column_names_"] or range(len(gaps))
+                empty = [names[column] for column in gaps.nonzero()[:, 0].tolist()]
                 raise ValueError(f"These columns have no values at all: {listing(empty)}. Drop them.")
-            centre = centre if self.impute == "median" else centre + (x - centre).nanmean(0)
-            fill = centre if self.impute else fill
-            if self.standardize:
-                data, counts = Centred(torch.where(x.isnan(), centre, x)), (~x.isnan()).sum(0)
-                deviation = data.deviation * (1 if self.impute else ((len(x) - 1) / (counts - 1)).sqrt())
-                mean, scale = data.mean, deviation.where(data.deviation > 0, 1)
         return {"n_components_": len(mean), "fill_": fill, "mean_": mean, "scale_": scale}
+
+    def _learn_columns(self, x: Tensor) -> tuple[Any, Any, Any]:
+        x = (x.log1p() if self.log1p else x).double()
+        if self.impute == "median":
+            centre = (x.nanmedian(0).values - (-x).nanmedian(0).values) / 2
+        else:
+            least = x.nan_to_num(torch.inf).amin(0)  # from it, a constant column sums to exactly 0
+            centre = least + (x - least).nanmean(0)
+        fill = centre if self.impute else torch.nan
+        if not self.standardize:
+            return fill, 0.0, 1.0
+        offsets = (x - centre).nan_to_num_() if self.impute else x - centre
+        shift, counts = offsets.nanmean(0), (~offsets.isnan()).sum(0)
+        deviation = ((offsets - shift).square_().nansum(0) / (counts - 1)).sqrt()
+        return fill, centre + shift, deviation.where(deviation > 0, 1)

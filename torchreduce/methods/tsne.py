@@ -30,6 +30,7 @@ from torchreduce.ops.affinities import Affinities, joint_probabilities, locality
 from torchreduce.ops.descent import descend
 from torchreduce.ops.field import plan_field
 from torchreduce.ops.forces import attraction, log_ratio
+from torchreduce.ops.neighbours import search_is_exact
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import ALONE, Shard
 
@@ -109,7 +110,7 @@ class TSNE(PairwiseReducer):
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
         """Minimise each row's own KL divergence against the frozen map."""
-        frozen = _at_least_two_columns(self.embedding_.float())
+        frozen = _at_least_two_columns(self.tensors.embedding_.float())
         indices, p = neighbour_probabilities(space, min(PLACEMENT_PERPLEXITY, self.perplexity_), queries)
         # Start on the neighbour that suits the others best: their mean may lie between clusters.
         near = frozen[indices]
@@ -183,7 +184,14 @@ class TSNESolver(Solver):
             "kl_divergence_": self._divergence(_at_least_two_columns(y[self.order])),
             "perplexity_": float(self.tsne.perplexity),
             "n_iter_": self.iteration,
+            "approximation_": self._approximation(),
         }
+
+    def _approximation(self) -> str | None:
+        shortcuts = [plan_field(self.y).approximation]
+        if self.space.has_coordinates and not search_is_exact(self.space.rows):
+            shortcuts.append("about 98% of the true neighbours")
+        return "; ".join(filter(None, shortcuts)) or None
 
     def _begin(self) -> None:
         start = _at_least_two_columns(self._start().float())[twin_leaders(self.problem)]
@@ -201,10 +209,10 @@ class TSNESolver(Solver):
     def _start(self) -> Tensor:
         tsne, seed = self.tsne, self.problem.seed
         if isinstance(tsne.init, str):
-            start = classical_start(self.space, tsne.n_components, seed)
+            start = classical_start(self.space, tsne.n_components, seed, self.problem.shard)
             warn_of_rank(int(start.any(0).sum()), tsne.n_components)
         else:
-            start = given_start(tsne.init, self.space.n, tsne.n_components, self.device)
+            start = given_start(tsne.init, self.problem, tsne.n_components)
             if tsne.early_iter == 0:
                 return start - start.mean(0)
         live, noise = start.any(0), Draws(seed, 1).normal(*start.shape, like=start)

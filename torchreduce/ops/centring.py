@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchreduce.ops.dispatch import operation
 from torchreduce.ops.matrices import dense_rows, is_sparse, take_rows, transposed, with_values
+from torchreduce.ops.memory import require_memory
 from torchreduce.ops.scaling import power_of_two_unit
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import tiles_of
@@ -112,6 +113,7 @@ class Centred:
         return origin + sums / self.n, (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
 
     def _sparse_moments(self) -> tuple[Tensor, Tensor]:
+        require_memory(60 * len(self.x.values()), self.x.device, "Centring sparse data", "Use fewer rows.")
         by_column = transposed(self.x)
         starts, values = by_column.crow_indices().long(), by_column.values().double()
         counts = starts.diff()

@@ -9,15 +9,13 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from torchreduce.exceptions import KernelFallbackWarning
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 # Makes small arguments with the device, dtype and width of an operation's first argument.
 Example = Callable[[Tensor], tuple[Any, ...]]
-
-
-class KernelFallbackWarning(RuntimeWarning):
-    """A Triton kernel cannot be used, so its slower torch definition runs instead."""
 
 
 class Operation(Generic[P, R]):

@@ -24,9 +24,11 @@ def top_eigenpairs(
     `multiply` takes and gives blocks of columns with the dtype and device of `like`. A block has at
     least `spare` columns beyond `k`.
     """
-    width = k + max(spare, k // 4)
+    width = _block_width(k, spare)
     columns = min(size, BLOCKS_KEPT * width)
-    require_memory(32 * size * columns, like.device, "The eigenvector search", "Ask for fewer components.")
+    require_memory(
+        search_memory(size, k, spare), like.device, "The eigenvector search", "Ask for fewer components."
+    )
     if size == columns:
         matrix = multiply(torch.eye(size, dtype=like.dtype, device=like.device))
         return top_of_matrix(matrix.double(), k)
@@ -54,6 +56,14 @@ def top_eigenpairs(
         message = f"The eigenvector search reached its limit of {MOST_PRODUCTS} iterations."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return values[:k], vectors[:, :k]
+
+
+def search_memory(size: int, k: int, spare: int) -> int:
+    return 40 * size * min(size, BLOCKS_KEPT * _block_width(k, spare))
+
+
+def _block_width(k: int, spare: int) -> int:
+    return k + max(spare, k // 4)
 
 
 def top_of_matrix(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -31,17 +31,21 @@ _SIDES = sorted(factor * 2**power for factor in (8, 9, 10, 12, 14, 15) for power
 class Plan(NamedTuple):
     field_of: Callable[[Tensor], Field]
     grid_cost: float = 0.0  # in pairs summed exactly; unlike such sums, it cannot be divided by rows
+    approximation: str | None = None
 
 
 def plan_field(sources: Tensor, border: float = 0.0) -> Plan:
     """The cheapest way from this map, or from one a few steps on, to its field on and around it."""
     n, width = sources.shape
     if width == 3 and sources.is_cpu and n > MOST_EXACT_IN_SPACE:
-        return Plan(functools.partial(_grouped_field, torch.from_numpy(tree_order(sources.numpy(), GROUP))))
+        order = torch.from_numpy(tree_order(sources.numpy(), GROUP))
+        return Plan(
+            functools.partial(_grouped_field, order), approximation="repulsion from far groups as points"
+        )
     if width == 2 and (shape := _grid_shape(sources, border)):
         cost = 2e6 + 200 * n + 120 * math.prod(shape)
         if cost + 5e8 * sources.is_cuda < n * n:  # a GPU sums many pairs in the time of the grid's launches
-            return Plan(functools.partial(_grid_field, shape, border), cost)
+            return Plan(functools.partial(_grid_field, shape, border), cost, "repulsion on a grid")
     return Plan(lambda sources: lambda points: repulsion(points, sources))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchreduce.ops.dispatch import operation
 from torchreduce.ops.interrupts import interruptible
+from torchreduce.ops.memory import require_memory
 
 STRIDE = 64
 
@@ -30,6 +31,7 @@ class Ranking:
         # Values that are equal in exact arithmetic often differ in their last bits.
         slack = 1e-12 if flat.dtype == torch.float64 else 0
         repeats = torch.nn.functional.pad(self.sorted.diff() <= slack * self.sorted[1:], (1, 1))
+        require_memory(80 * int(repeats.sum()), flat.device, "Ranking the tied pairs", "Use fewer pairs.")
         self.tied = (repeats[:-1] | repeats[1:]).nonzero()[:, 0]
         self.groups = (~repeats[self.tied]).cumsum(0) - 1
         self.group_sizes = self.groups.unique_consecutive(return_counts=True)[1]

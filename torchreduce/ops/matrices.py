@@ -1,5 +1,7 @@
 """The few things that dense and sparse (CSR) matrices must both do."""
 
+import functools
+import threading
 import warnings
 from collections.abc import Sequence
 
@@ -8,16 +10,26 @@ from torch import Tensor
 
 from torchreduce.ops.interrupts import interruptible
 
+_first_use = threading.Lock()
+
 
 def is_sparse(x: Tensor) -> bool:
     return x.layout != torch.strided
 
 
 def csr(starts: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
-    with warnings.catch_warnings(action="ignore"):  # torch calls the layout a beta
-        return torch.sparse_csr_tensor(
-            starts, columns, values, tuple(shape), device=values.device, check_invariants=False
-        )
+    with _first_use:
+        _spend_beta_warning()
+    return torch.sparse_csr_tensor(
+        starts, columns, values, tuple(shape), device=values.device, check_invariants=False
+    )
+
+
+@functools.cache
+def _spend_beta_warning() -> None:
+    """torch calls the layout a beta, once. Changing the filters at every call would not be thread-safe."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.ones(1, 1, device="cpu").to_sparse_csr()
 
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:

@@ -10,6 +10,12 @@ from torchreduce.ops.distances import euclidean
 from torchreduce.ops.shard import ALONE, Shard
 from torchreduce.ops.tiles import row_tiles
 
+MOST_EXACT_ROWS = 200_000  # on the CPU
+
+
+def search_is_exact(x: Tensor) -> bool:
+    return not x.is_cpu or len(x) <= MOST_EXACT_ROWS
+
 
 @operation()
 def nearest_neighbours(

@@ -46,7 +46,7 @@ def _choose_route(data: Centred, k: int) -> str:
     short = min(n, p)
     if n * p * short <= 5e7:
         return "svd"  # the most accurate, and instant at this size
-    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter"), data.x.device):
+    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter"), data.x.device, data.shard):
         sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k)
         return "randomized" if sparse_is_cheaper else "scatter"
     return "randomized"
@@ -76,9 +76,10 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
             squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
         if squares[-1] > RESOLUTION[dtype] * squares[0]:
             return squares, vectors, 0.0
-    # The processes must agree on the route, whatever memory each has left.
-    cramped = data.mean.new_tensor(not fits(_memory(data, "svd"), data.x.device))
-    return (squares, vectors, 1e-13) if data.shard.sum(cramped) else (*_svd(data, k), 1e-27)
+    resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
+    task = f"Telling the components after the first {resolved} from rounding"
+    require_memory(_memory(data, "svd"), data.x.device, task, f"Ask for at most {resolved}.")
+    return *_svd(data, k), 1e-27
 
 
 def _svd(data: Centred, k: int) -> tuple[Tensor, Tensor]:

@@ -47,7 +47,7 @@ def shepard(pairs: Any) -> Figure:
 
 def curves(history: Any) -> Figure:
     """Losses as training went: a network's `learning_curve_`, or a table whose first column is the step."""
-    if hasattr(history, "detach"):
+    if hasattr(history, "detach") or isinstance(history, np.ndarray):
         history = pd.DataFrame(as_array(history), columns=["epoch", "loss", "validation_loss"])
     table = pd.DataFrame(history).dropna(axis=1, how="all")
     drawing, (ax,) = panels()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchreduce.inputs.ids import aligned
 from torchreduce.report.maps import embedding
 from torchreduce.report.style import PALETTE, Figure, as_array, literal, panels
 
@@ -60,7 +61,7 @@ def reconstructions(
     x: Any, restored: Any, image_shape: Sequence[int] | None = None, features: Sequence[str] | None = None
 ) -> Figure:
     """Ten images above their reconstructions; or, for a table, its first twelve columns against theirs."""
-    given, made = (as_array(rows).reshape(len(rows), -1) for rows in (x, restored))
+    given, made = (as_array(rows).reshape(len(rows), -1) for rows in aligned(x=x, restored=restored))
     if image_shape is None:
         drawing, axes = panels(min(12, given.shape[1]), 4, (2.8, 2.6))
         for j, ax in enumerate(axes):

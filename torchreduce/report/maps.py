@@ -8,6 +8,7 @@ from matplotlib import patheffects
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
+from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.report.style import MARKERS, NO_LABEL, PALETTE, Figure, as_array, classes_of, literal, panels
 
 MOST_NAMED_POINTS = 60
@@ -21,6 +22,7 @@ def embedding(z: Any, labels: Any = None, *, names: Any = None, tree: Any = None
     `names` are written beside the points if there are at most 60. `tree` is a `spanning_tree` of the
     same rows; edges that the map stretches threefold are red.
     """
+    z, labels, names = aligned(z=z, labels=labels, names=names)
     drawing, (ax,) = panels(size=(7.5, 6.5))
     points = plane(z)
     handles = draw_map(ax, points, labels)
@@ -47,7 +49,8 @@ def embeddings(maps: Mapping[str, Any], labels: Any = None) -> Figure:
     """Several maps of the same rows, side by side under their titles."""
     drawing, axes = panels(len(maps), 4, (3.3, 3.2))
     for ax, (title, z) in zip(axes, maps.items(), strict=True):
-        handles = draw_map(ax, plane(z), labels, 0.3)
+        z, own_labels = aligned(z=z, labels=labels)
+        handles = draw_map(ax, plane(z), own_labels, 0.3)
         ax.set_title(literal(title, 60), fontsize=10)
         ax.set_axis_off()
     _legend(drawing, handles)
@@ -63,7 +66,9 @@ def plane(z: Any) -> np.ndarray:
 
 
 def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> list[Line2D]:
-    classes, codes = ([], np.zeros(len(points), int)) if labels is None else classes_of(labels)
+    classes, codes = (
+        ([], np.zeros(len(points), int)) if labels is None else classes_of(as_labels(labels, len(points)))
+    )
     order = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]  # so that no class hides another
     colours = np.where(codes < 0, NO_LABEL, np.array(PALETTE)[codes % len(PALETTE)])
     shapes = codes.clip(0) // len(PALETTE) % len(MARKERS)

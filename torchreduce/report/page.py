@@ -19,6 +19,7 @@ MEANINGS = {
     "distance_correlation": "The rank correlation of distances. If it is low, gaps on the map mean little.",
     "knn_accuracy": "How often the vote of a row's neighbours on the map gives its label.",
     "reconstruction_error": "The share of the variance that is lost when rows are rebuilt from the map.",
+    "components": "The columns of the map that the scores describe. The picture shows the first two.",
     "neighbours": "The number of neighbours in the scores above.",
     "rows_scored": "The random rows that the neighbour scores are averaged over.",
     "rows_compared": "The rows that each of those is compared with.",
@@ -38,6 +39,8 @@ MEANINGS = {
     "least_stability": "The least reliable source's correlation with its match in other starts.",
     "tree_length": "The length of the data's minimum spanning tree, over the rows drawn with it.",
     "tree_edges_kept": "The share of that tree's edges that are also in the map's own tree.",
+    "is_approximate": "Whether the fit took a shortcut for large data.",
+    "approximation": "That shortcut.",
     "iterations": "The iterations of the fit.",
     "fit_seconds": "The time of the fit, without reading, scoring or drawing.",
 }

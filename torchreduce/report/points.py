@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse
 from PIL import Image
 
+from torchreduce.inputs.tables import listing
 from torchreduce.report.components import grey
 from torchreduce.report.maps import plane
 from torchreduce.report.style import NO_LABEL, PALETTE, classes_of
@@ -31,7 +32,7 @@ def pack_points(table: Any, maps: Mapping[str, Any], colourings: Mapping[str, An
     ]
     columns = [(name, pd.Series(values).iloc[rows]) for name, values in columns]
     if table.image_shape is None:
-        count = min(table.values.shape[1], COLOUR_CELLS // len(rows), 5000)
+        count = _feature_count(table)
         own = (
             table.values.iloc[rows, :count]
             if isinstance(table.values, pd.DataFrame)
@@ -49,6 +50,21 @@ def pack_points(table: Any, maps: Mapping[str, Any], colourings: Mapping[str, An
         "palette": PALETTE,
         "blank": NO_LABEL,
     }
+
+
+def describe_points(table: Any) -> list[str]:
+    """What `pack_points` puts in the page, in words."""
+    features = f"rounded values of {_feature_count(table):,} features"
+    return [
+        "ids",
+        *(["labels"] if table.labels is not None else []),
+        features if table.image_shape is None else "images",
+        *([f"the metadata {listing(list(table.extras), 12)}"] if len(table.extras.columns) else []),
+    ]
+
+
+def _feature_count(table: Any) -> int:
+    return min(table.values.shape[1], COLOUR_CELLS // min(len(table), MOST_POINTS), 5000)
 
 
 def _text(values: Any) -> str:

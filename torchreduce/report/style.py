@@ -8,6 +8,9 @@ import numpy as np
 from matplotlib import figure
 from torch import Tensor
 
+from torchreduce.inputs.ids import as_labels
+from torchreduce.inputs.objects import understood
+
 # Petroff's ten colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = (
     "#3f90da",
@@ -57,13 +60,14 @@ def literal(text: Any, longest: int = 40) -> str:
 
 
 def as_array(values: Any) -> np.ndarray:
-    return np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values, dtype=float)
+    values = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else understood(values)
+    return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
 
 
 def classes_of(labels: Any) -> tuple[list[str], np.ndarray]:
     """The classes in natural order, and each row's place among them, or -1."""
-    given = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    names = [None if label is None or label != label else str(label) for label in given]  # noqa: PLR0124
+    given = as_labels(labels, len(labels))
+    names = [None if missing else str(label) for label, missing in zip(given, given.isna(), strict=True)]
     classes = sorted(
         {name for name in names if name is not None}, key=lambda name: (len(name) * name.isdigit(), name)
     )

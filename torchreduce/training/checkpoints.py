@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -112,5 +113,12 @@ class Supervisor(Callback):
         }
 
     def _requeue(self, number: int) -> None:
-        if number != signal.SIGTERM and self.run.writes and (job := os.environ.get("SLURM_JOB_ID")):
-            subprocess.run(["scontrol", "requeue", job], check=False)
+        job = os.environ.get("SLURM_JOB_ID")
+        if "SLURM_ARRAY_JOB_ID" in os.environ:  # the last task's own id is also that of the whole array
+            job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+        if number == signal.SIGTERM or not self.run.writes or not job:
+            return
+        try:
+            subprocess.run(["scontrol", "requeue", job], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            warnings.warn(f"SLURM did not requeue job {job}: {error}", RuntimeWarning, stacklevel=1)

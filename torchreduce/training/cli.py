@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 from torchreduce.training import errors, sweep
 from torchreduce.training.job import Job, loosened_for_resume, plan_job
 from torchreduce.training.launch import launch
+from torchreduce.training.streams import unbreakable_output
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package; a checkout keeps them beside it.
@@ -35,14 +36,15 @@ def _hydra_main(config: DictConfig) -> float:
     in_sweep = context.mode == RunMode.MULTIRUN
     folder = Path(context.runtime.output_dir)
     with sweep.recording_failure(folder) if in_sweep else errors.one_line_errors():
-        job = plan_job(config, list(context.overrides.task), folder if in_sweep else None)
+        sources = [Path(source.path) for source in context.runtime.config_sources if source.schema == "file"]
+        job = plan_job(config, list(context.overrides.task), folder if in_sweep else None, sources)
         score = train(job).get(job.config["score"])
         return math.nan if score is None else float(score)
     return math.nan
 
 
 def main() -> None:
-    with errors.one_line_errors():
+    with unbreakable_output(), errors.one_line_errors():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
         sys.argv[1:] = loosened_for_resume(sys.argv[1:])
         try:

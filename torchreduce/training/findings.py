@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-import torch
 
 from torchreduce import analysis, plot
+from torchreduce.analysis.spaces import fitted_space
 from torchreduce.data.table import take_rows
 from torchreduce.files import write_csv
-from torchreduce.inputs.pair_matrices import as_dissimilarities
+from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.parameters import NONE, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.chain import Chain
 from torchreduce.methods.ica import ICA
 from torchreduce.methods.pca import PCA
-from torchreduce.methods.preprocess import Preprocess
 from torchreduce.report.page import Report
+from torchreduce.training.preprocessing import takes_pair_matrix
 from torchreduce.training.run import Run
 
 COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
@@ -37,6 +36,8 @@ OWN_SCORES: dict[str, tuple[str, Any]] = {
     "negentropy": ("negentropy_", lambda values: float(values.sum())),
     "least_stability": ("stability_", lambda values: float(values.min())),
     "iterations": ("n_iter_", int),
+    "is_approximate": ("is_approximate_", bool),
+    "approximation": ("approximation_", str),
 }
 
 
@@ -62,30 +63,23 @@ class Findings:
     scores: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        steps = list(self.model) if isinstance(self.model, Chain) else [self.model]
-        self.method: Any = steps[-1]
+        self.method: Any = self.model[-1] if isinstance(self.model, Chain) else self.model
         table = self.run.table
-        self.preparation = Chain(*(step for step in steps if isinstance(step, Preprocess)))
-        self.reduction: Any = Chain(*(step for step in steps if not isinstance(step, Preprocess)))
-        self.metric: dict[str, Any] = {
-            "metric": getattr(self.method, "metric", "euclidean"),
-            "types": getattr(self.method, "types", None),
-        }
+        self.preparation, self.reduction = (
+            self.model.split() if isinstance(self.model, Chain) else (Chain(), self.model)
+        )
         self.rows = self._sample(max(2000, min(100_000, COMPARED_CELLS // table.values.shape[1])))
         self.clustering = find_clusters(self.run, self.z) if len(table) > 2 else None
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
-        labels, kernel = self.run.table.labels, getattr(self.method, "kernel", None)
-        comparable = kernel != "precomputed" and (is_training_data or self.metric["metric"] != "precomputed")
-        if comparable and len(self.rows) > 2:
-            invertible = all(hasattr(step, "inverse_transform") for step in self.reduction)
+        labels = self.run.table.labels
+        if (is_training_data or not takes_pair_matrix(self.method)) and len(self.rows) > 2:
             self.scores |= analysis.quality(
                 self.reference(self.rows),
                 self.z[self.rows],
                 None if labels is None else labels[self.rows],
-                model=self.reduction if invertible else None,
+                model=self.reduction,
                 random_state=self.run.config["seed"],
-                **self.metric,
             ) | {"rows_compared": len(self.rows)}
         self.scores |= self.clustering.scores if self.clustering else {}
         for name, (attribute, convert) in OWN_SCORES.items() if is_training_data else ():
@@ -96,13 +90,9 @@ class Findings:
     def reference(self, rows: np.ndarray) -> Any:
         """The given rows of the data, as the analyses take them."""
         values = self.run.table.values
-        if self.metric["metric"] == "precomputed":
-            return as_dissimilarities(values)[rows][:, rows]
-        x = self.preparation.transform(values if len(rows) == len(self.z) else take_rows(values, rows))
-        if hasattr(self.method, "metric") and not scipy.sparse.issparse(x):
-            return x
-        x = as_matrix(x, missing=True)  # NMF's missing cells count as the column's mean
-        return torch.where(x.isnan(), x.nanmean(0).nan_to_num(), x) if x.sum().isnan() else x
+        if takes_pair_matrix(self.method):
+            return as_square(values, "The matrix", missing=True)[rows][:, rows]
+        return self.preparation.transform(values if len(rows) == len(self.z) else take_rows(values, rows))
 
     def draw_map(self, report: Report) -> None:
         report.maps["The first two columns of embedding.csv."] = self.z
@@ -137,7 +127,9 @@ class Findings:
         if hasattr(method, "decoder_") and hasattr(method, "inverse_transform"):
             rows, table = self._sample(500), self.run.table
             restored = self.reduction.inverse_transform(self.z[rows])
-            figure = plot.reconstructions(self.reference(rows), restored, table.image_shape, table.features)
+            figure = plot.reconstructions(
+                as_matrix(self.reference(rows)), restored, table.image_shape, table.features
+            )
             figures["reconstructions"] = figure, "Inputs beside their reconstructions."
         curve = pd.DataFrame(history).drop(columns=["iteration", "start"], errors="ignore")
         if hasattr(method, "learning_curve_") or (len(curve) > 2 and curve.shape[1] > 1):
@@ -150,10 +142,11 @@ class Findings:
         """A linear method's loadings on the data's own columns, (k, p). For ICA, each source's pattern."""
         if not hasattr(self.method, "components_"):
             return None
-        rows = (self.method.mixing_.T if isinstance(self.method, ICA) else self.method.components_).double()
-        return (
-            (rows @ self.reduction[0].components_.double() if len(self.reduction) > 1 else rows).cpu().numpy()
-        )
+        fitted = self.method.tensors
+        rows = (fitted.mixing_.T if isinstance(self.method, ICA) else fitted.components_).double()
+        if isinstance(self.reduction, Chain):
+            rows = rows @ self.reduction.steps()[0].tensors.components_.double()
+        return rows.cpu().numpy()
 
     def write_tables(self, folder: Path, with_components: bool = True) -> None:
         table = self.run.table
@@ -172,8 +165,12 @@ class Findings:
 
     def _draw_distances(self, report: Report) -> None:
         rows, labels = self._sample(TREE_ROWS), self.run.table.labels
-        x, z, everything = self.reference(rows), self.z[rows], len(rows) == len(self.z)
-        tree = analysis.spanning_tree(x, z, **self.metric)
+        x, z, everything = (
+            fitted_space(self.reduction, self.reference(rows)),
+            self.z[rows],
+            len(rows) == len(self.z),
+        )
+        tree = analysis.spanning_tree(x, z)
         self.scores |= {
             "tree_length": tree.total_length,
             "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
@@ -187,10 +184,10 @@ class Findings:
         caption = (
             "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
         )
-        report.figures["shepard"] = plot.shepard(analysis.shepard(x, z, **self.metric)), caption
+        report.figures["shepard"] = plot.shepard(analysis.shepard(x, z)), caption
         if everything:
             kind = {"Sammon": "sammon", "NonmetricMDS": "nonmetric"}.get(type(self.method).__name__, "metric")
-            report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kind, **self.metric)
+            report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kind)
 
     def _draw_components(self, report: Report) -> None:
         table, rows, figures = self.run.table, self.components(), report.figures

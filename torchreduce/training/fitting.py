@@ -1,5 +1,6 @@
 """Fitting one method to a run's data through Lightning."""
 
+import contextlib
 import itertools
 import logging
 import signal
@@ -10,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -19,7 +19,8 @@ from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.chain import Chain
 from torchreduce.methods.networks.solver import NetworkSolver
 from torchreduce.methods.solver import Solver
-from torchreduce.ops.precision import full_precision
+from torchreduce.ops.precision import full_precision, repeatable_convolutions
+from torchreduce.ops.progress import Progress
 from torchreduce.saving import describe, rebuild
 from torchreduce.training.checkpoints import AtomicCheckpoints, Supervisor
 from torchreduce.training.modules import NetworkModule, SolverModule
@@ -84,7 +85,7 @@ class Fit:
         )
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
-        with warnings.catch_warnings(), full_precision(grad=True):
+        with warnings.catch_warnings(), full_precision(grad=True), repeatable_convolutions(self.run.device):
             warnings.filterwarnings(
                 "ignore", module="lightning"
             )  # advice on loaders and epochs, which we have none of
@@ -113,6 +114,9 @@ class Fit:
             options["precision"] = "bf16-mixed" if mixed else "32-true"
         elif options["precision"] not in ("32-true", "bf16-mixed", "16-mixed"):
             raise ValueError("trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed.")
+        if not isinstance(self.solver, NetworkSolver):  # it has no gradients to scale or clip
+            options |= {"precision": "32-true", "gradient_clip_val": None, "gradient_clip_algorithm": None}
+        shows_progress = options.pop("enable_progress_bar") and run.writes
         if options.get("accumulate_grad_batches", 1) != 1:
             raise ValueError("trainer.accumulate_grad_batches is not supported. Raise method.batch_size.")
         options |= {
@@ -123,7 +127,8 @@ class Fit:
         trainer = Trainer(
             max_epochs=-1,
             logger=False,  # the run's tracker outlives the trainer
-            callbacks=[supervisor, *([_StepBar(supervisor)] if options["enable_progress_bar"] else [])],
+            callbacks=[supervisor, _ShowProgress(type(self.method).__name__, supervisor, shows_progress)],
+            enable_progress_bar=False,
             plugins=[AtomicCheckpoints(), TorchElasticEnvironment() if several else LightningEnvironment()],
             enable_checkpointing=False,
             enable_model_summary=False,
@@ -137,20 +142,23 @@ class Fit:
         return trainer
 
 
-class _StepBar(TQDMProgressBar):
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__()
-        self.supervisor = supervisor
+class _ShowProgress(Callback):
+    def __init__(self, title: str, supervisor: Supervisor, shown: bool) -> None:
+        self.title, self.history, self.shown = title, supervisor.history, shown
+        self.cleanup = contextlib.ExitStack()
 
-    @property
-    def total_train_batches(self) -> int | float:
-        module: Any = self.trainer.lightning_module
-        return module.most_steps or float("inf")
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        progress = Progress(f"Fitting {self.title}", module.most_steps, self.shown, trainer.global_step)
+        self.progress = self.cleanup.enter_context(progress)
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        super().on_train_epoch_start(trainer)
-        self.train_progress_bar.set_description("Fitting")
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        latest = self.history[-1] if self.history else {}
+        self.progress.advance(
+            lambda: {name: latest[name] for name in latest if name != "step"}, module.solver.done
+        )
 
-    def get_metrics(self, trainer: Any, pl_module: Any) -> dict[str, Any]:
-        history = self.supervisor.history
-        return {name: value for name, value in history[-1].items() if name != "step"} if history else {}
+    def on_train_end(self, *_: Any) -> None:
+        self.cleanup.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self.cleanup.close()

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from torchreduce.inputs.parameters import NONE, POSITIVE, integer, one_of
+from torchreduce.training.trust import refuse_foreign_code
 
 # What decides a fit's result. Where the data lies does not: its fingerprint is checked instead.
 DECISIVE = ("task", "method", "preprocess", "data", "seed")
-INCIDENTAL = ("data.path", "data.root", "data.download", "method.verbose")
+INCIDENTAL = ("data.path", "data.root", "data.download", "data.labels", "data.metadata", "method.verbose")
 
 
 @dataclass
@@ -33,7 +35,12 @@ def loosened_for_resume(words: list[str]) -> list[str]:
     return [f"++{word}" if word.startswith(("data.", "method.")) else word for word in words]
 
 
-def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | None = None) -> Job:
+def plan_job(
+    composed: DictConfig,
+    overrides: list[str],
+    sweep_folder: Path | None = None,
+    config_folders: Sequence[Path] = (),
+) -> Job:
     config = _plain(composed)
     folder = sweep_folder or Path(str(config["run_dir"])).expanduser()
     program = "python train.py" if Path(sys.argv[0]).name == "train.py" else "torchreduce"
@@ -47,7 +54,7 @@ def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | No
     )
     earlier = config["resume"] or _requeued_folder(folder, command)
     job = (
-        _continue(Path(str(earlier)).expanduser(), config, overrides)
+        _continue(Path(str(earlier)).expanduser(), config, overrides, config_folders)
         if earlier
         else Job(config, folder, overrides, command)
     )
@@ -69,9 +76,7 @@ def plan_job(composed: DictConfig, overrides: list[str], sweep_folder: Path | No
 
 def decisive_settings(config: dict[str, Any]) -> dict[str, Any]:
     settings = flattened({name: config[name] for name in DECISIVE})
-    return {
-        name: value for name, value in settings.items() if name not in INCIDENTAL and name != "data.labels"
-    }
+    return {name: value for name, value in settings.items() if name not in INCIDENTAL}
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
@@ -98,13 +103,20 @@ def _plain(config: Any) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
 
 
-def _continue(folder: Path, given: dict[str, Any], overrides: list[str]) -> Job:
+def refuse_finished(folder: Path) -> None:
+    if (folder / "metrics.json").exists():
+        raise ValueError(f"The run in {folder} is finished, so there is nothing to resume.")
+
+
+def _continue(
+    folder: Path, given: dict[str, Any], overrides: list[str], config_folders: Sequence[Path]
+) -> Job:
     """The saved settings, with what the command line says anew."""
     if not (folder / "run.json").is_file():
         raise FileNotFoundError(f"Cannot resume: {folder} is not the folder of a run.")
-    if (folder / "metrics.json").exists():
-        raise ValueError(f"The run in {folder} is finished, so there is nothing to resume.")
+    refuse_finished(folder)
     saved: Any = OmegaConf.load(folder / "config.yaml")
+    refuse_foreign_code(OmegaConf.to_container(saved), given, config_folders)
     before = decisive_settings(_plain(saved))
     keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
     for key in DECISIVE if "experiment" in keys else keys:

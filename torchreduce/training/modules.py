@@ -59,4 +59,7 @@ class NetworkModule(LightningModule):
         self.solver.after_iteration()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.solver.optimizer
+        optimizer: Any = self.solver.optimizer
+        # A fused optimiser would unscale the gradients itself, which is too late for Lightning to clip them.
+        optimizer._step_supports_amp_scaling = False
+        return optimizer

@@ -11,7 +11,7 @@ import signal
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,7 +28,10 @@ from torchreduce.data.table import Table
 from torchreduce.files import atomic_path, write_csv
 from torchreduce.ops.shard import Shard
 from torchreduce.report.page import Report, shown
-from torchreduce.training.job import Job
+from torchreduce.report.points import describe_points
+from torchreduce.training.job import Job, refuse_finished
+from torchreduce.training.lock import claimed
+from torchreduce.training.streams import unbreakable_output
 from torchreduce.training.tracking import Tracker
 
 OUTPUTS = (
@@ -60,10 +63,20 @@ class Run:
         self.signal = 0  # the number of one that has asked the job to stop
         self._cleanup = contextlib.ExitStack()
         self.tracker = Tracker(self.config["logger"], self.folder, self.writes)
-        if self.writes and not job.resumes:
-            self._refuse_to_overwrite()
+        self._has_folder = False
 
     def __enter__(self) -> Self:
+        if (
+            self.writes and (self.folder / "run.json").exists()
+        ):  # refuse a folder in use before reading any data
+            try:
+                self._claim_folder()
+            except BaseException:
+                self._cleanup.close()
+                raise
+        elif self.writes:
+            self._refuse_to_overwrite()
+        self._cleanup.enter_context(unbreakable_output())
         self._cleanup.enter_context(warnings.catch_warnings())
         warnings.showwarning = self._note_warning
         if hasattr(signal, "SIGUSR1"):  # SLURM's notice waits for a step of the fit; it must not kill the job
@@ -73,8 +86,8 @@ class Run:
         return self
 
     def __exit__(self, kind: Any, *_: Any) -> None:
-        self.tracker.close("success" if kind is None else "failed")
-        self._cleanup.close()
+        with self._cleanup:
+            self.tracker.close("success" if kind is None else "failed")
 
     def note_signal(self, number: int, _: Any) -> None:
         self.signal = number
@@ -83,10 +96,13 @@ class Run:
         if self.writes:
             print(text, flush=True)
 
-    def read_data(self, is_pair_matrix: bool, wanted_columns: list[str] | None = None) -> Table:
+    def read_data(
+        self, is_pair_matrix: bool, wanted_columns: list[str] | None = None, text_columns: Sequence[str] = ()
+    ) -> Table:
         module = hydra.utils.instantiate(self.config["data"], _convert_="all")
         if isinstance(module, File):
             module.is_pair_matrix, module.wanted_columns = is_pair_matrix, wanted_columns
+            module.categorical = [*module.categorical, *text_columns]
         if int(os.environ.get("LOCAL_RANK", "0")) == 0:
             module.prepare_data()
         self.shard.from_first(None)  # wait for the download
@@ -104,7 +120,7 @@ class Run:
         """Make the folder, once it is clear that the job can run."""
         if not self.writes:
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._claim_folder()
         path = self.folder / "run.json"
         earlier = json.loads(path.read_text(encoding="utf-8")) if self.job.resumes else {}
         record = {
@@ -132,8 +148,15 @@ class Run:
         known = {"id": self.table.ids} | ({} if self.table.labels is None else {"label": self.table.labels})
         write_csv(pd.DataFrame(known | {f"z{axis + 1}": column for axis, column in enumerate(z.T)}), path)
 
-    def finish(self, report: Report, scores: dict[str, Any], write: Callable[[Path], None]) -> dict[str, Any]:
+    def finish(
+        self,
+        report: Report,
+        scores: dict[str, Any],
+        write: Callable[[Path], None],
+        methods: Sequence[Any] = (),
+    ) -> dict[str, Any]:
         """Make the results aside, then move them in. `metrics.json` comes last, and marks the end."""
+        report.notes = [*report.notes, disclosure := self._disclosure(report, methods)]
         scores = {
             name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()
         }
@@ -150,6 +173,7 @@ class Run:
         self.say(
             ", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary
         )
+        self.say(disclosure)
         self.say(f"Results are in {self.folder}:")
         self.say(
             "\n".join(
@@ -159,6 +183,20 @@ class Run:
             )
         )
         return scores
+
+    def _disclosure(self, report: Report, methods: Sequence[Any]) -> str:
+        """What someone who is sent the results would learn of the data."""
+        page = ", ".join(describe_points(self.table)) if report.maps else "no row"
+        kept = dict.fromkeys(part for method in methods for part in method.kept_of_data())
+        model = ", ".join([*(kept or ["no row"]), "and the columns' names and summaries"])
+        return f"Of the data, report.html holds {page}" + (f"; model.pt holds {model}." if methods else ".")
+
+    def _claim_folder(self) -> None:
+        """Look again once the folder is ours: another run may have used it in the meantime."""
+        if not self._has_folder:
+            self._cleanup.enter_context(claimed(self.folder))
+            self._has_folder = True
+            refuse_finished(self.folder) if self.job.resumes else self._refuse_to_overwrite()
 
     def _refuse_to_overwrite(self) -> None:
         ours = (self.folder / "run.json").exists()  # an attempt that left no result may be replaced

@@ -14,8 +14,10 @@ from omegaconf import DictConfig
 from torchreduce.files import write_csv
 from torchreduce.training.errors import one_line
 from torchreduce.training.launch import is_first_process
+from torchreduce.training.lock import claimed
 
 _folders: list[Path] = []  # of the sweep that this process runs, if it runs one
+_claim = contextlib.ExitStack()
 SHOWN = (
     "neighbour_recall",
     "trustworthiness",
@@ -32,6 +34,8 @@ class NoteSweep(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         folder = Path(config.hydra.sweep.dir)
+        if is_first_process():
+            _claim.enter_context(claimed(folder))
         if (folder / "results.csv").exists():
             sys.exit(f"error: {folder} holds a finished sweep. Choose another run_dir.")
         _folders.append(folder)
@@ -53,7 +57,12 @@ def summarise() -> int:
     """Write and print the sweep's table. Gives the number of jobs that failed."""
     if not _folders or not is_first_process():
         return 0
-    folder, rows = _folders.pop(), []
+    with _claim:
+        return _tabulate(_folders.pop())
+
+
+def _tabulate(folder: Path) -> int:
+    rows = []
     for job in sorted(
         (path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name)
     ):

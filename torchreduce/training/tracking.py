@@ -1,6 +1,9 @@
 """Sending a run's config, curves, scores and figures to the chosen logger."""
 
+import contextlib
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -51,9 +54,10 @@ class Tracker:
     def log(self, row: dict[str, float]) -> None:
         self.last_step = int(row["step"])
         if self.logger:
-            self.logger.log_metrics(
-                {name: value for name, value in row.items() if name != "step"}, self.last_step
-            )
+            with self._outlasting_faults():
+                self.logger.log_metrics(
+                    {name: value for name, value in row.items() if name != "step"}, self.last_step
+                )
 
     def log_results(self, scores: dict[str, Any], figures: list[Path]) -> None:
         numbers = {
@@ -61,25 +65,37 @@ class Tracker:
         }
         self.log(numbers | {"step": self.last_step})
         for figure in figures:
-            if self.name == "tensorboard":
-                image = matplotlib.image.imread(figure)[..., :3]
-                self.logger.experiment.add_image(
-                    f"figures/{figure.stem}", image, self.last_step, dataformats="HWC"
-                )
-            elif self.name == "mlflow":
-                self.logger.experiment.log_artifact(self.logger.run_id, str(figure), "figures")
-            elif self.name == "wandb":
-                self.logger.log_image(
-                    f"figures/{figure.stem}", [matplotlib.image.imread(figure)[..., :3] * 255]
-                )
+            with self._outlasting_faults():
+                self._log_figure(figure)
+
+    def _log_figure(self, figure: Path) -> None:
+        name = f"figures/{figure.stem}"
+        if self.name == "tensorboard":
+            image = matplotlib.image.imread(figure)[..., :3]
+            self.logger.experiment.add_image(name, image, self.last_step, dataformats="HWC")
+        elif self.name == "mlflow":
+            self.logger.experiment.log_artifact(self.logger.run_id, str(figure), "figures")
+        elif self.name == "wandb":
+            self.logger.log_image(name, [matplotlib.image.imread(figure)[..., :3] * 255])
+
+    @contextlib.contextmanager
+    def _outlasting_faults(self) -> Iterator[None]:
+        """A tracking server that goes away must not take the fit with it."""
+        try:
+            yield
+        except Exception as error:  # each logger has its own; its text may hold the server's password
+            message = f"The {self.name} logger failed ({type(error).__name__}), so its record is incomplete."
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def flush(self) -> None:
         if self.logger:
-            self.logger.save()
+            with self._outlasting_faults():
+                self.logger.save()
 
     def close(self, status: str) -> None:
         if self.logger:
-            self.logger.finalize(status)
+            with self._outlasting_faults():
+                self.logger.finalize(status)
             if self.name == "wandb":  # or the next job of a sweep would join this run
                 self.logger.experiment.finish(int(status != "success"))
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from torchreduce.methods.factorisation.cells import Cells, Tile, outer_products
+from torchreduce.ops.matrices import dense_rows
 from torchreduce.ops.nonnegative import nonnegative_descent
 from torchreduce.ops.shard import Shard
+from torchreduce.ops.tiles import row_tiles
 
 INNER_STEPS = 10  # on the small Gram matrix, for each pass over the data
 FLOOR = 1e-12  # KL's scaled gradient cannot leave zero, so factors stay this far from it
@@ -60,6 +62,17 @@ class Divergence(abc.ABC):
     @abc.abstractmethod
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor: ...
 
+    @abc.abstractmethod
+    def cell_losses(self, x: Tensor, predicted: Tensor) -> Tensor: ...
+
+    def exact_loss(self, cells: Cells, left: Tensor, right: Tensor) -> Tensor:
+        """Each start's loss, cell by cell. That of `sweep` is a difference of large sums."""
+        loss = right.new_zeros(len(right))
+        for rows in row_tiles(cells.n, 4 * right.shape[0] * right.shape[1], right.device):
+            x = dense_rows(cells.x, rows).double() / cells.unit
+            loss += self.cell_losses(x, left[:, rows] @ right.mT).nansum((1, 2))
+        return self.shard.sum(loss)
+
     def settle_left(self, cells: Cells, left: Tensor, right: Tensor, fully: bool) -> Tensor:
         """Bring a poor left factor up to a good right one, before it can do that one harm."""
         for rows, tile in cells:
@@ -107,6 +120,9 @@ class Frobenius(Divergence):
     def offset(self, tile: Tile) -> Tensor:
         return tile.row_sums(tile.values.square()).sum(dtype=torch.float64) / 2
 
+    def cell_losses(self, x: Tensor, predicted: Tensor) -> Tensor:
+        return (predicted - x).square_() / 2
+
     def extrapolate(self, new: Tensor, old: Tensor, momentum: Tensor) -> Tensor:
         return torch.lerp(old, new, 1 + momentum).clamp_min_(0)
 
@@ -140,6 +156,11 @@ class KullbackLeibler(Divergence):
 
     def offset(self, tile: Tile) -> Tensor:
         return -tile.row_sums(tile.values).sum(dtype=torch.float64)
+
+    def cell_losses(self, x: Tensor, predicted: Tensor) -> Tensor:
+        excess = (predicted - x) / x
+        logs = excess.log1p().where(excess > -0.5, (predicted / x).log())
+        return torch.where(x == 0, predicted, x * (excess - logs))
 
     def extrapolate(self, new: Tensor, old: Tensor, momentum: Tensor) -> Tensor:
         return (new / old).clamp_(0.1, 10).log_().mul_(momentum).exp_().mul_(new).clamp_min_(self.floor)

@@ -9,7 +9,10 @@ from torch import Tensor
 
 from torchreduce.methods.factorisation.cells import Cells
 from torchreduce.methods.factorisation.divergences import Frobenius, Penalty
+from torchreduce.ops.matrices import dense_rows, pick_rows, stored_values
+from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import Shard
+from torchreduce.ops.tiles import tiles_of
 
 FEWEST_SWEEPS, MOST_SWEEPS = 8, 500  # for each component
 STALLED = 0.998  # of the loss one sweep earlier
@@ -53,3 +56,32 @@ def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tup
     least = 1e-2 * levels.amin(2, keepdim=True) ** 2
     left_top, right_top = (torch.cat([factor, levels], 1).amax(1, keepdim=True) for factor in (left, right))
     return left.maximum(least / right_top), right.maximum(least / shard.max(left_top))
+
+
+def detail_share(x: Tensor, k: int, seed: int) -> float:
+    """Of the sum of squares, the share outside an offset and the k - 1 largest rows and columns."""
+    n, p = x.shape
+    chosen = Draws(seed, 23).subset(n, max(4 * k, 2**22 // p), x.device).sort().values
+    sample = pick_rows(x, chosen).to_dense().double()
+    values = stored_values(x)
+    total = sum(float(values[tile].double().square().nansum()) for tile in tiles_of(values))
+    for side in (0, 1):
+        sizes = sample.square().nansum(1 - side)
+        # Only those that stand far above most others, which a component may go to.
+        count = min(k - 1, int((sizes > 1e4 * sizes.quantile(0.25)).sum()))
+        sample = sample.index_select(side, sizes.argsort(descending=True)[count:])
+    return float((sample - sample.nanmean(0)).square().nansum()) * n / len(chosen) / total
+
+
+def name_dominant_part(x: Tensor, column_names: list[str] | None) -> str:
+    rows, columns = [], torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+    for tile in tiles_of(x):
+        squares = dense_rows(x, tile).double().square()
+        rows.append(squares.nansum(1))
+        columns += squares.nansum(0)
+    row_sizes, column = torch.cat(rows), int(columns.argmax())
+    if row_sizes.max() > columns.max():
+        return f"Row {int(row_sizes.argmax())}"
+    if columns.max() < 4 * columns.median():
+        return "An offset"
+    return f"Column {column}" + (f" ({column_names[column]!r})" if column_names else "")

@@ -1,5 +1,6 @@
 """Alternating descent with extrapolation, for all the starts of an NMF at once."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,14 @@ from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.base import Problem
 from torchreduce.methods.factorisation.cells import Cells
 from torchreduce.methods.factorisation.divergences import DIVERGENCES, Divergence, Penalty
-from torchreduce.methods.factorisation.dominance import grow, heaviest_rows_share
+from torchreduce.methods.factorisation.dominance import (
+    detail_share,
+    grow,
+    heaviest_rows_share,
+    name_dominant_part,
+)
 from torchreduce.methods.solver import Fitted, Solver, warn_unconverged
-from torchreduce.ops.matrices import pick_rows, stored_values, take_rows
+from torchreduce.ops.matrices import is_sparse, pick_rows, stored_values, take_rows
 from torchreduce.ops.memory import require_memory
 from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import Shard
@@ -23,6 +29,8 @@ if TYPE_CHECKING:
 
 WINDOW = 5  # passes over which progress is judged
 WARM_UP_ROWS_PER_COMPONENT = 200
+# Shares of the sum of squares. Below the first, a loss needs summing cell by cell; the second is the limit.
+FINE_DETAIL, FINEST_DETAIL = 1e-8, 1e-20
 
 
 class NMFSolver(Solver):
@@ -61,7 +69,7 @@ class NMFSolver(Solver):
         self.warming_up = self.sample > 0
         self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
         rows = self.starts * ((self.sample or self.n) + self.p) + self.n
-        self._require_memory(6 * self.dtype.itemsize * self.k * rows)
+        self._require_memory(8 * self.dtype.itemsize * self.k * rows)
         self.iteration = -1
         self.is_dominated: bool | None = None  # by an offset or outliers; None until that is looked into
         self._stage: tuple[bool, Cells, Divergence, float] | None = None
@@ -91,7 +99,9 @@ class NMFSolver(Solver):
     def result(self) -> Fitted:
         losses = self.losses[-1]  # among near-equals the first wins, so that rounding does not choose
         best = int(
-            (losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size())).int().argmax()
+            (losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size() * self._detail()))
+            .int()
+            .argmax()
         )
         if not self._settled()[best]:
             warn_unconverged("NMF", self.nmf.max_iter)
@@ -140,7 +150,8 @@ class NMFSolver(Solver):
         everyone = busy is None or len(busy) == len(self.right)
         ahead = [factor if everyone else factor[busy] for factor in (self.left_ahead, self.right_ahead)]
         left, right, loss = divergence.sweep(cells, *ahead)
-        swept = left, right, loss + offset + divergence.penalties(left, right)
+        loss = divergence.exact_loss(cells, left, right) if self._detail() < 1 else loss + offset
+        swept = left, right, loss + divergence.penalties(left, right)
         if busy is None or everyone:
             return swept
         before = self.left, self.right, self.losses[-1]
@@ -158,7 +169,7 @@ class NMFSolver(Solver):
 
     def _settled(self) -> Tensor:
         recent = torch.stack(self.losses)
-        rounding = (1e-14 if self.wide else 1e-8) * self._size()
+        rounding = (1e-14 if self.wide else 1e-8) * self._size() * self._detail()
         change = (recent.amax(0) - recent.amin(0)) / WINDOW
         return (change <= self.nmf.tolerance(self.n * self.p) * recent[-1] + rounding) & (
             len(recent) > WINDOW
@@ -180,8 +191,23 @@ class NMFSolver(Solver):
         starts = self._random_factors(len(self.right), torch.float64)
         grown = grow(self._cells(torch.float64), *starts, self._rows(), self.shard)
         self.is_dominated = grown is not None
-        if grown:
-            self._widen(*grown)
+        if not grown:
+            return
+        if 0 < self._detail_share < FINEST_DETAIL:
+            part = name_dominant_part(self.problem.x, self.problem.learned["column_names_"])
+            raise ValueError(
+                f"{part} is over {FINEST_DETAIL**-0.5:.0e} times larger than the rest of the data, which NMF "
+                "then cannot fit. Rescale it or leave it out."
+            )
+        self._widen(*grown)
+
+    def _detail(self) -> float:
+        """The share of the data's size that is left beside a dominant part, if that is tiny; else 1."""
+        return self._detail_share if self.is_dominated and 0 < self._detail_share < FINE_DETAIL else 1.0
+
+    @functools.cached_property
+    def _detail_share(self) -> float:
+        return detail_share(self.problem.x, self.k, self.problem.seed)
 
     def _widen(self, left: Tensor, right: Tensor) -> None:
         self.wide, self._stage = True, None
@@ -238,7 +264,8 @@ class NMFSolver(Solver):
         return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
 
     def _require_memory(self, needed: int) -> None:
-        require_memory(needed, self.device, "NMF", "Use fewer starts or components.")
+        tiles = 40 * len(self.problem.x.values()) if is_sparse(self.problem.x) else 0
+        require_memory(needed + tiles, self.device, "NMF", "Use fewer starts or components.")
 
     def _rows(self) -> int:
         return self.sample if self.warming_up else self.n
@@ -262,13 +289,25 @@ class NMFSolver(Solver):
         return self.losses[-1].clamp_min(0) * self.unit ** (2 if self.nmf.loss == "frobenius" else 1)
 
     def _rank(self) -> int:
-        """The rank, up to `n_components`, from a random sketch whose rows are scaled alike."""
+        """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
         asked, x = self.nmf.n_components, self.problem.x
+        cells = Cells(x, 4 * self.p, torch.float64, self.unit)
+        if cells.has_missing:
+            return asked
         triangle = stored_values(x).new_zeros(0, asked + 4, dtype=torch.float64)
-        probe, rank = Draws(self.problem.seed, 15).normal(1, self.p, asked + 4, like=triangle), 0
-        for _, tile in Cells(x, 4 * self.p, torch.float64, self.unit):
-            if tile.observed is not None:
-                return asked
+        probe = Draws(self.problem.seed, 15).normal(1, self.p, asked + 4, like=triangle)
+        rank = self._sketched_rank(cells, probe)
+        if rank == asked:
+            return rank
+        sums = sum(
+            tile.times(tile.values, probe.new_ones(1, rows.stop - rows.start, 1), True)
+            for rows, tile in cells
+        )
+        return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
+
+    def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:
+        asked, x, triangle, rank = self.nmf.n_components, self.problem.x, probe[0, :0], 0
+        for _, tile in cells:
             sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
             triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
             singular = torch.linalg.svdvals(triangle)

@@ -8,22 +8,21 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.dissimilarities.spaces import MatrixSpace, Space
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace
+from torchreduce.inputs.objects import understood
 from torchreduce.inputs.pair_matrices import as_pair_weights
 from torchreduce.inputs.parameters import ARRAY, AUTO, Rule, at_least, integer, one_of
-from torchreduce.inputs.tables import like_input
 from torchreduce.methods.base import Problem
 from torchreduce.methods.mds.objectives import Stress
-from torchreduce.methods.mds.pairs import Pairs
+from torchreduce.methods.mds.pairs import Pairs, block_height
 from torchreduce.methods.mds.placement import place_by_stress
-from torchreduce.methods.mds.solver import StressSolver
+from torchreduce.methods.mds.solver import FEWEST_OFFSETS, StressSolver
 from torchreduce.methods.pairwise import PairwiseReducer
 from torchreduce.methods.solver import Fitted, Solver
-from torchreduce.ops.memory import fits, require_memory
+from torchreduce.ops.memory import fits, require_memory, room
 from torchreduce.ops.tiles import row_tiles
 
 MOST_FLOAT64_ROWS = 1000
-FEWEST_OFFSETS = 128  # each row keeps at least twice this many partners
 
 
 class StressMDS(PairwiseReducer):
@@ -35,7 +34,7 @@ class StressMDS(PairwiseReducer):
     init : "classical", "random", or an (n, n_components) array in any unit.
     n_init : the number of starts. "auto" restarts small problems, unless `init` is an array.
     max_iter, tol : a start ends when an iteration gains less than `tol` of the objective, on average.
-    max_pairs : past this many pairs, a sample is fitted. "auto" also heeds the free memory.
+    max_pairs : past this many pairs, a sample is fitted.
 
     Attributes
     ----------
@@ -51,7 +50,7 @@ class StressMDS(PairwiseReducer):
         "max_pairs": AUTO | integer(1),
     }
     usual_most_pairs: ClassVar[int] = 2**27
-    bytes_per_pair: ClassVar[int] = 5
+    bytes_per_ranked_pair: ClassVar[int] = 0  # what the objective itself must hold for every pair
 
     stress_: Tensor
     stress_is_estimate_: bool
@@ -81,12 +80,15 @@ class StressMDS(PairwiseReducer):
         """Map the rows of `X`. `weights` gives each pair a weight, as a square or condensed matrix."""
         problem = self.pose(X)
         if weights is not None:
-            problem.pair_weights = as_pair_weights(weights, len(problem.x)).to(problem.x.device)
+            problem.pair_weights = as_pair_weights(weights, len(problem.x), problem.index).to(
+                problem.x.device
+            )
         self.solve(problem)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, weights: Any = None) -> Any:
-        return like_input(self.fit(X, weights=weights).embedding_.clone(), X)
+        X = understood(X)
+        return self._as_output(self.fit(X, weights=weights).tensors.embedding_.clone(), X)
 
     def objective(self, pairs: Pairs, problem: Problem) -> Stress:
         raise NotImplementedError
@@ -120,29 +122,38 @@ class StressMDS(PairwiseReducer):
         return working_type(problem)
 
     def _offset_count(self, space: Space, problem: Problem) -> int:
-        n, device = space.n, problem.x.device
-        cost = n * (self.bytes_per_pair + 4 * (problem.pair_weights is not None))
-        cost *= working_type(problem).itemsize // 4
-        search = 400 * n * self.n_components  # mostly the history of L-BFGS
         if self.max_pairs != "auto":
-            count = max(FEWEST_OFFSETS, -(-self.max_pairs // n))
+            count = max(FEWEST_OFFSETS, -(-self.max_pairs // space.n))
         elif isinstance(space, MatrixSpace) or problem.pair_weights is not None:
-            count = n  # the user's own pairs may be few and precious
+            count = space.n  # the user's own pairs may be few and precious
         else:
-            count = max(2 * FEWEST_OFFSETS, self.usual_most_pairs // n)
-            while count > FEWEST_OFFSETS and not fits(search + 1.3 * cost * min(count, n // 2), device):
-                count = max(FEWEST_OFFSETS, min(count, n // 2) // 2)
-            count = -int(problem.shard.max(torch.tensor(-count, device=device)))
-        count = min(count, n // 2)
-        advice = f"Use fewer rows, or set max_pairs (at least {FEWEST_OFFSETS * n:,})."
-        require_memory(search + cost * count, device, f"{type(self).__name__} of {n:,} rows", advice)
-        return count
+            count = max(2 * FEWEST_OFFSETS, self.usual_most_pairs // space.n)
+        return min(count, space.n // 2)
+
+    def keeps_pairs(self, space: Space, problem: Problem, count: int) -> bool:
+        """Whether there is room to store the dissimilarities of `count` offsets. Refuses if none to fit."""
+        n, device, world = space.n, problem.x.device, problem.shard.world
+        # The history of L-BFGS and the kernel's sums; and the scaled, reordered copies of the rows.
+        fixed = 800 * n * self.n_components + 6 * n * space.dtype.itemsize * space.rows.shape[1] * isinstance(
+            space, TableSpace
+        )
+        measured = n * space.dtype.itemsize
+        always = self.bytes_per_ranked_pair * n + measured * (problem.pair_weights is not None) * 2
+        if fits(fixed + count * (always + 1.1 * measured / world), device, problem.shard):
+            return True
+        most = int((room(device) - fixed) // (always + 1.1 * measured)) * n
+        advice = "Use fewer rows" + (
+            f", or set max_pairs={most} for a rougher map." if most >= FEWEST_OFFSETS * n else "."
+        )
+        needed = fixed + count * always + 1.1 * measured * (count if always else min(count, block_height(n)))
+        require_memory(needed, device, f"{type(self).__name__} of {n:,} rows", advice)
+        return bool(always)
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
-        anchors = self.embedding_[self.anchors_].double() / self.unit_
+        anchors = self.tensors.embedding_[self.tensors.anchors_].double() / self.unit_
         positions = anchors.new_empty(len(queries), anchors.shape[1])
         for tile in row_tiles(len(queries), 4 * anchors.numel(), anchors.device):
-            d = space.to_rows(queries[tile], self.anchors_).double()
+            d = space.to_rows(queries[tile], self.tensors.anchors_).double()
             targets, weights = self._placement_terms(d.nan_to_num())
             weights = weights * ~d.isnan()
             if not weights.any(1).all():

@@ -1,5 +1,7 @@
 """The stresses as functions of a map, each giving its value and gradient."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -13,9 +15,9 @@ class Stress:
     """Σ w(e - d)² / Σ wd², where Sammon's w has a factor 1 / d."""
 
     def __init__(self, pairs: Pairs, sammon: bool = False) -> None:
-        self.pairs, self.sammon, self.dtype = pairs, sammon, pairs.dissimilarities.dtype
+        self.pairs, self.sammon, self.dtype = pairs, sammon, pairs.space.dtype
         n = len(pairs.order)
-        sums = pairs.dissimilarities.new_zeros(n + 1, dtype=torch.float64)
+        sums = pairs.order.new_zeros(n + 1, dtype=torch.float64)
         for offsets, d, w in pairs.tiles():
             w = w * sammon_weights(d) if sammon else w
             sums[:n] += 2 * len(w) if (w == 1).all() else point_totals(w, offsets)
@@ -29,12 +31,17 @@ class Stress:
         total, gradient = self._against(y, self.pairs.dissimilarities)
         return float(total) / self.size, gradient / self.size
 
-    def _against(self, y: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        pairs = self.pairs
-        total, gradient = stress_and_gradient(
-            y.to(self.dtype), pairs.offsets, targets, pairs.weights, self.sammon
-        )
-        return pairs.shard.sum(total), pairs.shard.sum(gradient.double())
+    def _against(self, y: Tensor, targets: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
+        pairs, points = self.pairs, y.to(self.dtype)
+        total, gradient = y.new_zeros(()), torch.zeros_like(y)
+        for block in pairs.blocks:
+            weights = None if pairs.weights is None else pairs.weights[block]
+            part, slope = stress_and_gradient(
+                points, pairs.offsets[block], targets(block), weights, self.sammon
+            )
+            total += part
+            gradient += slope
+        return pairs.shard.sum(total), pairs.shard.sum(gradient)
 
 
 class NonmetricStress(Stress):
@@ -45,7 +52,7 @@ class NonmetricStress(Stress):
         self.dtype = dtype
         if pairs.weights is not None:
             pairs.weights = pairs.weights.to(dtype)
-        d = self._everyones(pairs.dissimilarities)
+        d = self._everyones(pairs.dissimilarities())
         self.ranking = Ranking(d, None if pairs.weights is None else self._everyones(pairs.weights), ties)
         self.disparities = torch.full_like(d, torch.nan, dtype=dtype)
 
@@ -53,7 +60,7 @@ class NonmetricStress(Stress):
         stress, size = self.fit_disparities(y)
         own = self.disparities[self.pairs.shard.share(self.pairs.offset_count)]
         # The quotient rule gives Σ 2w((1 - stress)e - θ)∇e: the plain gradient at a shrunken map.
-        return stress, self._against(y * (1 - stress), own)[1] / size
+        return stress, self._against(y * (1 - stress), own.__getitem__)[1] / size
 
     def fit_disparities(self, y: Tensor) -> tuple[float, float]:
         """Fit θ to the map. Gives the squared stress and Σ we²."""

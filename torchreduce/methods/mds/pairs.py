@@ -1,56 +1,64 @@
 """The pairs that a stress sums over: all of them, or a sample when there are too many."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space, matrix_at_offsets
-from torchreduce.ops.sampling import Draws
 from torchreduce.ops.shard import Shard
 from torchreduce.ops.tiles import row_tiles
 from torchreduce.ops.twins import join_groups
 
+BLOCK_PAIRS, FEWEST_BLOCK_OFFSETS = 2**25, 512
 
-@dataclass
+
+def block_height(n: int) -> int:
+    """The offsets that are summed at once. Sums go by these blocks whatever is kept, so no bit differs."""
+    return max(FEWEST_BLOCK_OFFSETS, BLOCK_PAIRS // n)
+
+
 class Pairs:
-    """This process's pairs, in the layout of `ops.stress`. Point i is row `order[i]`."""
+    """This process's pairs, in the layout of `ops.stress`. Point i is row `order[i]`.
 
-    order: Tensor
-    offsets: Tensor
-    dissimilarities: Tensor  # NaN for a pair that does not count
-    weights: Tensor | None
-    offset_count: int  # over all processes
-    shard: Shard
+    Unless `keep`, their dissimilarities are measured afresh, a block at a time, whenever they are needed.
+    """
 
-    @classmethod
-    def draw(
-        cls,
-        space: Space,
-        weights: Tensor | None,
-        order: Tensor,
-        offset_count: int,
-        draws: Draws,
-        shard: Shard,
-    ) -> "Pairs":
-        n = space.n
-        offsets = draws.subset(n // 2, offset_count, order.device).sort().values + 1
-        own = offsets[shard.share(len(offsets))]
-        d = space.at_offsets(order, own)
-        if n % 2 == 0:  # half way round, each pair comes up from both ends
-            d[own == n // 2, n // 2 :] = torch.nan
+    def __init__(
+        self, space: Space, weights: Tensor | None, order: Tensor, offsets: Tensor, keep: bool, shard: Shard
+    ) -> None:
+        self.space, self.order, self.shard = space, order, shard
+        self.offset_count, self.offsets = len(offsets), offsets[shard.share(len(offsets))]
+        self.weights = None
         if weights is not None:
-            weights = matrix_at_offsets(weights, order, own).div_(weights.max()).to(d.dtype)
-            d.masked_fill_(weights == 0, torch.nan)
-        return cls(order, own, d, weights, len(offsets), shard)
+            self.weights = matrix_at_offsets(weights, order, self.offsets).div_(weights.max()).to(space.dtype)
+        height = block_height(space.n)
+        self.blocks = [slice(start, start + height) for start in range(0, max(1, len(self.offsets)), height)]
+        self._kept = self._measure(slice(None)) if keep else None
+
+    def dissimilarities(self, block: slice = slice(None)) -> Tensor:
+        """NaN for a pair that does not count."""
+        return self._measure(block) if self._kept is None else self._kept[block]
+
+    def _measure(self, block: slice) -> Tensor:
+        n, offsets = self.space.n, self.offsets[block]
+        d = self.space.at_offsets(self.order, offsets)
+        if n % 2 == 0:  # half way round, each pair comes up from both ends
+            d[offsets == n // 2, n // 2 :] = torch.nan
+        return d if self.weights is None else d.masked_fill_(self.weights[block] == 0, torch.nan)
 
     def tiles(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Offsets, dissimilarities and weights, some at a time; both are 0 where a pair does not count."""
-        for tile in row_tiles(len(self.offsets), 4 * len(self.order), self.order.device):
-            d = self.dissimilarities[tile]
-            w = (~d.isnan()).to(d.dtype)
-            yield self.offsets[tile], d.nan_to_num(), w if self.weights is None else w * self.weights[tile]
+        for block in self.blocks:
+            offsets, d = self.offsets[block], self.dissimilarities(block)
+            for tile in row_tiles(len(d), 4 * len(self.order), self.order.device):
+                w = (~d[tile].isnan()).to(d.dtype)
+                yield (
+                    offsets[tile],
+                    d[tile].nan_to_num(),
+                    w if self.weights is None else w * self.weights[block][tile],
+                )
+            del d  # before the next is made
 
     def rows_of(self, offsets: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The two rows of each chosen pair of a tile."""
@@ -79,8 +87,8 @@ class Pairs:
 
     def with_near_twins(self, leaders: Tensor, space: Space, gap: float) -> Tensor:
         """Also join rows within `gap` of each other whose dissimilarities to all others agree."""
-        for tile in row_tiles(len(self.offsets), len(self.order), self.order.device):
-            first, second = self.rows_of(self.offsets[tile], self.dissimilarities[tile] <= gap)
+        for offsets, d, w in self.tiles():
+            first, second = self.rows_of(offsets, (d <= gap) & (w > 0))
             for batch in row_tiles(len(first), space.n, first.device):
                 apart = leaders[first[batch]] != leaders[second[batch]]
                 if apart.any():

@@ -1,7 +1,7 @@
 """L-BFGS on a stress, from the classical map and then, for small problems, from other starts."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -20,13 +20,14 @@ from torchreduce.ops.sampling import Draws
 if TYPE_CHECKING:
     from torchreduce.methods.mds.estimator import StressMDS
 
+FEWEST_OFFSETS = 128  # each row keeps at least twice this many partners
 WINDOW = 10  # iterations over which progress is judged
 EXACT = 1e-20  # a squared stress that is rounding alone
 ANCHORS = 2048  # training rows against which new rows are placed
 
 
 class StressSolver(Solver):
-    resumable = ("start", "iteration", "y", "gradient", "losses", "history", "best", "live")
+    resumable = ("offset_count", "start", "iteration", "y", "gradient", "losses", "history", "best", "live")
     y: Tensor
     gradient: Tensor
     history: Tensor
@@ -34,7 +35,30 @@ class StressSolver(Solver):
 
     def __init__(self, mds: "StressMDS", space: Space, problem: Problem, offset_count: int) -> None:
         self.mds, self.space, self.problem, self.device = mds, space, problem, problem.x.device
-        n = space.n
+        self._use_pairs(offset_count)
+        self.starts = mds.start_count(space.n)
+        self.start = self.iteration = 0
+        self.losses: list[float] = []
+        self.best: Fitted = {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        count = self.offset_count
+        super().load_state_dict(state)
+        if self.offset_count != count:
+            self._use_pairs(self.offset_count)
+        if "offset_count" in state:
+            return
+        # Format 1 halved the pairs until they fitted in memory. Only the right ones give the saved loss.
+        y, loss = (self.y, self.losses[-1]) if self.losses else (self.best["y"], self.best["loss"])
+        while count > FEWEST_OFFSETS and not math.isclose(
+            self.objective(y)[0], loss, rel_tol=1e-5, abs_tol=1e-10
+        ):
+            self._use_pairs(count := max(FEWEST_OFFSETS, count // 2))
+
+    def _use_pairs(self, offset_count: int) -> None:
+        mds, space, problem, n = self.mds, self.space, self.problem, self.space.n
+        vars(self).pop("pairs", None), vars(self).pop("objective", None)  # their memory may be needed
+        self.offset_count = offset_count
         self.sampled = offset_count < n // 2
         rows = torch.arange(n, device=self.device)
         order = Draws(problem.seed, 3).subset(n, n, self.device) if self.sampled else rows
@@ -50,10 +74,6 @@ class StressSolver(Solver):
         _, self.group, self.group_sizes = self.leaders.unique(return_inverse=True, return_counts=True)
         self.by_group = self.group.argsort(stable=True)
         self.step_sizes = self._share_among_twins(self.objective.step_sizes)
-        self.starts = mds.start_count(n)
-        self.start = self.iteration = 0
-        self.losses: list[float] = []
-        self.best: Fitted = {}
 
     def step(self) -> None:
         if not self.losses:
@@ -87,6 +107,9 @@ class StressSolver(Solver):
             "embedding_": (embedding * leading_signs(embedding)).to(self.problem.x.dtype),
             "stress_": y.new_tensor(self.mds.as_stress(self.objective(y)[0])),
             "stress_is_estimate_": self.sampled,
+            "approximation_": f"fitted to {2 * self.offset_count:,} random partners a row"
+            if self.sampled
+            else None,
             "anchors_": Draws(self.problem.seed, 6).subset(len(y), ANCHORS, self.device).sort().values,
             "n_iter_": max(1, self.best["iterations"]),
         }
@@ -134,12 +157,12 @@ class StressSolver(Solver):
         if isinstance(mds.init, str):
             if weights is not None and isinstance(space, MatrixSpace):  # weight 0 means "do not trust"
                 space = MatrixSpace(space.rows.where(weights > 0, torch.nan).fill_diagonal_(0), space.unit)
-            start = classical_start(space, mds.n_components, seed)
+            start = classical_start(space, mds.n_components, seed, self.problem.shard)
             warn_of_rank(int(start.any(0).sum()), mds.n_components)
             if mds.init == "random":
                 start = Draws(seed, 7).normal(*start.shape, like=start) * start.std(0)
         else:
-            start = given_start(mds.init, space.n, mds.n_components, self.device)
+            start = given_start(mds.init, self.problem, mds.n_components)
             start = start - start.mean(0)
             typical = space.to_rows(space.rows[:: max(1, space.n // 15)]).square().nanmean()
             start = start * math.sqrt(float(typical) / 2 / float(start.var(0).sum()))
@@ -157,5 +180,8 @@ class StressSolver(Solver):
 
     def _draw_pairs(self, order: Tensor, offset_count: int, purpose: int) -> Pairs:
         problem = self.problem
-        draws = Draws(problem.seed, purpose)
-        return Pairs.draw(self.space, problem.pair_weights, order, offset_count, draws, problem.shard)
+        offsets = (
+            Draws(problem.seed, purpose).subset(len(order) // 2, offset_count, self.device).sort().values + 1
+        )
+        keep = self.mds.keeps_pairs(self.space, problem, offset_count)
+        return Pairs(self.space, problem.pair_weights, order, offsets, keep, problem.shard)

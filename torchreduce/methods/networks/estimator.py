@@ -20,6 +20,7 @@ from torchreduce.inputs.parameters import (
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.networks import layers
+from torchreduce.methods.networks.randomness import OwnRandomness
 from torchreduce.methods.solver import Fitted
 
 MODULE = Rule("a torch module", lambda v: isinstance(v, nn.Module))
@@ -89,9 +90,12 @@ class NetworkReducer(Reducer):
         self.training = mode
         return self
 
+    @property
+    def has_own_modules(self) -> bool:
+        return self.encoder is not None or getattr(self, "decoder", None) is not None
+
     def is_dense(self, problem: Problem) -> bool:
-        own_modules = self.encoder is not None or getattr(self, "decoder", None) is not None
-        return self._image(problem) is None and not own_modules
+        return self._image(problem) is None and not self.has_own_modules
 
     def layout(self, problem: Problem, inputs: int) -> dict[str, Any]:
         """All that `build` needs, as plain data."""
@@ -176,7 +180,7 @@ class NetworkReducer(Reducer):
         return max(1024, x.shape[1] * (8 if self.layout_["image"] else 1))
 
     def _blank_modules(self, plain: Fitted) -> dict[str, nn.Module]:
-        with torch.random.fork_rng([]):
+        with OwnRandomness(0):
             modules = self.build(plain["layout_"])
         for module in modules.values():
             (module.double() if plain["layout_"]["double"] else module).eval().requires_grad_(False)

@@ -7,26 +7,29 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from torchreduce.methods.fitted import FullPrecisionModule
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.tiles import tiles_of
 
+DTYPE = torch.float32  # whatever the caller's default
 CHANNELS = (32, 64)  # of the two convolutions, each of which halves the image
 
 
-class Normalise(nn.Module):
+class Normalise(FullPrecisionModule):
     """Rows to the network's inputs: the chosen columns, centred and scaled, in its dtype."""
 
     columns: Tensor
     mean: Tensor
     factor: Tensor
     like: Tensor
+    follows_half = ("like",)
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.register_buffer("columns", torch.arange(width))
         self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
         self.register_buffer("factor", torch.ones(width, dtype=torch.float64))
-        self.register_buffer("like", torch.zeros(()))
+        self.register_buffer("like", torch.zeros((), dtype=DTYPE))
 
     def learn(self, data: Centred, columns: Tensor) -> None:
         """Scale by ranges, which evens out units without inflating rare pixels."""
@@ -39,7 +42,7 @@ class Normalise(nn.Module):
         return ((x.flatten(1).index_select(1, self.columns) - self.mean) * self.factor).to(self.like.dtype)
 
 
-class Restore(nn.Module):
+class Restore(FullPrecisionModule):
     """The network's outputs to rows. Where the data piles up at a bound, such as 0, they stop there."""
 
     columns: Tensor
@@ -52,7 +55,7 @@ class Restore(nn.Module):
         self.register_buffer("columns", torch.arange(width))
         self.register_buffer("mean", torch.zeros(features, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(width, dtype=torch.float64))
-        self.register_buffer("bounds", torch.zeros(2, width))
+        self.register_buffer("bounds", torch.zeros(2, width, dtype=DTYPE))
 
     def learn(self, data: Centred, normalise: Normalise) -> None:
         x, factor = data.x, normalise.factor
@@ -77,11 +80,11 @@ class Restore(nn.Module):
         return (misfit * weights).square().mean()
 
     def forward(self, outputs: Tensor) -> Tensor:
-        offsets = outputs.clamp(self.bounds[0], self.bounds[1]) * self.scale
+        offsets = outputs.clamp(*self.bounds.to(outputs.dtype)) * self.scale
         return self.mean.repeat(len(outputs), 1).index_add(1, self.columns, offsets).to(outputs.dtype)
 
 
-class Gain(nn.Module):
+class Gain(FullPrecisionModule):
     """A fixed factor for each column of the code: its unit, or 0 past the data's rank."""
 
     factor: Tensor
@@ -95,16 +98,16 @@ class Gain(nn.Module):
 
 
 def dense(widths: Sequence[int]) -> nn.Sequential:
-    layers = [(nn.Linear(*pair), nn.SiLU()) for pair in itertools.pairwise(widths)]
+    layers = [(nn.Linear(*pair, dtype=DTYPE), nn.SiLU()) for pair in itertools.pairwise(widths)]
     return nn.Sequential(*list(itertools.chain(*layers))[:-1])
 
 
 def convolutional_encoder(image: Sequence[int], widths: Sequence[int]) -> nn.Sequential:
     """`widths` are those of the dense layers that follow, ending with the code."""
     return nn.Sequential(
-        nn.Conv2d(image[0], CHANNELS[0], 5, stride=2, padding=2),
+        nn.Conv2d(image[0], CHANNELS[0], 5, stride=2, padding=2, dtype=DTYPE),
         nn.SiLU(),
-        nn.Conv2d(*CHANNELS, 3, stride=2, padding=1),
+        nn.Conv2d(*CHANNELS, 3, stride=2, padding=1, dtype=DTYPE),
         nn.SiLU(),
         nn.Flatten(),
         dense([math.prod(_smallest(image)), *widths]),
@@ -117,9 +120,9 @@ def convolutional_decoder(image: Sequence[int], widths: Sequence[int]) -> nn.Seq
         dense([*widths, math.prod(smallest)]),
         nn.SiLU(),
         nn.Unflatten(1, smallest),
-        nn.ConvTranspose2d(CHANNELS[1], CHANNELS[0], 4, stride=2, padding=1),
+        nn.ConvTranspose2d(CHANNELS[1], CHANNELS[0], 4, stride=2, padding=1, dtype=DTYPE),
         nn.SiLU(),
-        nn.Conv2d(CHANNELS[0], 4 * image[0], 3, padding=1),
+        nn.Conv2d(CHANNELS[0], 4 * image[0], 3, padding=1, dtype=DTYPE),
         nn.PixelShuffle(2),
         nn.ZeroPad2d((0, image[2] - 4 * smallest[2], 0, image[1] - 4 * smallest[1])),  # crops
     )

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -13,9 +12,11 @@ from torch import Tensor, nn
 
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.base import Problem
+from torchreduce.methods.networks.randomness import OwnRandomness
 from torchreduce.methods.solver import Fitted, Solver, on_device
 from torchreduce.ops.centring import Centred
 from torchreduce.ops.memory import require_memory
+from torchreduce.ops.precision import repeatable_convolutions
 from torchreduce.ops.principal_axes import principal_axes
 from torchreduce.ops.sampling import Draws
 
@@ -55,7 +56,8 @@ class NetworkSolver(Solver):
         self.gain.factor[self.rank :] = 0
         if "decoder_" in self.model:
             self.model.decoder_[-1].learn(data, self.normalise)
-        network.check_shapes(self.model, problem.x[:2])
+        with self.own_randomness(-1):
+            network.check_shapes(self.model, problem.x[:2])
 
         rows = Draws(problem.seed, 16).subset(n, n, self.device)
         self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
@@ -101,7 +103,7 @@ class NetworkSolver(Solver):
         )
         for _ in range(ITERATIONS_PER_STEP):
             self.optimizer.zero_grad()
-            with torch.enable_grad():
+            with torch.enable_grad(), repeatable_convolutions(self.device):
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=bool(mixed)):
                     loss = self.batch_loss()
                 loss.backward()
@@ -128,7 +130,10 @@ class NetworkSolver(Solver):
             n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch
         ]
         shard = self.problem.shard
-        with self.own_randomness(self.iteration):
+        # Our own layers draw nothing once they are built, and watching every operation takes time.
+        with (
+            self.own_randomness(self.iteration) if self.network.has_own_modules else contextlib.nullcontext()
+        ):
             loss = self.loss_of(batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch)
         self.running = self.running + torch.stack([loss.detach(), torch.ones_like(loss)])
         return loss
@@ -142,7 +147,7 @@ class NetworkSolver(Solver):
         if not math.isfinite(total):
             raise ValueError(f"Training diverged by iteration {self.iteration}. Lower learning_rate.")
         self.model.eval()
-        with torch.no_grad():
+        with torch.no_grad(), self.own_randomness(self.iteration):
             validation = self.validation_loss()
         self.model.train()
         self.running = torch.zeros_like(self.running)
@@ -191,12 +196,5 @@ class NetworkSolver(Solver):
         self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
         super().load_state_dict({name: v for name, v in state.items() if name not in ("model", "optimizer")})
 
-    @contextlib.contextmanager
-    def own_randomness(self, iteration: int) -> Iterator[None]:
-        """Layers draw from torch's global generators: seed those for one iteration, and put them back."""
-        seed = int(Draws(self.problem.seed, 18, iteration + 1).generator.integers(2**62))
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus, device_type="cuda"):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(seed)
-            yield
+    def own_randomness(self, iteration: int) -> OwnRandomness:
+        return OwnRandomness(int(Draws(self.problem.seed, 18, iteration + 1).generator.integers(2**62)))

@@ -16,6 +16,7 @@ from torchreduce.ops.cpu.runtime import array, in_parallel, inline, kernel
 from torchreduce.ops.cpu.simd import WIDE, any_at_most, cell, store, wide_load, wide_zeros
 from torchreduce.ops.groups import tree_order
 from torchreduce.ops.interrupts import interruptible
+from torchreduce.ops.neighbours import search_is_exact
 from torchreduce.ops.shard import ALONE, Shard
 
 LEAF = 128
@@ -23,7 +24,6 @@ PANEL = WIDE  # rows compared at once with each of a group of queries
 GROUP = 4
 STAGE = 8  # coordinates added between tests of the thresholds
 LEADING = 32  # axes that shape the tree
-MOST_EXACT_ROWS = 200_000
 RECALL, PROBES = 0.98, 100  # the aim past that size, and the leaves searched exactly to set it
 BLOCK = 512  # rows turned in one product
 
@@ -62,7 +62,7 @@ def nearest_neighbours(
         return squares, indices
 
     visits = len(rows.centre)
-    if queries is None and len(x) > MOST_EXACT_ROWS:
+    if queries is None and not search_is_exact(x):
         probes = range(0, leaves, max(1, leaves // PROBES))
         visits = max(rows.visits_for_recall(probes, search(probes, visits)[1]), 2 + k // LEAF)
     place = torch.from_numpy(turns.argsort()[asked.place // LEAF] * LEAF + asked.place % LEAF)

@@ -6,10 +6,9 @@ workers, so kernels are serial, release the GIL and take a range of rows.
 
 import ctypes
 import functools
-import hashlib
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,21 +16,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# numba's cache misses changes in other files, so the shared files' digest is part of its key.
-_SHARED = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "runtime.py"))
-_DIGEST = hashlib.sha256(_SHARED).hexdigest()[:8]
+from torchreduce.ops.cpu.cache import keep_on_disk
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 SERIAL_COST = 1e5  # nanoseconds of work that are not worth waking the threads for
+_FIRST_PROCESS = os.getpid()  # a forked child lacks the team's threads, and would wait for them for ever
 _TeamTask = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and keep the result on disk where there is somewhere to write."""
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # a read-only install with a read-only home
-        return numba.njit(**_OPTIONS)(function)
+    return keep_on_disk(numba.njit(**_OPTIONS)(function))
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -75,7 +70,7 @@ def in_parallel(task: Callable[..., None], rows: int, cost: float, *arguments: A
 def _run_on_threads(work: Callable[..., None], threads: int) -> None:
     if threads == 1:
         work()
-    elif run_team := _openmp_team():
+    elif os.getpid() == _FIRST_PROCESS and (run_team := _openmp_team()):
         run_team(_TeamTask(work), None, threads, 0)
     else:
         with ThreadPoolExecutor(threads - 1) as pool:

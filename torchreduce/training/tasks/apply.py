@@ -22,7 +22,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     with Run(job, shard, device) as run:
         model = load(job.config["model"], device=device)
         method = model[-1] if isinstance(model, Chain) else model
-        table = run.read_data(takes_pair_matrix(method), model.column_names_)
+        table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
         findings = Findings(run, model, model.transform(table.values))
@@ -33,6 +33,13 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         return run.finish(
             report, report.scores, lambda folder: findings.write_tables(folder, with_components=False)
         )
+
+
+def _text_columns(model: Any) -> list[str]:
+    """Those that were text in the fit, and so are now, whatever the new cells look like."""
+    columns = getattr(model, "coding_", {}).get("columns", ())
+    named = zip(model.column_names_ or (), columns, strict=False)
+    return [name for name, column in named if any(isinstance(level, str) for level in column["levels"])]
 
 
 def _match_columns(table: Table, wanted: list[str] | None) -> None:

@@ -9,7 +9,7 @@ import torch
 from torchreduce import plot
 from torchreduce.files import write_csv
 from torchreduce.inputs.parameters import one_of
-from torchreduce.inputs.tables import listing
+from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.methods.base import Reducer
 from torchreduce.methods.registry import METHODS
 from torchreduce.ops.shard import Shard
@@ -22,6 +22,7 @@ from torchreduce.training.run import Run
 SHARED = ("n_components", "metric", "types", "random_state")  # taken from `method` for every method
 COLUMNS = (
     "method",
+    "components",
     "neighbour_recall",
     "trustworthiness",
     "continuity",
@@ -44,7 +45,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         table = run.read_data(job.config["method"].get("metric") == "precomputed")
         check_cluster_settings(run)
         run.begin()
-        report, rows, maps = run.report("Methods compared"), [], {}
+        report, rows, maps, methods = run.report("Methods compared"), [], {}, []
         for name in dict.fromkeys(names):
             run.say(f"Fitting {name}")
             earlier_warnings = len(run.warnings)
@@ -61,14 +62,16 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             else:
                 rows.append({"method": name} | findings.scores)
                 maps[name], last = findings.z, findings
+                methods.append(findings.method)
                 report.maps[_caption(name, findings.scores)] = findings.z
             run.warnings[earlier_warnings:] = [f"{name}: {text}" for text in run.warnings[earlier_warnings:]]
         if not maps:
             raise ValueError(f"Every method failed. {rows[0]['method']}: {rows[0]['error']}")
         if (
-            last.metric["metric"] == "euclidean"
+            getattr(last.method, "metric", "euclidean") == "euclidean"
             and len(last.rows) == len(table)
-            and (raw := find_clusters(run, last.reference(last.rows)))
+            and not (x := as_matrix(last.reference(last.rows), missing=True)).isnan().any()
+            and (raw := find_clusters(run, x))
         ):
             rows.append({"method": "no reduction"} | raw.scores)
         results = pd.DataFrame(rows)
@@ -82,7 +85,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             for name, value in row.items()
             if name != "method"
         }
-        return run.finish(report, scores, lambda folder: write_csv(results, folder / "comparison.csv"))
+        return run.finish(
+            report, scores, lambda folder: write_csv(results, folder / "comparison.csv"), methods
+        )
 
 
 def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:

@@ -38,4 +38,4 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             fit.model.save(folder / "model.pt")
             findings.write_tables(folder)
 
-        return run.finish(report, report.scores, write)
+        return run.finish(report, report.scores, write, [method])

@@ -1,0 +1,32 @@
+"""The warnings that torchreduce gives, so that they can be filtered by class."""
+
+from sklearn.exceptions import ConvergenceWarning
+
+__all__ = [
+    "CollapseWarning",
+    "ConvergenceWarning",
+    "GaussianSourcesWarning",
+    "KernelFallbackWarning",
+    "RankWarning",
+    "UnseenLevelWarning",
+]
+
+
+class RankWarning(UserWarning):
+    """More components were asked for than the data has independent directions."""
+
+
+class GaussianSourcesWarning(UserWarning):
+    """Some of ICA's sources are so near Gaussian that any rotation of them would do as well."""
+
+
+class CollapseWarning(UserWarning):
+    """The stress is near zero because groups have shrunk to points, not because the map is good."""
+
+
+class UnseenLevelWarning(UserWarning):
+    """New rows hold a category that the model was not fitted on."""
+
+
+class KernelFallbackWarning(RuntimeWarning):
+    """A Triton kernel cannot be used, so its slower torch definition runs instead."""

@@ -1,0 +1,83 @@
+"""Matching the rows of several inputs by their ids, where they have them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from torchreduce.inputs.objects import Named, understood
+from torchreduce.inputs.tables import listing
+
+
+def index_of(x: Any) -> pd.Index | None:
+    return x.index if isinstance(x, pd.DataFrame | pd.Series | Named) else None
+
+
+def ids_of(x: Any) -> pd.Index | None:
+    """The index, unless it only counts the rows from 0, as pandas' does when it is given none."""
+    index = index_of(x)
+    return None if index is None or _counts_rows(index) else index
+
+
+def aligned(**inputs: Any) -> list[Any]:
+    """Each input with its rows in the order of the first. Those that have no ids go by position."""
+    index, owner, results = None, "", []
+    for name, given in inputs.items():
+        x = _with_index(given)
+        if (places := matching_rows(x, index, name, owner)) is not None:
+            x = (
+                Named(x.values[places], x.index[places], x.columns)
+                if isinstance(x, Named)
+                else x.iloc[places]
+            )
+        if index is None or (_counts_rows(index) and ids_of(x) is not None):
+            index, owner = index_of(x), name
+        results.append(x)
+    return results
+
+
+def matching_rows(x: Any, wanted: pd.Index | None, name: str, owner: str) -> np.ndarray | None:
+    """The row of `x` for each of the ids `wanted`; None if `x` is to be taken as it stands."""
+    own = index_of(x)
+    if own is None or wanted is None or own.equals(wanted):
+        return None
+    if _counts_rows(own) or _counts_rows(wanted):
+        if not wanted.isin(own).all():
+            return None
+        if len(own) == len(wanted):
+            raise ValueError(
+                f"The rows of {name} and of {owner} are numbered in different orders, so they could be "
+                "matched by number or by position. Sort both by index, or pass arrays to match by position."
+            )
+    own, wanted = own.map(str), wanted.map(str)
+    if own.equals(wanted):
+        return None
+    if len(absent := wanted.difference(own, sort=False)):
+        raise ValueError(
+            f"These ids of {owner} are not in {name}: {listing(absent)}. Pass an array to match by position."
+        )
+    if len(repeated := own[own.duplicated()].intersection(wanted)):
+        raise ValueError(f"Cannot match {name} to {owner} by id: it repeats {listing(repeated)}.")
+    return own.get_indexer_for(wanted)
+
+
+def as_labels(labels: Any, n: int) -> pd.Series:
+    """One label for each of `n` rows, with None or NaN where it is missing or masked."""
+    if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
+        labels = labels.iloc[:, 0]
+    series = pd.Series(labels.detach().cpu().numpy() if isinstance(labels, Tensor) else labels)
+    if len(series) != n:
+        raise ValueError(f"There are {len(series)} labels for {n} rows.")
+    return series.reset_index(drop=True)
+
+
+def _with_index(given: Any) -> Any:
+    """Labels may be of any kind, and only some kinds of data can have ids."""
+    return (
+        understood(given) if hasattr(type(given), "obs_names") or hasattr(type(given), "to_pandas") else given
+    )
+
+
+def _counts_rows(index: pd.Index) -> bool:
+    return index.dtype.kind in "iu" and index.name is None and index.equals(pd.RangeIndex(len(index)))

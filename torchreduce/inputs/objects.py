@@ -1,0 +1,80 @@
+"""The kinds of object that users pass as data. Each is understood, or refused by its type's name."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from torch import Tensor
+
+
+@dataclass
+class Named:
+    """An array or a sparse matrix, with names for its rows and columns as a DataFrame has them."""
+
+    values: Any
+    index: pd.Index
+    columns: pd.Index | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def understood(x: Any) -> Any:
+    """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, or nested lists."""
+    if isinstance(x, np.ndarray):
+        return pd.DataFrame(x) if x.dtype.names and x.ndim == 1 else x
+    if isinstance(x, Tensor | pd.DataFrame | pd.Series | Named) or scipy.sparse.issparse(x):
+        return x
+    if isinstance(x, list | tuple):
+        return _checked_rows(x)
+    if all(hasattr(type(x), name) for name in ("X", "obs_names", "var_names")):
+        return _from_anndata(x)
+    if hasattr(type(x), "to_pandas") and getattr(x, "ndim", 2) <= 2:  # pyarrow, polars, xarray
+        return _to_pandas(x)
+    if hasattr(x, "__array__"):
+        return np.asarray(x)
+    raise TypeError(f"Cannot use a {type(x).__name__} as data. {_ADVICE}")
+
+
+_ADVICE = "Pass an array, a tensor, a sparse matrix, a pandas, polars or pyarrow table, or an AnnData."
+
+
+def column_names(x: Any) -> list[str] | None:
+    has_names = isinstance(x, pd.DataFrame | Named) and x.columns is not None
+    return [str(name) for name in x.columns] if has_names else None
+
+
+def _checked_rows(rows: list[Any] | tuple[Any, ...]) -> Any:
+    """numpy would treat any object that can be indexed as further rows, however long that takes."""
+    first: Any = rows
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, np.ma.MaskedArray):
+        return np.ma.array(rows)
+    is_cell = isinstance(first, numbers.Number | str) or pd.api.types.is_scalar(first)
+    if not (is_cell or isinstance(first, list | tuple) or hasattr(first, "__array__")):
+        raise TypeError(f"Cannot use a {type(rows).__name__} of {type(first).__name__} as data. {_ADVICE}")
+    return rows
+
+
+def _from_anndata(data: Any) -> Named:
+    if (values := data.X) is None:
+        raise ValueError(f"This {type(data).__name__} has no X. Pass one of its layers or obsm instead.")
+    values = values.to_memory() if hasattr(values, "to_memory") else values  # sparse, and still on disk
+    values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else np.asarray(values)
+    return Named(values, data.obs_names, data.var_names)
+
+
+def _to_pandas(table: Any) -> Any:
+    try:
+        return table.to_pandas()
+    except ImportError:  # polars converts through pyarrow
+        return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
