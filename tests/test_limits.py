@@ -147,7 +147,7 @@ jobs = [
     (tr.Autoencoder(hidden=(20_000, 20_000)).fit, x), (tr.NMF(4, n_init=9000).fit, x[:7000]),
     (tr.NMF(2000).fit, wide),
     (tr.KernelPCA().fit, x), (tr.ClassicalMDS(metric="manhattan").fit, x), (tr.MetricMDS(max_iter=2).fit, x),
-    (tr.NonmetricMDS(max_iter=2, max_pairs=1).fit, long[:70_000]), (tr.PCA().fit, wide),
+    (tr.NonmetricMDS(max_iter=2, max_pairs=1).fit, long[:40_000]), (tr.PCA().fit, wide),
     (tr.NMF(max_iter=2).fit, wide), (tr.ICA(max_iter=2).fit, long),
 ]
 for job, data in jobs:
