@@ -74,11 +74,11 @@ def fit_test_rows(method: str, parts: Any, device: str) -> Any:
 
 def converged_sammon(x: np.ndarray, device: str) -> np.ndarray:
     """Our own solver, forced into float64 and run until rounding stops it."""
-    importlib.import_module("torchreduce.methods.mds.estimator").MOST_FLOAT64_ROWS = len(x)  # type: ignore[attr-defined]
+    importlib.import_module("torchreduce.methods.stress.budget").MOST_FLOAT64_ROWS = len(x)  # type: ignore[attr-defined]
     return ours("Sammon", x.astype(float), device, tol=1e-13, max_iter=20_000)
 
 
 def search(x: np.ndarray, device: str) -> np.ndarray:
     """The 90 neighbours that t-SNE uses."""
-    space = importlib.import_module("torchreduce.analysis.spaces").space_of(x)
+    space = importlib.import_module("torchreduce.analysis.spaces").data_space(x)
     return space.neighbours(90)[1].int().cpu().numpy()

@@ -9,7 +9,7 @@ import pandas as pd
 import torchreduce as tr
 from torchreduce.data.images import MNIST, FashionMNIST
 from torchreduce.data.modules import table_of
-from torchreduce.data.table import Table
+from torchreduce.io.table import Table
 
 
 class Data:

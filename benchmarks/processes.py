@@ -11,8 +11,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from torchreduce.ops.shard import ALONE
-from torchreduce.training.group import join_group
+from torchreduce.runtime.shard import ALONE
+from torchreduce.training.processes.group import join_group
 
 
 def seconds_with(world: int, model: Any, x: np.ndarray) -> float:
@@ -30,7 +30,7 @@ def _fit(rank: int, world: int, model: Any, x: np.ndarray, scratch: Path) -> Non
     for rows in (x[: len(x) // 10], x):
         dist.barrier()
         started = time.perf_counter()
-        model.solve(model.pose(rows, shard if world > 1 else ALONE))
+        model.solve(model.check_input(rows, shard if world > 1 else ALONE))
     if rank == 0:
         (scratch / "seconds").write_text(str(time.perf_counter() - started))
     dist.destroy_process_group()

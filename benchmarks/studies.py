@@ -16,7 +16,7 @@ from benchmarks import contenders
 from benchmarks.data import Data
 from benchmarks.processes import seconds_with
 from benchmarks.timing import timed
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 ROUNDS = 3
 

@@ -15,10 +15,10 @@ from hydra import compose, initialize_config_dir
 from sklearn.datasets import load_iris
 
 import torchreduce as tr
-from torchreduce.methods.registry import METHODS
-from torchreduce.saving import FORMAT_VERSION
+from torchreduce.core.saving import FORMAT_VERSION
+from torchreduce.methods import METHODS
 from torchreduce.training.cli import CONFIGS, train
-from torchreduce.training.job import plan_job
+from torchreduce.training.settings.job import plan_job
 
 SMALL = {"perplexity": 5, "hidden": (8,), "max_epochs": 30, "n_init": 3}
 NETWORK = ("method.hidden=[8]", "method.max_epochs=30")

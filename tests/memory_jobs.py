@@ -11,8 +11,8 @@ import scipy.sparse
 import torch
 
 import torchreduce as tr
-from torchreduce.methods.preprocess import Preprocess
-from torchreduce.ops import memory
+from torchreduce.core.preprocess import Preprocess
+from torchreduce.runtime import memory
 
 
 def dense(n, p, dtype=np.float32):

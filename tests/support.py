@@ -6,7 +6,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.isotonic import IsotonicRegression
 from sklearn.neighbors import NearestNeighbors
 
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 # Less work than the defaults, for tests of behaviour rather than of quality.
 QUICK = {

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from tests.training.support import ROOT, run, shell
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -19,11 +19,11 @@ import torchreduce as tr
 from tests.memory_jobs import JOBS
 from tests.support import assert_near, blobs, numpy, quick
 from tests.training.support import ROOT, command, embedding, run, shell, table_file
-from torchreduce.ops import memory
-from torchreduce.ops.centring import Centred
-from torchreduce.ops.interrupts import QUICK_CELLS, interruptible
-from torchreduce.ops.principal_axes import _choose_route
-from torchreduce.ops.shard import Shard
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.principal_axes import _choose_route
+from torchreduce.runtime import memory
+from torchreduce.runtime.interrupts import QUICK_CELLS, interruptible
+from torchreduce.runtime.shard import Shard
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -d")
 
@@ -50,7 +50,7 @@ def little_memory(monkeypatch):
     ],
 )
 def test_little_memory_changes_no_bit(name, params, free, little_memory, monkeypatch):
-    monkeypatch.setattr("torchreduce.methods.mds.pairs.BLOCK_PAIRS", 0, raising=False)
+    monkeypatch.setattr("torchreduce.methods.stress.pairs.BLOCK_PAIRS", 0, raising=False)
     x = np.random.default_rng(0).random((5000, 5), np.float32)
     wanted = quick(name, **params).fit_transform(x)
     little_memory(free)
@@ -61,7 +61,7 @@ def test_little_memory_changes_no_bit(name, params, free, little_memory, monkeyp
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_resume_with_less_memory_gives_the_same_map(little_memory, tmp_path, monkeypatch):
-    monkeypatch.setattr("torchreduce.methods.mds.pairs.BLOCK_PAIRS", 0, raising=False)
+    monkeypatch.setattr("torchreduce.methods.stress.pairs.BLOCK_PAIRS", 0, raising=False)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((5000, 5), np.float32))
     words = ["data=file", f"data.path={tmp_path}/x.npy", "method=metric_mds", "method.max_iter=8"]
     run(*words, f"run_dir={tmp_path}/whole")
@@ -178,7 +178,7 @@ def test_an_estimate_covers_the_measured_peak(name):
 def test_a_check_that_passes_is_not_followed_by_a_failed_allocation(room, tmp_path):
     script = f"""
 import resource, warnings, numpy as np, psutil, torchreduce as tr
-from torchreduce.methods.preprocess import Preprocess
+from torchreduce.core.preprocess import Preprocess
 warnings.simplefilter("ignore")
 x = np.random.default_rng(0).random((25_000, 1000), np.float32)
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + {room}_000_000, -1))
@@ -270,7 +270,7 @@ finally:
 """
     trace = interrupted([sys.executable, "-c", script], tmp_path)[1]
     assert trace.endswith("KeyboardInterrupt\n")
-    assert "cpu/neighbours.py" in trace
+    assert "neighbours_cpu.py" in trace
 
 
 @linux

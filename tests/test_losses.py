@@ -9,7 +9,8 @@ import torchreduce as tr
 from tests.methods.test_ica import mixture
 from tests.support import exact_kl, metric_stress, nonmetric_stress, sammon_stress
 from torchreduce.dissimilarities.coding import METRICS
-from torchreduce.losses import NegentropyLoss, NonmetricStressLoss, SammonLoss, StressLoss, TSNELoss
+from torchreduce.losses.negentropy import NegentropyLoss
+from torchreduce.losses.pair_losses import NonmetricStressLoss, SammonLoss, StressLoss, TSNELoss
 
 FORMULAS = {
     StressLoss: lambda d, z: metric_stress(d, z) ** 2,

@@ -10,8 +10,8 @@ import torch
 import torchreduce as tr
 from tests.support import assert_near, blobs
 from tests.training.support import ITERATIVE, embedding, run
-from torchreduce.methods.registry import METHODS
-from torchreduce.training.checkpoints import read_state
+from torchreduce.methods import METHODS
+from torchreduce.training.lightning.checkpoints import read_state
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format_1"
 
@@ -63,7 +63,7 @@ def test_bad_files_get_a_clear_error_and_run_nothing(tmp_path):
     lacking = {key: value for key, value in saved["state_dict"].items() if key != "mean_"}
     for content, cause in (
         (torch.ones(3), "not a torchreduce model"),
-        (saved | {"format_version": 2}, "version 2.*Upgrade"),
+        (saved | {"format_version": 99}, "version 99.*Upgrade"),
         (saved | {"method": "os.system"}, "unknown method"),
         (saved | {"params": {"colour": 1}}, "colour"),
         (saved | {"state_dict": lacking}, "mean_"),
@@ -83,3 +83,15 @@ def test_arrays_among_the_parameters_are_saved(tmp_path):
         tmp_path / "model.pt"
     )
     np.testing.assert_array_equal(tr.load(tmp_path / "model.pt").init, start)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"step": 1}, "see 'step'"), ({"y": "far"}, "see 'y'"), ({"version": 99}, "version 99.*Upgrade")],
+)
+def test_a_solvers_state_is_checked(change, cause):
+    model = tr.TSNE(perplexity=3)
+    solver = model.solver_for(model.check_input(blobs()))
+    solver.step()
+    with pytest.raises(ValueError, match=cause):
+        solver.load_state_dict(solver.state_dict() | change)

@@ -1,23 +1,31 @@
 import ast
+import graphlib
+import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import torchreduce as tr
+from torchreduce.methods import METHODS
+
 PACKAGE = Path(__file__).parents[1] / "torchreduce"
 LAYERS = [
     {"exceptions"},
+    {"runtime"},
     {"ops"},
-    {"inputs", "files"},
-    {"dissimilarities"},
-    {"losses"},
-    {"methods", "saving"},
-    {"report", "plot", "analysis", "data"},
+    {"inputs"},
+    {"dissimilarities", "io"},
+    {"graph", "losses", "data"},
+    {"core"},
+    {"methods"},
+    {"analysis", "report"},
+    {"plot"},
     {"training"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-SAME_LEVEL = {("saving", "methods"), ("methods", "saving"), ("plot", "report")}
 
 
 def imported_modules(path):
@@ -42,13 +50,55 @@ def test_imports_point_down(layer):
                 layer,
                 "__version__",
             ):
-                assert LEVEL[target] < LEVEL[layer] or (layer, target) in SAME_LEVEL, (
-                    f"{path} imports {module}"
-                )
+                assert LEVEL[target] < LEVEL[layer], f"{path} imports {module}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    needs = {
+        name: {found if found in files else found.rpartition(".")[0] for found in imported_modules(path)}
+        & files.keys()
+        for name, path in files.items()
+    }
+    assert sum(map(len, needs.values())) > len(files)
+    graphlib.TopologicalSorter(needs).prepare()
+
+
+def test_reading_a_file_needs_no_lightning(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
+    script = """
+import sys
+from torchreduce.io.reader import FileReader
+assert FileReader("t.csv").read().features == ["a", "b"] and "lightning" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_completion_shows_the_public_names_alone():
+    assert {"PCA", "load", "plot", "analysis", "losses"} <= set(dir(tr)) == set(tr.__all__)
+    assert all(getattr(tr, name).__doc__ for name in dir(tr))
+    assert {kind.__name__ for kind in METHODS.values()} <= set(dir(tr))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_docstring_describes_every_parameter_in_order(name):
+    section = (
+        inspect.getdoc(METHODS[name]).split("Parameters\n----------\n")[1].split("\n\nAttributes\n---")[0]
+    )
+    assert re.findall(r"^(\w+) : .*\n    \S", section, re.MULTILINE) == list(
+        inspect.signature(METHODS[name]).parameters
+    )
 
 
 def test_every_part_of_the_package_has_a_layer():
-    assert {path.stem for path in PACKAGE.iterdir() if not path.name.startswith("_")} == LEVEL.keys()
+    assert {
+        path.stem for path in PACKAGE.iterdir() if path.name[0] != "_" and path.name != "py.typed"
+    } == LEVEL.keys()
 
 
 def test_importing_is_light_and_changes_nothing():
@@ -59,6 +109,7 @@ def state():
     return torch.get_rng_state().tolist(), settings, logging.root.handlers[:]
 before = state()
 import torchreduce
+torchreduce.PCA
 heavy = {"lightning", "hydra", "torchvision", "matplotlib", "numba", "triton", "torch._dynamo"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 torchreduce.TSNE(perplexity=5).fit(torch.arange(90.0).sin().view(30, 3))

@@ -1,23 +1,27 @@
 """Dimension reduction in PyTorch. Every method is a torch module and a scikit-learn estimator."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from torchreduce.dissimilarities.matrix import dissimilarity
-from torchreduce.methods.autoencoder import Autoencoder
-from torchreduce.methods.classical_mds import ClassicalMDS
-from torchreduce.methods.ica import ICA
-from torchreduce.methods.kernel_pca import KernelPCA
-from torchreduce.methods.metric_mds import MetricMDS
-from torchreduce.methods.nmf import NMF
-from torchreduce.methods.nonmetric_mds import NonmetricMDS
-from torchreduce.methods.parametric import ParametricMap
-from torchreduce.methods.pca import PCA
-from torchreduce.methods.sammon import Sammon
-from torchreduce.methods.tsne import TSNE
-from torchreduce.saving import load
+if TYPE_CHECKING:
+    from torchreduce import analysis, exceptions, losses, plot
+    from torchreduce.dissimilarities.matrix import dissimilarity
+    from torchreduce.methods import (
+        ICA,
+        NMF,
+        PCA,
+        TSNE,
+        Autoencoder,
+        ClassicalMDS,
+        KernelPCA,
+        MetricMDS,
+        NonmetricMDS,
+        ParametricMap,
+        Sammon,
+        load,
+    )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "ICA",
     "NMF",
@@ -30,13 +34,27 @@ __all__ = [
     "NonmetricMDS",
     "ParametricMap",
     "Sammon",
+    "analysis",
     "dissimilarity",
+    "exceptions",
     "load",
+    "losses",
+    "plot",
 ]
 
+_SUBMODULES = ("analysis", "exceptions", "losses", "plot")
+_HOMES = {"dissimilarity": "dissimilarities.matrix"}  # all else is in `methods`
 
-def __getattr__(name: str) -> ModuleType:
-    """`analysis`, `losses` and `plot` load on first use."""
-    if name in ("analysis", "losses", "plot"):
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, so that the command line can check its options without waiting for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'methods')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

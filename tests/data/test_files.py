@@ -13,9 +13,9 @@ import scipy.sparse
 import torch
 
 import torchreduce as tr
-from torchreduce.data import sheets
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
+from torchreduce.io import sheets
 
 IDS = ["New York", "s2", "Zürich", "NA", "007", "s;6", "s,7"]
 NUMBERS = pd.DataFrame(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -21,7 +22,8 @@ from torch.utils._pytree import tree_leaves
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick, recall
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
+from torchreduce.runtime.dispatch import Operation
 
 CLOSED_FORM = ["pca", "kernel_pca", "ica", "classical_mds", "autoencoder", "parametric"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -123,7 +125,7 @@ def test_the_torch_definitions_alone_can_do_a_fit(name, monkeypatch):
     """This is the route that a GPU takes when it has no kernel."""
     x = torch.from_numpy(blobs()).float()
     wanted = quick(name, device="cpu").fit_transform(x)
-    monkeypatch.setattr(tr.ops.dispatch.Operation, "__call__", lambda self, *a: self.definition(*a))
+    monkeypatch.setattr(Operation, "__call__", lambda self, *a: self.definition(*a))
     with torch.device("meta"), NoMeta():
         model = quick(name, device="cpu")
         z, placed = model.fit_transform(x), model.transform(x + 0.1)
@@ -142,7 +144,7 @@ def test_a_solver_resumes_to_the_same_bits(name, device):
     wanted = clone(model).fit_transform(blobs())
     state = None
     while state is None or not state["done"]:  # a new solver for every step
-        problem = model.pose(blobs())
+        problem = model.check_input(blobs())
         solver = model.solver_for(problem)
         if state:
             solver.load_state_dict(state)
@@ -154,7 +156,7 @@ def test_a_solver_resumes_to_the_same_bits(name, device):
         state = torch.load(io.BytesIO(stream.getvalue()), weights_only=True, map_location="cpu")
     solver = model.solver_for(problem)
     solver.load_state_dict(state)
-    model.adopt(problem.learned | solver.result())
+    model.finish(problem, solver)
     np.testing.assert_array_equal(model.training_positions(problem).cpu(), wanted)
 
 
@@ -207,3 +209,16 @@ def test_a_search_refuses_a_gradient(name):
         model(x.clone().requires_grad_()).sum().backward()
     with pytest.raises(ValueError, match="no closed form"):
         model.unfreeze()
+
+
+@every_method
+def test_a_misspelt_extra_input_is_named(name):
+    with pytest.raises(TypeError, match="takes no 'wieghts'"):
+        quick(name).fit(blobs(), wieghts=1)
+
+
+def test_a_pipeline_can_route_an_extra_input():
+    weights, model = np.arange(1.0, 1771), quick("metric_mds")
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = make_pipeline(clone(model).set_fit_request(weights=True)).fit(blobs(), weights=weights)
+    np.testing.assert_array_equal(routed[0].embedding_, model.fit_transform(blobs(), weights=weights))

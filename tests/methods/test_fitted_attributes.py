@@ -8,7 +8,7 @@ from torch import nn
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 every_method = pytest.mark.parametrize("name", METHODS)

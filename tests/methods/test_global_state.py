@@ -11,13 +11,13 @@ import torch
 from torch import nn
 
 from tests.support import blobs, quick
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 class Noisy(nn.Module):
-    """Draws by operations that take a generator, that have an overload for one, and that have none."""
+    """RandomStream by operations that take a generator, that have an overload for one, and that have none."""
 
     def forward(self, x):
         return (

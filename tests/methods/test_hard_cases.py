@@ -7,8 +7,8 @@ from scipy.spatial.distance import pdist
 from sklearn.exceptions import ConvergenceWarning
 
 from tests.support import assert_near, blobs, numpy, quick, recall
-from torchreduce.inputs.parameters import RankWarning
-from torchreduce.methods.registry import METHODS
+from torchreduce.exceptions import RankWarning
+from torchreduce.methods import METHODS
 
 AMPLIFY_ROUNDING = ("tsne", "autoencoder", "parametric")
 SHIFT_INVARIANT = [name for name in METHODS if name != "nmf"]

@@ -4,8 +4,8 @@ import torch
 
 import torchreduce as tr
 from tests.support import assert_near, numpy
-from torchreduce.methods.ica import GaussianSourcesWarning
-from torchreduce.ops.contrasts import CONTRASTS
+from torchreduce.exceptions import GaussianSourcesWarning
+from torchreduce.ops.algebra.contrasts import CONTRASTS
 
 
 def mixture(n=5000, laplace=3, uniform=3, gaussian=0):

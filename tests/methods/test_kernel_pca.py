@@ -8,8 +8,8 @@ from sklearn.metrics.pairwise import rbf_kernel, sigmoid_kernel
 
 import torchreduce as tr
 from tests.support import assert_near, blobs
-from torchreduce.inputs.parameters import RankWarning
-from torchreduce.methods import kernel_scaling
+from torchreduce.exceptions import RankWarning
+from torchreduce.methods.spectral import kernel_scaling
 
 
 @pytest.mark.parametrize("case", range(3))

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits, load_iris
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, metric_stress, nonmetric_stress, numpy, quick, sammon_stress
-from torchreduce.methods.nonmetric_mds import CollapseWarning
+from torchreduce.exceptions import CollapseWarning
 
 DIGITS = load_digits().data
 STRESSES = {"metric_mds": metric_stress, "sammon": sammon_stress, "nonmetric_mds": nonmetric_stress}

@@ -61,7 +61,7 @@ def test_own_modules_are_copied_saved_as_weights_and_handed_back(device, tmp_pat
 def test_training_stops_early_and_keeps_the_best_weights(device):
     x = np.random.default_rng(0).normal(size=(80, 30))
     model = tr.Autoencoder(2, max_epochs=2000, validation_share=0.25, patience=3, device=device)
-    problem = model.pose(x)
+    problem = model.check_input(x)
     held_out = x[numpy(model.solver_for(problem).validation_rows)]
     model.fit(x)
     assert model.n_iter_ < 500

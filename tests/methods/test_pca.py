@@ -5,7 +5,7 @@ import torch
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, numpy
-from torchreduce.inputs.parameters import RankWarning
+from torchreduce.exceptions import RankWarning
 
 solvers = pytest.mark.parametrize("solver", ["svd", "scatter", "randomized"])
 

@@ -2,23 +2,11 @@
 
 import torch
 
-from torchreduce.ops import (
-    affinities,
-    centring,
-    contrasts,
-    descent,
-    distances,
-    field,
-    forces,
-    groups,
-    isotonic,
-    kernel_functions,
-    neighbours,
-    nonnegative,
-    ranks,
-    splines,
-    stress,
-)
+from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, splines
+from torchreduce.ops.pairs import distances, isotonic, ranks, stress
+from torchreduce.ops.search import affinities, neighbours
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -31,7 +19,7 @@ def sparse_rows(m, n):
     counts = (rand(m) * 150).long() * (torch.arange(m) != 1)
     total = int(counts.sum())
     starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    return affinities.Affinities(starts, (rand(total) * n).int(), rand(total) / 50)
+    return SparseRows(starts, (rand(total) * n).int(), rand(total) / 50)
 
 
 def distance_cases():
@@ -56,8 +44,11 @@ def force_cases():
         points, frame = 14 * rand(n, 2) - 2, torch.tensor([-1.0, 0.5, 2.0])  # some are off the grid
         yield splines.spread, (points, frame, (30, 27))
         yield splines.interpolate, (points, frame, rand(30, 27))
-        yield groups.grouped_repulsion, (20 * rand(m, 3), 20 * rand(n, 1, 3) + 3 * rand(n, groups.GROUP, 3))
-        yield field.bounds, (points,)
+        yield (
+            far_groups.grouped_repulsion,
+            (20 * rand(m, 3), 20 * rand(n, 1, 3) + 3 * rand(n, far_groups.GROUP, 3)),
+        )
+        yield repulsion_plan.bounds, (points,)
 
 
 def stress_cases():
@@ -113,7 +104,7 @@ def thread_cases():
     yield affinities.joint_probabilities, (near, rand(300, 12))
     yield affinities.locality_order, (near,)
     yield (
-        descent.descend,
+        momentum_step.momentum_step,
         (rand(501, 2), 8 * rand(502, 2)[1:] - 4, rand(501, 2), rand(501, 2) - 0.5, 0.8, 5.0),
     )
     yield isotonic.isotonic, (rand(9001).sort().values + rand(9001) / 9, torch.arange(9001), None, rand(9001))
@@ -126,8 +117,8 @@ TRITON_CASES = [case for case in CASES if case[0].example]
 
 
 def moved(value, device):
-    if isinstance(value, affinities.Affinities):
-        return affinities.Affinities(*(part.to(device) for part in value))
+    if isinstance(value, SparseRows):
+        return SparseRows(*(part.to(device) for part in value))
     return value.to(device) if isinstance(value, torch.Tensor) else value
 
 

@@ -9,7 +9,7 @@ from tests.training.support import ROOT, shell
 
 SCRIPT = """
 import torch
-from torchreduce.ops.distances import ABSOLUTE, between
+from torchreduce.ops.pairs.distances import ABSOLUTE, between
 print(between(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]), torch.full((2,), ABSOLUTE)).item())
 """
 
@@ -26,7 +26,7 @@ def test_a_constant_changed_in_another_file_is_not_stale(tmp_path):
         ROOT / "torchreduce", tmp_path / "torchreduce", ignore=shutil.ignore_patterns("__pycache__")
     )
     assert distance(tmp_path) == 7
-    path = tmp_path / "torchreduce" / "ops" / "distances.py"
+    path = tmp_path / "torchreduce" / "ops" / "pairs" / "distances.py"
     path.write_text(
         path.read_text().replace("SQUARE = 0", "SQUARE = -10").replace("ABSOLUTE = 1", "ABSOLUTE = 0")
     )

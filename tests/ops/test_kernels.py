@@ -15,8 +15,10 @@ from scipy.optimize import isotonic_regression
 
 from tests.conftest import need
 from tests.ops.cases import CASES, THREAD_CASES, TRITON_CASES, assert_matches_definition, moved, rand
-from torchreduce.ops import affinities, descent, dispatch, field, forces, isotonic, neighbours
-from torchreduce.ops.cpu import runtime
+from torchreduce.ops.layout import forces, momentum_step, repulsion_plan
+from torchreduce.ops.pairs import isotonic
+from torchreduce.ops.search import affinities, neighbours
+from torchreduce.runtime import dispatch, threads
 
 
 @pytest.mark.parametrize(("operation", "arguments"), CASES, ids=lambda v: getattr(v, "__name__", ""))
@@ -80,7 +82,7 @@ def test_neighbours_are_exact(n, p, k, dtype, device):
 def test_the_approximate_search_meets_its_recall(monkeypatch):
     x = rand(20_000, 12) / torch.arange(1, 13).sqrt()
     exact = neighbours.nearest_neighbours(x, 20)[1]
-    monkeypatch.setattr("torchreduce.ops.neighbours.MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr("torchreduce.ops.search.neighbours.MOST_EXACT_ROWS", 1000)
     found = neighbours.nearest_neighbours(x, 20)[1]
     assert 0.97 < (found[:, :, None] == exact[:, None]).any(2).float().mean() < 0.999
 
@@ -102,7 +104,7 @@ def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
 @pytest.mark.parametrize("dimensions", [2, 3])
 def test_the_fast_field_is_the_exact_one(width, dimensions, device):
     points = (width * rand(30_001, dimensions) * torch.tensor([1, 0.4, 0.7][:dimensions])).to(device)
-    force, potential = field.plan_field(points).field_of(points)(points[:500])
+    force, potential = repulsion_plan.plan_repulsion(points).field_of(points)(points[:500])
     exact_force, exact_potential = forces.repulsion(points[:500], points)
     assert (force - exact_force).norm() < 0.015 * exact_force.norm()
     assert float(potential.sum()) == pytest.approx(float(exact_potential.sum()), rel=5e-3)
@@ -115,8 +117,8 @@ def test_the_descent_kernel_equals_its_definition(width):
         for _ in range(2)
     ]
     step = 6 * rand(102, width)[1:] - 3
-    descent.descend(*states[0], step, 0.8, 5.0)
-    descent.descend.definition(*states[1], step, 0.8, 5.0)
+    momentum_step.momentum_step(*states[0], step, 0.8, 5.0)
+    momentum_step.momentum_step.definition(*states[1], step, 0.8, 5.0)
     torch.testing.assert_close(*states)
 
 
@@ -139,10 +141,10 @@ def test_isotonic_regression_equals_scipys(n, weighted, device):
 @pytest.fixture(params=["torch's threads", "a pool"])
 def on_threads(request, monkeypatch):
     """Calls a function on some number of threads, with even the smallest job divided among them."""
-    monkeypatch.setattr(runtime, "SERIAL_COST", 0)
+    monkeypatch.setattr(threads, "SERIAL_COST", 0)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     if request.param == "a pool":
-        monkeypatch.setattr(runtime, "_openmp_team", lambda: None)
+        monkeypatch.setattr(threads, "_openmp_team", lambda: None)
 
     def call(count, function, *arguments):
         monkeypatch.setattr(
@@ -176,12 +178,12 @@ def test_every_cpu_kernel_is_tried_on_threads():
 def test_threads_share_the_work_and_pass_errors_on(on_threads):
     assert len(on_threads(3, threads_at_work, 3)) == 3
     with pytest.raises(ZeroDivisionError):
-        runtime.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
+        threads.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
 
 
 def threads_at_work(count):
     meeting, seen = threading.Barrier(count, timeout=30), set()
-    runtime.in_parallel(lambda *_: (seen.add(threading.get_ident()), meeting.wait()), count, 1e9)
+    threads.in_parallel(lambda *_: (seen.add(threading.get_ident()), meeting.wait()), count, 1e9)
     return seen
 
 

@@ -12,7 +12,7 @@ from hydra import compose, initialize_config_dir
 
 from tests.support import QUICK, blobs
 from torchreduce.training.cli import CONFIGS, train
-from torchreduce.training.job import loosened_for_resume, plan_job
+from torchreduce.training.settings.job import loosened_for_resume, plan_job
 
 ROOT = Path(__file__).parents[2]
 QUIET = "trainer.enable_progress_bar=false"

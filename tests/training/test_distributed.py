@@ -16,9 +16,9 @@ import torch.distributed as dist
 from tests.support import assert_near, blobs, quick
 from tests.training.support import QUIET, ROOT, command, embedding, quick_method, run, shell, table_file
 from torchreduce.data.modules import TableDataModule
-from torchreduce.data.table import Table
-from torchreduce.ops.shard import ALONE
-from torchreduce.training.group import join_group
+from torchreduce.io.table import Table
+from torchreduce.runtime.shard import ALONE
+from torchreduce.training.processes.group import join_group
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
@@ -58,12 +58,12 @@ def solve_all(shard):
             else ({},)
         ):
             model = quick(name, device="cpu", **params | limit)
-            problem = model.solve(model.pose(x, shard))
+            problem = model.solve(model.check_input(x, shard))
             results.append(model.training_positions(problem) if limit else getattr(model.tensors, attribute))
     # How the grid's process is relieved depends on the clock, and must not show in the map.
     maps = [quick("tsne", device="cpu", early_iter=10, max_iter=30) for _ in range(2)]
     for model in maps:
-        model.solve(model.pose(LONG, shard))
+        model.solve(model.check_input(LONG, shard))
     assert np.array_equal(maps[0].embedding_, maps[1].embedding_)
     return results
 

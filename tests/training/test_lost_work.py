@@ -33,7 +33,7 @@ def test_a_folder_takes_one_run_at_a_time_and_a_kill_frees_it(tmp_path):
 
 
 def test_a_run_that_finishes_first_keeps_its_folder(tmp_path, monkeypatch):
-    from torchreduce.training.run import Run
+    from torchreduce.training.run.run import Run
 
     words, read_data = [*table_file(tmp_path), "method=pca", f"run_dir={tmp_path}/run"], Run.read_data
 
@@ -64,7 +64,7 @@ def test_a_log_gets_plain_lines(tmp_path, capsys, monkeypatch):
     assert [line.split(",")[0] for line in output.splitlines() if "Fitting" in line] == [
         "Fitting TSNE: step 13 of 13"
     ]
-    monkeypatch.setattr("torchreduce.ops.progress.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("torchreduce.runtime.progress.SECONDS_BETWEEN_LINES", 0)
     run(*words, f"run_dir={tmp_path}/slow")
     assert capsys.readouterr().out.count("kl_divergence") > 13
 
@@ -114,7 +114,7 @@ def test_gradients_are_clipped_under_mixed_precision(name, tmp_path, monkeypatch
 
 def test_settings_for_networks_leave_other_methods_alone(tmp_path, monkeypatch):
     """On CUDA, 16-mixed would bring a gradient scaler, which a solver has no use for."""
-    from torchreduce.training import fitting
+    from torchreduce.training.lightning import fitting
 
     trainers, build = [], fitting.Trainer
     monkeypatch.setattr(

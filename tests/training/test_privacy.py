@@ -98,7 +98,7 @@ def test_columns_that_a_model_does_not_use_stay_off_the_page(tmp_path, capsys):
     "planted",
     [
         {"_target_": "os.mkdir"},
-        {"_target_": "torchreduce.training.launch.os.mkdir"},
+        {"_target_": "torchreduce.training.processes.launch.os.mkdir"},
         {"_target_": "torchreduce.data.images.Path.mkdir"},
         {"_target_": "lightning.pytorch.loggers.csv_logs.ExperimentWriter"},
         {"_target_": "${planted}"},

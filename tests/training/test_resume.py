@@ -12,10 +12,10 @@ import pytest
 
 from tests.support import quick
 from tests.training.support import ITERATIVE, QUIET, command, embedding, quick_method, run, shell, table_file
-from torchreduce.training import checkpoints, fitting
 from torchreduce.training.errors import Stopped
-from torchreduce.training.launch import STOP_SIGNALS
-from torchreduce.training.run import Run
+from torchreduce.training.lightning import checkpoints, fitting
+from torchreduce.training.processes.launch import STOP_SIGNALS
+from torchreduce.training.run.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -54,7 +54,7 @@ def test_no_finished_stage_is_repeated(tmp_path, monkeypatch):
     run(*overrides, f"run_dir={tmp_path}/whole")
     run_until_signal(monkeypatch, *overrides, f"run_dir={tmp_path}/run", step=6)
     monkeypatch.delattr(fitting, "fit_steps")
-    monkeypatch.delattr("torchreduce.methods.tsne.joint_probabilities")
+    monkeypatch.delattr("torchreduce.graph.affinities.joint_probabilities")
     run(*overrides, f"resume={tmp_path}/run")
     np.testing.assert_array_equal(embedding(tmp_path / "run"), embedding(tmp_path / "whole"))
     whole, resumed = (
@@ -143,7 +143,7 @@ def test_a_failed_save_leaves_the_previous_checkpoint(fault, tmp_path, monkeypat
     # Past its size limit a process is killed in mid-write or, as Python prefers, told that the write failed.
     script = f"""
 import resource, signal, torch
-from torchreduce.files import write_tensors
+from torchreduce.io.files import write_tensors
 signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if fault == "a kill" else "SIG_IGN"})
 resource.setrlimit({resource.RLIMIT_FSIZE}, (5000, 5000))
 write_tensors(torch.ones(100_000), {str(path)!r})

@@ -11,7 +11,7 @@ from tests.support import assert_near, quick
 from tests.training.support import ROOT, command, embedding, quick_method, run, shell, table_file
 from torchreduce.data.images import MNISTSample
 from torchreduce.data.modules import table_of
-from torchreduce.methods.registry import METHODS
+from torchreduce.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

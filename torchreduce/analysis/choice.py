@@ -11,17 +11,19 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.base import clone
 
+from torchreduce.core.diagnostics import Advice, KeptDistances
+from torchreduce.core.registry import name_of
+from torchreduce.core.solver import warn_unconverged
 from torchreduce.exceptions import GaussianSourcesWarning, RankWarning
 from torchreduce.inputs.parameters import check_component_count, integer, one_of
-from torchreduce.methods.factorisation.solver import NMFSolver
-from torchreduce.methods.registry import METHODS
-from torchreduce.methods.solver import warn_unconverged
-from torchreduce.ops.centring import Centred
-from torchreduce.ops.matrices import pick_rows
-from torchreduce.ops.precision import full_precision
-from torchreduce.ops.principal_axes import principal_axes
-from torchreduce.ops.sampling import Draws
-from torchreduce.ops.warning import muted
+from torchreduce.methods import METHODS
+from torchreduce.methods.linear.factorisation.solver import NMFSolver
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.matrices import pick_rows
+from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.warning import muted
 
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
 CONSENSUS_STARTS, CONSENSUS_ROWS = 30, 1000
@@ -47,12 +49,14 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     `method` is "pca", "nmf", "ica", one of the MDS family, or an estimator of those kinds.
     `params` go to the estimator.
     """
-    names = {kind: name for name, kind in METHODS.items()}
-    name = method if isinstance(method, str) else names.get(type(method), type(method).__name__)
-    one_of(*_CHOOSERS).check("method", name)
-    model = (METHODS[name]() if isinstance(method, str) else clone(method)).set_params(**params)
-    problem = model.pose(x)
-    chooser, first, last = _CHOOSERS[name]
+    if isinstance(method, str):
+        one_of(*(name for name, kind in METHODS.items() if kind.advice.choose_k_by)).check("method", method)
+    model = (METHODS[method]() if isinstance(method, str) else clone(method)).set_params(**params)
+    if not getattr(model, "advice", Advice()).choose_k_by:
+        raise ValueError(f"choose_k has no way of choosing for the method {type(model).__name__}.")
+    name = name_of(type(model))
+    problem = model.check_input(x)
+    chooser, first, last = _CHOOSERS[model.advice.choose_k_by]
     most = min(
         problem.x.shape[0] - 1,
         problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last,
@@ -72,8 +76,8 @@ def elbow(ks: list[int], values: Any) -> int:
 
 def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     """Shuffling each column by itself keeps its variance and destroys its correlations."""
-    problem, k = model.pose(given), ks[-1]
-    x, draws = problem.x, Draws(problem.seed, 21)
+    problem, k = model.check_input(given), ks[-1]
+    x, draws = problem.x, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
     check_component_count(k, x.shape)
     rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
     sample = pick_rows(x, rows).to_dense()
@@ -115,9 +119,14 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
 def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     """Brunet et al. (2004): how consistently random starts put two rows under the same component."""
     starts = CONSENSUS_STARTS if model.n_init == "auto" else model.n_init
-    problem = model.pose(given)
+    problem = model.check_input(given)
     check_component_count(ks[-1], problem.x.shape)
-    rows = Draws(problem.seed, 22).subset(problem.x.shape[0], CONSENSUS_ROWS, problem.x.device).sort().values
+    rows = (
+        RandomStream(problem.seed, Purpose.CONSENSUS_ROWS)
+        .subset(problem.x.shape[0], CONSENSUS_ROWS, problem.x.device)
+        .sort()
+        .values
+    )
     problem.x = pick_rows(problem.x, rows)
     choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
     for k in ks:
@@ -180,15 +189,12 @@ def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     )
 
 
-def _by_stress(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+def _by_misfit(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     def misfit(fitted: Any) -> float:
-        return 1 - float(fitted.goodness_of_fit_[0]) if name == "classical_mds" else float(fitted.stress_)
+        return next(said.misfit for said in fitted.diagnostics() if isinstance(said, KeptDistances))
 
     stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in ks])
-    table, small = (
-        pd.DataFrame({"k": ks, "stress": stress}),
-        0.05 if name in ("metric_mds", "nonmetric_mds") else 0.05**2,
-    )
+    table, small = pd.DataFrame({"k": ks, "stress": stress}), model.advice.good_misfit
     bend = elbow(ks, stress)
     if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(
         bend, ks[-1] * (len(ks) < 3)
@@ -201,10 +207,10 @@ def _by_stress(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     )
 
 
-# Each method's way of choosing, and the usual first and last k to try.
+# The ways that a method's `Advice` can name, and the usual first and last k to try.
 _CHOOSERS: dict[str, tuple[Any, int, int]] = {
-    "pca": (_by_parallel_analysis, 1, 100),
-    "nmf": (_by_consensus, 2, 6),
-    "ica": (_by_stability, 2, 10),
-    **dict.fromkeys(("classical_mds", "metric_mds", "sammon", "nonmetric_mds"), (_by_stress, 1, 6)),
+    "parallel_analysis": (_by_parallel_analysis, 1, 100),
+    "consensus": (_by_consensus, 2, 6),
+    "stability": (_by_stability, 2, 10),
+    "misfit": (_by_misfit, 1, 6),
 }

@@ -8,9 +8,9 @@ import torch
 
 from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
 from torchreduce.inputs.parameters import one_of
-from torchreduce.ops.isotonic import Ranking
-from torchreduce.ops.stress import pair_errors
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.pairs.isotonic import Ranking
+from torchreduce.ops.pairs.stress import pair_errors
+from torchreduce.runtime.tiles import row_tiles
 
 
 class Shepard(NamedTuple):

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from torchreduce.analysis.spaces import data_and_map, fitted_space, pair_values, some_rows
+from torchreduce.core.chain import Chain
+from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.parameters import integer
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.methods.base import Reducer
-from torchreduce.methods.chain import Chain
-from torchreduce.ops.ranks import ranks_in_rows
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.pairs.ranks import ranks_in_rows
+from torchreduce.runtime.tiles import row_tiles
 
 PAIR_SAMPLE = 1000
 

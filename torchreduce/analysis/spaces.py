@@ -7,26 +7,23 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
-from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace, euclidean_space
+from torchreduce.dissimilarities.spaces import Space, euclidean_space, space_of
 from torchreduce.inputs.ids import aligned
 from torchreduce.inputs.objects import understood
-from torchreduce.inputs.pair_matrices import as_dissimilarities
 from torchreduce.inputs.parameters import integer, resolve_device
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.ops.sampling import Draws
+from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 
-def space_of(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> Space:
+def data_space(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> Space:
     if isinstance(x, Space):
         return x
     x = understood(x)
     METRIC_RULES["metric"].check("metric", metric)
-    coding = Coding.learn(x, metric, types)
-    rows = (as_dissimilarities(x) if metric == "precomputed" else coding.encode(x)).detach()
-    rows = rows.to(resolve_device("auto", rows.device))
-    if len(rows) < 2:
+    space = space_of(x, Coding.learn(x, metric, types))
+    if space.n < 2:
         raise ValueError("The data has 1 sample, so it has no pairs to compare.")
-    return MatrixSpace(rows) if metric == "precomputed" else TableSpace(rows, coding)
+    return space
 
 
 def fitted_space(model: Any, x: Any) -> Space:
@@ -40,7 +37,7 @@ def fitted_space(model: Any, x: Any) -> Space:
 
 def data_and_map(x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None) -> tuple[Space, Space]:
     x, z = aligned(x=x, z=z)
-    data = space_of(x, metric, types)
+    data = data_space(x, metric, types)
     drawn = euclidean_space(as_matrix(z).detach().to(data.rows.device))
     if data.n != drawn.n:
         raise ValueError(f"The data has {data.n} rows, but the map has {drawn.n}.")
@@ -50,7 +47,7 @@ def data_and_map(x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None) -
 def some_rows(space: Space, sample: int, seed: int) -> Tensor:
     """At most `sample` rows, in order."""
     integer(2).check("sample", sample)
-    return Draws(seed, 20).subset(space.n, sample, space.rows.device).sort().values
+    return RandomStream(seed, Purpose.SCORED_ROWS).subset(space.n, sample, space.rows.device).sort().values
 
 
 def pair_values(space: Space, rows: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy.cluster.hierarchy import DisjointSet
 
-from torchreduce.analysis.spaces import data_and_map, space_of
+from torchreduce.analysis.spaces import data_and_map, data_space
 from torchreduce.dissimilarities.spaces import Space
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.runtime.tiles import row_tiles
 
 
 @dataclass
@@ -38,7 +38,7 @@ def spanning_tree(
 ) -> SpanningTree:
     """The shortest tree that links the rows. On the map `z`, long edges show where it misleads."""
     if z is None:
-        return SpanningTree(*_shortest_tree(space_of(x, metric, types)))
+        return SpanningTree(*_shortest_tree(data_space(x, metric, types)))
     data, drawn = data_and_map(x, z, metric, types)
     (edges, lengths), (own_edges, _) = _shortest_tree(data), _shortest_tree(drawn)
     ends = drawn.rows.double().cpu().numpy()[edges]

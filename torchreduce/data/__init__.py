@@ -1,1 +1,1 @@
-"""File readers and Lightning data modules."""
+"""Lightning data modules."""

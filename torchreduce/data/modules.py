@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset
 
-from torchreduce.data.table import Table
+from torchreduce.io.table import Table
 
 
 class TableDataModule(LightningDataModule):

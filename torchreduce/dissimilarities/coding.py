@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchreduce.dissimilarities import mixed
+from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
 from torchreduce.inputs.parameters import MAPPING, NONE, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, refuse_empty
-from torchreduce.ops import distances
-from torchreduce.ops.centring import Centred
-from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import joined, tiles_of
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.pairs import distances
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import joined, tiles_of
 
 COLUMN_RULES = {
     "euclidean": distances.SQUARE,
@@ -50,8 +52,6 @@ class Coding:
         if types and metric != "gower":
             raise ValueError(f"types applies to metric='gower' only; the metric is {metric!r}.")
         if metric in MIXED:
-            from torchreduce.dissimilarities import mixed  # noqa: PLC0415  # loads pandas
-
             frame = mixed.as_frame(x)
             declared = types or {} if metric == "gower" else dict.fromkeys(frame.columns, "nominal")
             return cls(metric, columns=mixed.learn_columns(frame, declared))
@@ -63,8 +63,14 @@ class Coding:
         scale = data.deviation if metric == "euclidean_sd" else spans
         return cls(metric, data.mean.tolist(), (1 / scale).where(spans > 0, 0).tolist())
 
+    def encode_all(self, x: Any) -> Tensor:
+        """As `encode`, for rows that are to be compared with each other."""
+        return as_dissimilarities(x) if self.metric == "precomputed" else self.encode(x)
+
     def encode(self, x: Any) -> Tensor:
         """Checked rows that `rules` compare. They may share memory with `x`."""
+        if self.metric == "precomputed":
+            return as_cross_dissimilarities(x)
         if self.metric in MIXED:
             return self._encode_mixed(x)
         counted = f"metric={self.metric!r}" if self.metric in COUNTED else None
@@ -86,16 +92,12 @@ class Coding:
         return ((wide - wide.new_tensor(self.centres)) * wide.new_tensor(self.factors)).to(rows.dtype)
 
     def rules(self, rows: Tensor) -> Tensor:
-        """The rule of `ops.distances` for each column of encoded rows."""
+        """The rule of `ops.pairs.distances` for each column of encoded rows."""
         if self.metric != "gower":
             return torch.full((rows.shape[1],), COLUMN_RULES[self.metric], device=rows.device)
-        from torchreduce.dissimilarities.mixed import RULES  # noqa: PLC0415  # loads pandas
-
-        return torch.tensor([RULES[column["type"]] for column in self.columns], device=rows.device)
+        return torch.tensor([mixed.RULES[column["type"]] for column in self.columns], device=rows.device)
 
     def _encode_mixed(self, x: Any) -> Tensor:
-        from torchreduce.dissimilarities import mixed  # noqa: PLC0415  # loads pandas
-
         frame = mixed.as_frame(x)
         check_columns(None, frame.shape[1], None, len(self.columns), "the metric")
         codes = torch.from_numpy(mixed.encode_columns(frame, self.columns))

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, MIXED, Coding
+from torchreduce.dissimilarities.mixed import as_frame, stack_frames
 from torchreduce.dissimilarities.spaces import TableSpace
 from torchreduce.inputs.ids import ids_of, index_of
 from torchreduce.inputs.objects import column_names, understood
 from torchreduce.inputs.parameters import DEVICE, one_of, resolve_device
 from torchreduce.inputs.tables import as_matrix, check_columns, like_input
-from torchreduce.ops import distances
-from torchreduce.ops.memory import require_memory
-from torchreduce.ops.precision import full_precision
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.ops.pairs import distances
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.tiles import row_tiles
 
 
 def dissimilarity(
@@ -78,8 +79,6 @@ def differentiable(a: Tensor, b: Tensor, coding: Coding) -> Tensor:
 
 def _stack(x: Any, y: Any, metric: str) -> tuple[Any, int]:
     if metric in MIXED:
-        from torchreduce.dissimilarities.mixed import as_frame, stack_frames  # noqa: PLC0415  # pandas
-
         frames = as_frame(x), as_frame(y)
         check_columns(y, frames[1].shape[1], column_names(x), frames[0].shape[1], "the metric")
         return stack_frames(*frames), len(frames[0])

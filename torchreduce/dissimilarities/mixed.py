@@ -1,4 +1,4 @@
-"""The columns of a mixed table: their types, and their values as numbers that `ops.distances` compares."""
+"""The columns of a mixed table: their types, and their values as numbers to compare."""
 
 from collections.abc import Mapping
 from typing import Any, TypedDict
@@ -12,8 +12,8 @@ from torchreduce.exceptions import UnseenLevelWarning
 from torchreduce.inputs.objects import Named, column_names, understood
 from torchreduce.inputs.parameters import Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_shape, listing, name_cell
-from torchreduce.ops import distances
-from torchreduce.ops.warning import warn
+from torchreduce.ops.pairs import distances
+from torchreduce.runtime.warning import warn
 
 RULES = {
     "numeric": distances.INTERVAL,

@@ -4,16 +4,18 @@ import abc
 import copy
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
-from torchreduce.ops import distances
-from torchreduce.ops.neighbours import nearest_neighbours, smallest_in_rows
-from torchreduce.ops.scaling import distance_unit, power_of_two_unit
-from torchreduce.ops.shard import ALONE, Shard
-from torchreduce.ops.tiles import row_tiles
+from torchreduce.inputs.parameters import resolve_device
+from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
+from torchreduce.ops.pairs import distances
+from torchreduce.ops.search.neighbours import nearest_neighbours, smallest_in_rows
+from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.runtime.tiles import row_tiles
 
 
 class Space(abc.ABC):
@@ -47,7 +49,7 @@ class Space(abc.ABC):
     def neighbours(
         self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
     ) -> tuple[Tensor, Tensor]:
-        """As `ops.neighbours.nearest_neighbours`. An undefined dissimilarity counts as infinite."""
+        """As `nearest_neighbours`. An undefined dissimilarity counts as infinite."""
         asked = self.rows if queries is None else queries
 
         def matrix_rows(tile: slice) -> Tensor:
@@ -173,3 +175,14 @@ def euclidean_space(rows: Tensor) -> Space:
         return (squares.clamp_min_(0) * a.shape[1] / (has_a @ has_b.T)).sqrt_()
 
     return FunctionSpace(rows.double() - rows.double().nanmean(0), over_known_cells)
+
+
+def space_of_rows(rows: Tensor, coding: Coding) -> Space:
+    """`rows` are what `coding.encode_all` gives."""
+    return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding)
+
+
+def space_of(x: Any, coding: Coding, device: torch.device | None = None) -> Space:
+    """The space of a table, or of a ready matrix, as a user passes it."""
+    rows = coding.encode_all(x).detach()
+    return space_of_rows(rows.to(device or resolve_device("auto", rows.device)), coding)

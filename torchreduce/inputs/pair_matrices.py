@@ -12,9 +12,9 @@ from torch import Tensor
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.objects import Named, column_names, understood
 from torchreduce.inputs.tables import as_matrix, name_cell
-from torchreduce.ops.matrices import is_sparse
-from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import tiles_of
+from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import tiles_of
 
 ROUNDING = 1e-5  # of the largest entry: asymmetry below this is averaged away
 ROUNDING_STEPS = 64  # of a float near 1, by which a similarity may be off

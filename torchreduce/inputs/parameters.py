@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchreduce.exceptions import RankWarning
-from torchreduce.ops.warning import warn
+from torchreduce.runtime.warning import warn
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from torchreduce.inputs.objects import Named, column_names, understood
-from torchreduce.ops.matrices import csr, is_sparse, stored_values
-from torchreduce.ops.memory import require_memory
-from torchreduce.ops.tiles import joined, tiles_of
+from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import joined, tiles_of
 
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
 LARGEST = {torch.float32: 1e30, torch.float64: 1e140}

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from torchreduce.ops.affinities import log_precisions, relative_squares
-from torchreduce.ops.isotonic import Ranking
-from torchreduce.ops.stress import pair_errors
+from torchreduce.ops.pairs.isotonic import Ranking
+from torchreduce.ops.pairs.stress import pair_errors
+from torchreduce.ops.search.affinities import log_precisions, relative_squares
 
 
 def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from torchreduce.inputs.parameters import one_of
 from torchreduce.inputs.tables import check_shape, float_type
-from torchreduce.ops.contrasts import CONTRASTS
+from torchreduce.ops.algebra.contrasts import CONTRASTS
 
 
 class NegentropyLoss(nn.Module):

@@ -1,1 +1,33 @@
-"""One file a method: the estimator, and the solver that fits it."""
+"""The table of methods. A name here is the method's name in configs and in saved files."""
+
+from torchreduce.core.chain import Chain
+from torchreduce.core.registry import register
+from torchreduce.core.saving import load
+from torchreduce.methods.linear.ica import ICA
+from torchreduce.methods.linear.nmf import NMF
+from torchreduce.methods.linear.pca import PCA
+from torchreduce.methods.neighbors.tsne import TSNE
+from torchreduce.methods.networks.autoencoder import Autoencoder
+from torchreduce.methods.networks.parametric import ParametricMap
+from torchreduce.methods.spectral.classical_mds import ClassicalMDS
+from torchreduce.methods.spectral.kernel_pca import KernelPCA
+from torchreduce.methods.stress.metric import MetricMDS
+from torchreduce.methods.stress.nonmetric import NonmetricMDS
+from torchreduce.methods.stress.sammon import Sammon
+
+METHODS = register(
+    pca=PCA,
+    kernel_pca=KernelPCA,
+    ica=ICA,
+    nmf=NMF,
+    classical_mds=ClassicalMDS,
+    metric_mds=MetricMDS,
+    sammon=Sammon,
+    nonmetric_mds=NonmetricMDS,
+    tsne=TSNE,
+    autoencoder=Autoencoder,
+    parametric=ParametricMap,
+)
+
+# `load` is given out from here, where every class that a file may hold has been registered.
+__all__ = ["METHODS", "Chain", "load"]

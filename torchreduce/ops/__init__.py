@@ -1,1 +1,1 @@
-"""Numerical operations: a plain torch definition each, with CPU and CUDA kernels behind it."""
+"""Numerical operations. A torch definition in NAME.py has its kernels in NAME_cpu.py and NAME_cuda.py."""

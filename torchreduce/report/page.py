@@ -27,21 +27,10 @@ MEANINGS = {
     "silhouette": "How well the clusters stand apart on the map, from -1 to 1. t-SNE flatters it.",
     "ari": "The agreement of clusters and labels (adjusted Rand index). 1 is perfect, and 0 is chance.",
     "nmi": "The information that clusters and labels share, from 0 to 1.",
-    "kl_divergence": "What t-SNE minimises. Compare it only at the same data and perplexity.",
-    "stress": "How far distances on the map are from their targets. 0 is exact.",
-    "stress_is_estimate": "Whether the stress comes from a sample of the pairs.",
-    "loss": "What the method minimised, at the end.",
-    "explained_variance": "The share of the variance that the components keep.",
-    "goodness_of_fit": "The kept eigenvalues over the sum of all in size. 1 is exact.",
-    "is_euclidean": "Whether the dissimilarities could be drawn exactly, given enough dimensions.",
-    "exact_dimensions": "The dimensions that an exact drawing needs.",
-    "negentropy": "How far the sources are from Gaussian, summed.",
-    "least_stability": "The least reliable source's correlation with its match in other starts.",
     "tree_length": "The length of the data's minimum spanning tree, over the rows drawn with it.",
     "tree_edges_kept": "The share of that tree's edges that are also in the map's own tree.",
     "is_approximate": "Whether the fit took a shortcut for large data.",
     "approximation": "That shortcut.",
-    "iterations": "The iterations of the fit.",
     "fit_seconds": "The time of the fit, without reading, scoring or drawing.",
 }
 
@@ -54,6 +43,7 @@ class Report:
     summary: str = ""
     warnings: list[str] = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)
+    meanings: dict[str, str] = field(default_factory=MEANINGS.copy)  # of the scores
     maps: dict[str, Any] = field(default_factory=dict)  # by caption
     colourings: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by heading
@@ -79,7 +69,12 @@ class Report:
         columns = {name for frame in self.tables.values() for name in frame.columns}
         glossary = {name: meaning for name, meaning in MEANINGS.items() if name in columns}
         page = templates.get_template("page.html").render(
-            report=self, notes=notes, pictures=pictures, points=points, meanings=MEANINGS, glossary=glossary
+            report=self,
+            notes=notes,
+            pictures=pictures,
+            points=points,
+            meanings=self.meanings,
+            glossary=glossary,
         )
         (folder / "report.html").write_text(page, encoding="utf-8")
 

@@ -23,7 +23,7 @@ MOST_LEVELS = 250
 
 
 def pack_points(table: Any, maps: Mapping[str, Any], colourings: Mapping[str, Any]) -> dict[str, Any]:
-    """`table` is a `data.table.Table`; `colourings` are further columns to colour by."""
+    """`table` is a `Table`; `colourings` are further columns to colour by."""
     rows = np.random.default_rng(0).permutation(len(table))[:MOST_POINTS]
     columns = [
         *([("label", table.labels)] if table.labels is not None else []),

@@ -13,9 +13,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from torchreduce.training import errors, sweep
-from torchreduce.training.job import Job, loosened_for_resume, plan_job
-from torchreduce.training.launch import launch
-from torchreduce.training.streams import unbreakable_output
+from torchreduce.training.processes.launch import launch
+from torchreduce.training.run.streams import unbreakable_output
+from torchreduce.training.settings.job import Job, loosened_for_resume, plan_job
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package; a checkout keeps them beside it.

@@ -11,10 +11,10 @@ import pandas as pd
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from torchreduce.files import write_csv
+from torchreduce.io.files import write_csv
 from torchreduce.training.errors import one_line
-from torchreduce.training.launch import is_first_process
-from torchreduce.training.lock import claimed
+from torchreduce.training.processes.launch import is_first_process
+from torchreduce.training.run.lock import claimed
 
 _folders: list[Path] = []  # of the sweep that this process runs, if it runs one
 _claim = contextlib.ExitStack()

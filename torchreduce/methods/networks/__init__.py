@@ -1,1 +1,1 @@
-"""The machinery that `Autoencoder` and `ParametricMap` share."""
+"""Methods that train a network."""

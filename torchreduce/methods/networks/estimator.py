@@ -2,11 +2,15 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from torchreduce.core.closed_form import ClosedFormReducer
+from torchreduce.core.diagnostics import Diagnostic, LearningCurve, iteration_count
+from torchreduce.core.solver import Fitted, Problem
 from torchreduce.inputs.parameters import (
     AUTO,
     FLAG,
@@ -18,10 +22,8 @@ from torchreduce.inputs.parameters import (
     integer,
 )
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.methods.base import Problem, Reducer
 from torchreduce.methods.networks import layers
 from torchreduce.methods.networks.randomness import OwnRandomness
-from torchreduce.methods.solver import Fitted
 
 MODULE = Rule("a torch module", lambda v: isinstance(v, nn.Module))
 SIZES = Rule(
@@ -29,24 +31,8 @@ SIZES = Rule(
 )
 
 
-class NetworkReducer(Reducer):
-    """A method defines `_network_solver`. A fitted network is frozen until `unfreeze`.
-
-    Parameters
-    ----------
-    hidden : the widths of the dense layers. "auto" is (512, 256), or (128, 64) for under 100 columns.
-    image_shape : (channels, height, width) or (height, width). Given this, or an array of images,
-        the network is convolutional.
-    encoder, decoder : your own modules, which are copied and trained. They work on centred, scaled data.
-    max_epochs : "auto" is 25, but at least 1,000 batches and at most 20,000.
-    learning_rate, weight_decay : AdamW's. The rate rises for 5% of the training, then falls to zero.
-    mixed_precision : train in bfloat16 on a GPU that has it.
-
-    Attributes
-    ----------
-    encoder_ : the module from raw rows to positions.
-    learning_curve_ : rows of (epoch, training loss, validation loss or NaN).
-    """
+class NetworkReducer(ClosedFormReducer):
+    """A method's `_solver` is a `NetworkSolver`. A fitted network is frozen until `unfreeze`."""
 
     rules: ClassVar[dict[str, Rule]] = {
         "hidden": AUTO | SIZES,
@@ -59,7 +45,6 @@ class NetworkReducer(Reducer):
         "weight_decay": at_least(0),
         "mixed_precision": FLAG,
     }
-    has_gradient = True
 
     hidden: Any
     image_shape: Any
@@ -84,6 +69,10 @@ class NetworkReducer(Reducer):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(self._flat(x))
 
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield iteration_count(self.n_iter_)
+        yield LearningCurve(self.tensors.learning_curve_)
+
     def train(self, mode: bool = True) -> Self:
         """A frozen network stays in evaluation mode, so that its map stays the same."""
         super().train(mode and any(weight.requires_grad for weight in self.parameters()))
@@ -97,7 +86,7 @@ class NetworkReducer(Reducer):
     def is_dense(self, problem: Problem) -> bool:
         return self._image(problem) is None and not self.has_own_modules
 
-    def layout(self, problem: Problem, inputs: int) -> dict[str, Any]:
+    def layout(self, problem: Problem, inputs: int, decodes: bool) -> dict[str, Any]:
         """All that `build` needs, as plain data."""
         usual = (512, 256) if inputs >= 100 else (128, 64)
         image = self._image(problem)
@@ -106,7 +95,7 @@ class NetworkReducer(Reducer):
         return sizes | {
             "hidden": [int(width) for width in hidden],
             "image": image,
-            "decodes": self._decodes(),
+            "decodes": decodes,
         }
 
     def build(self, layout: dict[str, Any]) -> dict[str, nn.Module]:
@@ -150,9 +139,6 @@ class NetworkReducer(Reducer):
             raise ValueError(f"decoder gives {width} values a row; the data has {rows.shape[1]}.")
         model.train()
 
-    def _decodes(self) -> bool:
-        return True
-
     def _image(self, problem: Problem) -> list[int] | None:
         row_shape = problem.learned["row_shape_"]
         shape = (
@@ -165,19 +151,18 @@ class NetworkReducer(Reducer):
     def _flat(self, x: Any) -> Any:
         return x.reshape(x.shape[0], math.prod(x.shape[1:])) if getattr(x, "ndim", 2) in (3, 4) else x
 
-    def _read(self, x: Any) -> Tensor:
-        return as_matrix(self._flat(x))
-
-    def _read_for_fit(self, x: Any) -> tuple[Tensor, Fitted]:
-        rows = self._read(x)
-        check_component_count(self.n_components, rows.shape)
-        return rows, {"row_shape_": list((x if getattr(x, "ndim", 2) > 2 else rows).shape[1:])}
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        rows = as_matrix(self._flat(x))
+        if learned is not None:
+            check_component_count(self.n_components, rows.shape)
+            learned["row_shape_"] = list((x if getattr(x, "ndim", 2) > 2 else rows).shape[1:])
+        return rows
 
     def _map(self, x: Tensor) -> Tensor:
         return self.encoder_(x).to(x.dtype)
 
-    def _cells_per_row(self, x: Tensor) -> int:
-        return max(1024, x.shape[1] * (8 if self.layout_["image"] else 1))
+    def _cells_per_row(self) -> int:
+        return max(1024, self.n_features_in_ * (8 if self.layout_["image"] else 1))
 
     def _blank_modules(self, plain: Fitted) -> dict[str, nn.Module]:
         with OwnRandomness(0):
@@ -185,9 +170,6 @@ class NetworkReducer(Reducer):
         for module in modules.values():
             (module.double() if plain["layout_"]["double"] else module).eval().requires_grad_(False)
         return modules
-
-    def _keeps_modules(self, plain: Fitted) -> bool:
-        return self.layout_ == plain["layout_"]
 
 
 def _trainable_copy(module: nn.Module) -> nn.Module:

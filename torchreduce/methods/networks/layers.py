@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from torchreduce.methods.fitted import FullPrecisionModule
-from torchreduce.ops.centring import Centred
-from torchreduce.ops.tiles import tiles_of
+from torchreduce.core.fitted import FullPrecisionModule
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.runtime.tiles import tiles_of
 
 DTYPE = torch.float32  # whatever the caller's default
 CHANNELS = (32, 64)  # of the two convolutions, each of which halves the image

@@ -5,23 +5,20 @@ import contextlib
 import copy
 import itertools
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver, on_device
 from torchreduce.inputs.parameters import warn_of_rank
-from torchreduce.methods.base import Problem
+from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.randomness import OwnRandomness
-from torchreduce.methods.solver import Fitted, Solver, on_device
-from torchreduce.ops.centring import Centred
-from torchreduce.ops.memory import require_memory
-from torchreduce.ops.precision import repeatable_convolutions
-from torchreduce.ops.principal_axes import principal_axes
-from torchreduce.ops.sampling import Draws
-
-if TYPE_CHECKING:
-    from torchreduce.methods.networks.estimator import NetworkReducer
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.precision import repeatable_convolutions, trains_in_bfloat16
+from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 ITERATIONS_PER_STEP = 10
 MOST_CHECKS = 50  # of the validation loss, and points on the learning curve
@@ -32,10 +29,15 @@ AUTO_EPOCHS, AUTO_ITERATIONS = 25, (1000, 20_000)
 class NetworkSolver(Solver):
     """`step` trains by itself. Lightning instead calls `batch_loss`, its optimiser and `after_iteration`."""
 
-    resumable: ClassVar[tuple[str, ...]] = ("iteration", "curve", "running", "best")
+    iteration: Saved[int]
+    curve: Saved[list[list[float]]]  # epoch, training loss, validation loss
+    running: Saved[Tensor]  # the sum and count of losses since the last check
+    best: Saved[Fitted]
+    training_unit = 1.0  # what a batch's loss is multiplied by to be reported
+    patience: float = math.inf  # checks without a better validation loss
     model: Any
 
-    def __init__(self, network: "NetworkReducer", problem: Problem, held_out: int = 0) -> None:
+    def __init__(self, network: NetworkReducer, problem: Problem, decodes: bool, held_out: int = 0) -> None:
         self.network, self.problem, self.device = network, problem, problem.x.device
         n, k = len(problem.x), network.n_components
         data = Centred(problem.x, shard=problem.shard)
@@ -45,7 +47,7 @@ class NetworkSolver(Solver):
             if network.is_dense(problem) and self.rank
             else torch.arange(len(data.mean), device=self.device)
         )
-        self.layout = network.layout(problem, len(columns))
+        self.layout = network.layout(problem, len(columns), decodes)
         weights = 2 * sum(map(math.prod, itertools.pairwise([len(columns), *self.layout["hidden"], k])))
         require_memory(28 * weights, self.device, "Training the network", "Use narrower hidden layers.")
         with self.own_randomness(-1):
@@ -59,7 +61,7 @@ class NetworkSolver(Solver):
         with self.own_randomness(-1):
             network.check_shapes(self.model, problem.x[:2])
 
-        rows = Draws(problem.seed, 16).subset(n, n, self.device)
+        rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, self.device)
         self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
         self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
         if network.max_epochs == "auto":
@@ -78,10 +80,7 @@ class NetworkSolver(Solver):
         self.optimizer = torch.optim.AdamW(
             groups, betas=(0.9, 0.99), weight_decay=float(network.weight_decay), fused=True
         )
-        self.iteration = 0
-        self.curve: list[list[float]] = []  # epoch, training loss, validation loss
-        self.running = data.mean.new_zeros(2)  # the sum and count of losses since the last check
-        self.best: Fitted = {}
+        self.iteration, self.curve, self.running, self.best = 0, [], data.mean.new_zeros(2), {}
         self._shuffled: tuple[int, Tensor] = (-1, rows)
 
     @abc.abstractmethod
@@ -91,20 +90,12 @@ class NetworkSolver(Solver):
     def validation_loss(self) -> float:
         return math.nan
 
-    def training_unit(self) -> float:
-        """What a batch's loss is multiplied by to be reported."""
-        return 1.0
-
     def step(self) -> None:
-        mixed = (
-            self.network.mixed_precision
-            and self.device.type == "cuda"
-            and torch.cuda.is_bf16_supported(False)
-        )
+        mixed = trains_in_bfloat16(self.network.mixed_precision, self.device)
         for _ in range(ITERATIONS_PER_STEP):
             self.optimizer.zero_grad()
             with torch.enable_grad(), repeatable_convolutions(self.device):
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=bool(mixed)):
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
                     loss = self.batch_loss()
                 loss.backward()
             self.optimizer.step()
@@ -124,7 +115,9 @@ class NetworkSolver(Solver):
         if self._shuffled[0] != epoch:
             self._shuffled = (
                 epoch,
-                self.training_rows[Draws(self.problem.seed, 17, epoch).subset(n, n, self.device)],
+                self.training_rows[
+                    RandomStream(self.problem.seed, Purpose.BATCHES, epoch).subset(n, n, self.device)
+                ],
             )
         batch = self._shuffled[1][
             n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch
@@ -153,16 +146,13 @@ class NetworkSolver(Solver):
         self.running = torch.zeros_like(self.running)
         self.curve = [
             *self.curve,
-            [self.iteration / self.batches_per_epoch, total / count * self.training_unit(), validation],
+            [self.iteration / self.batches_per_epoch, total / count * self.training_unit, validation],
         ]
         if validation <= self.best.get("loss", math.inf):
             weights = on_device(dict(self.model.state_dict()), self.device)
             self.best = {"loss": validation, "check": len(self.curve), "weights": weights}
-        elif self.best and len(self.curve) - self.best["check"] >= self.patience():
+        elif self.best and len(self.curve) - self.best["check"] >= self.patience:
             self.done = True
-
-    def patience(self) -> float:
-        return math.inf
 
     def progress(self) -> dict[str, float]:
         latest = (
@@ -179,7 +169,6 @@ class NetworkSolver(Solver):
         if self.problem.x.dtype == torch.float64:
             model.double()
         return dict(model.items()) | {
-            "n_components_": int(self.network.n_components),
             "layout_": self.layout | {"double": self.problem.x.dtype == torch.float64},
             "learning_curve_": self.running.new_tensor(self.curve),
             "n_iter_": self.iteration,
@@ -197,4 +186,6 @@ class NetworkSolver(Solver):
         super().load_state_dict({name: v for name, v in state.items() if name not in ("model", "optimizer")})
 
     def own_randomness(self, iteration: int) -> OwnRandomness:
-        return OwnRandomness(int(Draws(self.problem.seed, 18, iteration + 1).generator.integers(2**62)))
+        return OwnRandomness(
+            int(RandomStream(self.problem.seed, Purpose.LAYERS, iteration + 1).generator.integers(2**62))
+        )

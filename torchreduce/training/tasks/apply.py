@@ -2,26 +2,30 @@
 
 from typing import Any
 
+import hydra
 import pandas as pd
 import torch
 
-from torchreduce.data.table import Table
+from torchreduce.core.chain import Chain
+from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.inputs.tables import listing
-from torchreduce.methods.chain import Chain
-from torchreduce.ops.shard import Shard
-from torchreduce.saving import load
-from torchreduce.training.findings import Findings, check_cluster_settings
-from torchreduce.training.job import Job
-from torchreduce.training.preprocessing import takes_pair_matrix
-from torchreduce.training.run import Run
+from torchreduce.io.table import Table
+from torchreduce.methods import load
+from torchreduce.runtime.shard import Shard
+from torchreduce.training.run.findings import Findings, check_cluster_settings
+from torchreduce.training.run.run import Run
+from torchreduce.training.settings.job import Job
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     if job.config["model"] is None:
         raise ValueError("task=apply needs model=FILE, such as a run's model.pt.")
     with Run(job, shard, device) as run:
+        hydra.utils.get_class(
+            job.config["method"]["_target_"]
+        )  # a lab's class must be defined before it is opened
         model = load(job.config["model"], device=device)
-        method = model[-1] if isinstance(model, Chain) else model
+        method: Any = model[-1] if isinstance(model, Chain) else model
         table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)

@@ -8,11 +8,12 @@ import pandas as pd
 import torch
 
 from torchreduce import analysis, plot
-from torchreduce.files import write_csv
-from torchreduce.ops.shard import Shard
-from torchreduce.training.job import Job
-from torchreduce.training.preprocessing import fit_steps, takes_pair_matrix
-from torchreduce.training.run import Run
+from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.io.files import write_csv
+from torchreduce.runtime.shard import Shard
+from torchreduce.training.run.preprocessing import fit_steps
+from torchreduce.training.run.run import Run
+from torchreduce.training.settings.job import Job
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:

@@ -7,17 +7,17 @@ import pandas as pd
 import torch
 
 from torchreduce import plot
-from torchreduce.files import write_csv
+from torchreduce.core.reducer import Reducer
 from torchreduce.inputs.parameters import one_of
 from torchreduce.inputs.tables import as_matrix, listing
-from torchreduce.methods.base import Reducer
-from torchreduce.methods.registry import METHODS
-from torchreduce.ops.shard import Shard
+from torchreduce.io.files import write_csv
+from torchreduce.methods import METHODS
+from torchreduce.runtime.shard import Shard
 from torchreduce.training.errors import one_line
-from torchreduce.training.findings import Findings, check_cluster_settings, find_clusters
-from torchreduce.training.fitting import Fit
-from torchreduce.training.job import Job
-from torchreduce.training.run import Run
+from torchreduce.training.lightning.fitting import Fit
+from torchreduce.training.run.findings import Findings, check_cluster_settings, find_clusters
+from torchreduce.training.run.run import Run
+from torchreduce.training.settings.job import Job
 
 SHARED = ("n_components", "metric", "types", "random_state")  # taken from `method` for every method
 COLUMNS = (

@@ -6,13 +6,14 @@ from typing import Any
 import hydra
 import torch
 
-from torchreduce.ops.shard import Shard
-from torchreduce.training.checkpoints import state_to_resume
-from torchreduce.training.findings import Findings, check_cluster_settings
-from torchreduce.training.fitting import Fit
-from torchreduce.training.job import Job
-from torchreduce.training.preprocessing import takes_pair_matrix
-from torchreduce.training.run import Run
+from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.runtime.shard import Shard
+from torchreduce.training.lightning.checkpoints import state_to_resume
+from torchreduce.training.lightning.fitting import Fit
+from torchreduce.training.run.checks import draw_checks
+from torchreduce.training.run.findings import Findings, check_cluster_settings
+from torchreduce.training.run.run import Run
+from torchreduce.training.settings.job import Job
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         findings, report = Findings(run, fit.model, fit.positions()), run.report(type(method).__name__)
         report.scores = findings.score()
         findings.draw_map(report)
-        findings.draw_checks(report, fit.history)
+        draw_checks(findings, report, fit.history)
         report.scores["fit_seconds"] = fit.seconds
 
         def write(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""What every method is built on: the estimator bases, the solver, saving and chains."""

@@ -1,0 +1,126 @@
+"""What methods that work from dissimilarities share: reading them, and placing new rows among old."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from torchreduce.core.diagnostics import Diagnostic, Keeps
+from torchreduce.core.search import SearchReducer
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.dissimilarities.coding import COUNTED, MIXED, Coding
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace, space_of, space_of_rows
+from torchreduce.inputs.ids import matching_rows
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.search.duplicates import fingerprints, first_match
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.precision import full_precision
+
+# A row this near a training row, as a share of the usual gap between neighbours, is that row.
+SAME_ROW = 1e-3
+
+
+class PairwiseReducer(SearchReducer):
+    """A method defines `_place`, and a `_solver` that works on `problem.space` and gives `embedding_`."""
+
+    metric: str
+    types: Mapping[Any, Any] | None
+
+    embedding_: Tensor
+    training_rows_: Tensor  # encoded; it has no rows for a precomputed matrix
+    fingerprints_: Tensor
+    coding_: dict[str, Any]
+    unit_: float
+    same_row_gap_: float
+
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
+        """The positions of rows that are not training rows."""
+        raise NotImplementedError
+
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        if learned is None:
+            return Coding(**self.coding_).encode(x)
+        coding = Coding.learn(x, self.metric, self.types)
+        learned["coding_"] = dataclasses.asdict(coding)
+        return coding.encode_all(x)
+
+    def solver_for(self, problem: Problem) -> Solver:
+        x, ready = problem.x, self.metric == "precomputed"
+        if not ready:  # the model keeps the rows, and the fit works on scaled copies
+            require_memory(4 * x.nbytes, x.device, type(self).__name__, "Reduce the columns with PCA first.")
+        with full_precision():
+            problem.space = space = space_of_rows(x, Coding(**problem.learned["coding_"]))
+            check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
+            problem.learned |= {
+                "training_rows_": (x[:0] if ready else x).clone(),
+                "fingerprints_": fingerprints(x),
+                "unit_": space.unit,
+                "same_row_gap_": SAME_ROW * _usual_gap(space),
+            }
+        return super().solver_for(problem)
+
+    def own_space(self, x: Any) -> Space | None:
+        coding = Coding(**self.coding_)
+        return None if coding.metric == "euclidean" else space_of(x, coding, self._home)
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield Keeps(
+            "every training row" if len(self.tensors.training_rows_) else "a hash of each training row"
+        )
+        yield Keeps("the map")
+
+    def _map(self, x: Tensor) -> Tensor:
+        """A training row keeps its fitted position, even if rounding has touched it on the way."""
+        known = first_match(fingerprints(x), self.tensors.fingerprints_)
+        positions = self.tensors.embedding_[known]
+        if len(new := (known < 0).nonzero()[:, 0]):
+            space = self._space()
+            gaps, nearest = (column[:, 0] for column in space.neighbours(1, x[new]))
+            if gaps.isinf().any():
+                raise ValueError(
+                    f"Row {int(new[gaps.argmax()])} has no finite dissimilarity to any training row."
+                )
+            positions[new] = self.tensors.embedding_[nearest]
+            if len(new := new[gaps > self.same_row_gap_]):
+                positions[new] = self._place(space, x[new]).to(positions.dtype)
+        return positions
+
+    def _space(self) -> Space:
+        coding, rows = Coding(**self.coding_), self.tensors.training_rows_
+        return MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else TableSpace(rows, coding)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        ready = self.metric == "precomputed"
+        tags.input_tags.pairwise, tags.input_tags.sparse = ready, not ready
+        tags.input_tags.positive_only = ready or self.metric in COUNTED
+        tags.input_tags.allow_nan = ready or self.metric in COUNTED + MIXED
+        return tags
+
+
+def first_duplicates(problem: Problem) -> Tensor:
+    """For each training row, the first row equal to it."""
+    return first_match(problem.learned["fingerprints_"], problem.learned["fingerprints_"])
+
+
+def given_start(init: Any, problem: Problem, n_components: int) -> Tensor:
+    """A start that the user supplied, as float64."""
+    start, n, device = as_matrix(init).detach(), len(problem.x), problem.x.device
+    if (places := matching_rows(init, problem.index, "init", "X")) is not None:
+        start = start[places]
+    if start.shape != (n, n_components):
+        raise ValueError(f"init must have shape ({n}, {n_components}); got {tuple(start.shape)}.")
+    if (start == start[0]).all(0).any():
+        raise ValueError("init has a constant column, along which the map could never spread.")
+    return start.to(device, torch.float64)
+
+
+def _usual_gap(space: Space) -> float:
+    """The median, over some rows, of the dissimilarity to the nearest different row."""
+    gaps = space.to_rows(space.rows[:: max(1, space.n // 15)])
+    gaps = gaps.where(gaps > 0, torch.inf).amin(1)
+    return float(gaps.median().nan_to_num(posinf=0))

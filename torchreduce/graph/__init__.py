@@ -1,0 +1,1 @@
+"""The neighbour graph, and the weights that methods put on it."""

@@ -1,0 +1,91 @@
+"""A data set in memory or mapped from disk, with all that is known about its rows and columns."""
+
+import dataclasses
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from torchreduce.inputs.parameters import NONE, integer
+
+
+@dataclass
+class Table:
+    values: Any  # (n, p): an array, a sparse CSR array or a DataFrame
+    ids: Any = None  # the rows' names; by default, their positions from 0
+    labels: Any = None  # text or None for each row
+    features: list[str] | None = None
+    image_shape: tuple[int, ...] | None = None
+    extras: pd.DataFrame = field(
+        default_factory=pd.DataFrame
+    )  # the metadata: other columns that the page may show
+    notes: list[str] = field(default_factory=list)  # what reading the data found
+
+    def __post_init__(self) -> None:
+        self.ids = np.arange(len(self)) if self.ids is None else np.asarray(self.ids)
+        if isinstance(self.values, pd.DataFrame):
+            self.features = [str(name) for name in self.values.columns]
+        if self.labels is not None:
+            which, found = pd.factorize(pd.Series(self.labels))
+            self.labels = np.array([*map(as_text, found), None], dtype=object)[which]
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return dataclasses.replace(
+            self,
+            values=rows_at(self.values, rows),
+            ids=self.ids[rows],
+            labels=None if self.labels is None else self.labels[rows],
+            extras=self.extras.iloc[rows] if len(self.extras) else self.extras,
+        )
+
+    def subset(self, size: int | None, seed: int) -> "Table":
+        """`size` random rows in their order, with the classes as equal as their sizes allow."""
+        (NONE | integer(2)).check("data.subset", size)
+        if size is None:
+            return self
+        if size > len(self):
+            raise ValueError(f"data.subset={size} is more than the {len(self)} rows of the data.")
+        order = np.random.default_rng(seed).permutation(len(self))
+        if self.labels is not None:
+            classes = pd.Series(self.labels[order])
+            order = order[classes.groupby(classes, dropna=False).cumcount().to_numpy().argsort(kind="stable")]
+        return self.take(np.sort(order[:size]))
+
+    def summary(self) -> str:
+        if isinstance(self.values, pd.DataFrame):
+            missing = int(self.values.isna().to_numpy().sum())
+        else:
+            missing = sum(int(np.isnan(part).sum()) for part in self._parts() if part.dtype.kind == "f")
+        classes = "no labels" if self.labels is None else f"{pd.Series(self.labels).nunique():,} classes"
+        n, p = self.values.shape
+        return f"Read {n:,} rows and {p:,} columns, with {missing:,} missing cells and {classes}."
+
+    def fingerprint(self) -> str:
+        """A digest of the values, their order and the columns' names."""
+        digest = hashlib.sha256(repr((self.values.shape, self.features)).encode())
+        for part in self._parts():
+            digest.update(np.ascontiguousarray(part).data)
+        return digest.hexdigest()[:32]
+
+    def _parts(self) -> list[np.ndarray]:
+        if isinstance(self.values, pd.DataFrame):
+            return [pd.util.hash_pandas_object(self.values, index=False).to_numpy()]
+        if scipy.sparse.issparse(self.values):
+            return [self.values.indptr, self.values.indices, self.values.data]
+        return np.array_split(self.values, 1 + self.values.nbytes // 2**26)
+
+
+def rows_at(values: Any, rows: np.ndarray) -> Any:
+    return values.iloc[rows] if isinstance(values, pd.DataFrame) else values[rows]
+
+
+def as_text(cell: Any) -> str:
+    """A name as it was typed: a spreadsheet's 7.0 is 7."""
+    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell)) if is_whole else str(cell).strip()

@@ -1,0 +1,1 @@
+"""Methods that write the rows as sums of components."""

@@ -1,0 +1,87 @@
+"""Data in which an offset, or a few rows or columns, outweigh all the rest.
+
+From a random start every component takes a share of such a part, which then holds them so tightly that
+the loss looks settled while the rest is still unfitted.
+"""
+
+import torch
+from torch import Tensor
+
+from torchreduce.methods.linear.factorisation.cells import Cells
+from torchreduce.methods.linear.factorisation.divergences import Frobenius, Penalty
+from torchreduce.ops.algebra.matrices import dense_rows, pick_rows, stored_values
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.tiles import tiles_of
+
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 500  # for each component
+STALLED = 0.998  # of the loss one sweep earlier
+
+
+def heaviest_rows_share(cells: Cells, shard: Shard) -> float:
+    """Of the sum of squares, the share that the largest row holds."""
+    largest = total = torch.zeros((), dtype=torch.float64, device=cells.x.device)
+    for _, tile in cells:
+        squares = tile.row_sums(tile.values.square())
+        largest, total = largest.maximum(squares.max()), total + squares.sum(dtype=torch.float64)
+    return float((shard.max(largest) / shard.sum(total)).nan_to_num())
+
+
+def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tuple[Tensor, Tensor] | None:
+    """Positive factors, fitted one component at a time from random ones of size 1. `n` counts all rows.
+
+    Each starts at the size of what is still unexplained. None if no fewer components dominate the data.
+    """
+    k, squares = right.shape[2], Frobenius(Penalty(0, 0), Penalty(0, 0), 0, shard)
+    size = shard.sum(sum((squares.offset(tile) for _, tile in cells), right.new_zeros(())))
+    loss, levels = size.repeat(len(right)), torch.empty_like(right[:, :1])
+    gain = loss
+    for count in range(1, k + 1):
+        # Gains only shrink, so this is the best that all but the last component can reach.
+        if (loss - (k - count) * gain).min() >= squares.close_fit * size:
+            return None
+        levels[:, 0, count - 1] = ((loss / (n * right.shape[1])).sqrt() / k).sqrt()
+        for factor in (left, right):
+            factor[:, :, count - 1] *= levels[:, :, count - 1]
+        earlier = loss
+        grown = [factor[:, :, :count].contiguous() for factor in (left, right)]
+        for sweep in range(1, MOST_SWEEPS + 1):
+            *grown, unexplained = squares.sweep(cells, *grown)
+            before, loss = loss, (unexplained + size).clamp_min(1e-15 * size)
+            if sweep >= FEWEST_SWEEPS and (loss >= STALLED * before).all():
+                break
+        left[:, :, :count], right[:, :, :count] = grown
+        gain = (earlier - loss).clamp_min(0)
+    # KL cannot leave zero. These floors add far less to any cell than the error that is left.
+    least = 1e-2 * levels.amin(2, keepdim=True) ** 2
+    left_top, right_top = (torch.cat([factor, levels], 1).amax(1, keepdim=True) for factor in (left, right))
+    return left.maximum(least / right_top), right.maximum(least / shard.max(left_top))
+
+
+def detail_share(x: Tensor, k: int, seed: int) -> float:
+    """Of the sum of squares, the share outside an offset and the k - 1 largest rows and columns."""
+    n, p = x.shape
+    chosen = RandomStream(seed, Purpose.NMF_DETAIL).subset(n, max(4 * k, 2**22 // p), x.device).sort().values
+    sample = pick_rows(x, chosen).to_dense().double()
+    values = stored_values(x)
+    total = sum(float(values[tile].double().square().nansum()) for tile in tiles_of(values))
+    for side in (0, 1):
+        sizes = sample.square().nansum(1 - side)
+        # Only those that stand far above most others, which a component may go to.
+        count = min(k - 1, int((sizes > 1e4 * sizes.quantile(0.25)).sum()))
+        sample = sample.index_select(side, sizes.argsort(descending=True)[count:])
+    return float((sample - sample.nanmean(0)).square().nansum()) * n / len(chosen) / total
+
+
+def name_dominant_part(x: Tensor, column_names: list[str] | None) -> str:
+    rows, columns = [], torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+    for tile in tiles_of(x):
+        squares = dense_rows(x, tile).double().square()
+        rows.append(squares.nansum(1))
+        columns += squares.nansum(0)
+    row_sizes, column = torch.cat(rows), int(columns.argmax())
+    if row_sizes.max() > columns.max():
+        return f"Row {int(row_sizes.argmax())}"
+    if columns.max() < 4 * columns.median():
+        return "An offset"
+    return f"Column {column}" + (f" ({column_names[column]!r})" if column_names else "")

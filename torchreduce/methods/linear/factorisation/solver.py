@@ -1,0 +1,319 @@
+"""Alternating descent with extrapolation, for all the starts of an NMF at once."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconverged
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.linear.factorisation.cells import Cells
+from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Divergence, Penalty
+from torchreduce.methods.linear.factorisation.dominance import (
+    detail_share,
+    grow,
+    heaviest_rows_share,
+    name_dominant_part,
+)
+from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.tiles import tiles_of
+
+WINDOW = 5  # passes over which progress is judged
+WARM_UP_ROWS_PER_COMPONENT = 200
+# Shares of the sum of squares. Below the first, a loss needs summing cell by cell; the second is the limit.
+FINE_DETAIL, FINEST_DETAIL = 1e-8, 1e-20
+
+
+class NMFSolver(Solver):
+    """Large data is first fitted on a sample of its rows, and only the best start goes on from there."""
+
+    warming_up: Saved[bool]
+    wide: Saved[bool]  # in float64
+    is_dominated: Saved[bool | None]  # by an offset or outliers; None until that is looked into
+    iteration: Saved[int]
+    left: Saved[Tensor]
+    right: Saved[Tensor]
+    left_ahead: Saved[Tensor]
+    right_ahead: Saved[Tensor]
+    momentum: Saved[Tensor]
+    losses: Saved[list[Tensor]]
+
+    def __init__(self, nmf: Any, problem: Problem, keep_every_start: bool = False) -> None:
+        self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.x.device, problem.shard
+        x = problem.x
+        self.n, self.p = x.shape
+        self.wide = self.n * self.p <= 2**14 or (x.dtype == torch.float64 and not keep_every_start)
+        self.unit, self.mean = _scale_of(x, self.shard)
+        self._require_memory(8 * 4 * nmf.n_components * (self.p + min(self.n, 2**16)))  # the rank's sketch
+        self.rank = self._rank()
+        self.k = max(1, self.rank)
+        sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
+        self.sample = sample if self.n > 4 * sample and not keep_every_start and self._is_even() else 0
+        self.warming_up = self.sample > 0
+        self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
+        rows = self.starts * ((self.sample or self.n) + self.p) + self.n
+        self._require_memory(8 * self.dtype.itemsize * self.k * rows)
+        self.iteration = -1
+        self.is_dominated = None
+        self.tolerance = min(max(1e-7, 1e-11 * self.n * self.p), 5e-5) if nmf.tol == "auto" else nmf.tol
+        self._stage: tuple[bool, Cells, Divergence, float] | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.wide else torch.float32
+
+    def step(self) -> None:
+        if self.iteration < 0:
+            self._begin()
+        _, cells, divergence, offset = self._present_stage()
+        work = self._rows() * self.p * len(self.right)
+        for _ in range(max(1, min(20, 2**25 // work))):
+            self._advance(divergence, *self._sweep_unsettled(cells, divergence, offset))
+            if self.is_dominated is None and self.losses[-1].min() < divergence.close_fit * self._size():
+                self._regrow_if_dominated()
+                if self.is_dominated:
+                    return
+            if self._settled().all() or self.iteration >= self.nmf.max_iter:
+                self._end_stage()
+                return
+
+    def progress(self) -> dict[str, float]:
+        return {"iteration": self.iteration} | ({"loss": float(self._losses().min())} if self.losses else {})
+
+    def result(self) -> Fitted:
+        losses = self.losses[-1]  # among near-equals the first wins, so that rounding does not choose
+        best = int(
+            (losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size() * self._detail()))
+            .int()
+            .argmax()
+        )
+        if not self._settled()[best]:
+            warn_unconverged("NMF", self.nmf.max_iter)
+        warn_of_rank(self.rank, self.nmf.n_components)
+        left, right = self.left[best].double(), self.right[best].double()
+        right = right.where(right > 4 * self._present_stage()[2].floor, 0) * (self.rank > 0)
+        right = right * (self.shard.sum(left.sum(0)) > 0)
+        shares = self.shard.sum(left.sum(0)) * right.sum(0)
+        basis = torch.nn.functional.pad(
+            right[:, shares.argsort(descending=True)], (0, self.nmf.n_components - self.k)
+        )
+        sums = basis.sum(0)
+        return {
+            "components_": (basis / sums.where(sums > 0, 1)).T.to(self.problem.x.dtype),
+            "component_sums_": sums,
+            "loss_": self._losses()[best],
+            "n_iter_": self.iteration,
+            "solve_": {
+                "loss": self.nmf.loss,
+                "wide": self.wide,
+                "unit": self.unit,
+                "level": self._level(),
+                "penalty": tuple(self._penalty(self.p)),
+            },
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """With every process's rows, so that any number of processes can resume."""
+        state, n = super().state_dict(), self._rows()
+        for name in ("left", "left_ahead"):
+            state[name] = self.shard.gather(state[name].transpose(0, 1), n).transpose(0, 1)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        own = self.shard.share(self.left.shape[1])
+        self.left, self.left_ahead = self.left[:, own].contiguous(), self.left_ahead[:, own].contiguous()
+
+    def coefficient_shares(self) -> Tensor:
+        """Every start's coefficients, (starts, n, k), for basis vectors that sum to 1."""
+        return self.left * self.right.sum(1, keepdim=True)
+
+    def _sweep_unsettled(self, cells: Cells, divergence: Divergence, offset: float) -> tuple[Tensor, ...]:
+        busy = (~self._settled()).nonzero()[:, 0] if self.losses else None
+        everyone = busy is None or len(busy) == len(self.right)
+        ahead = [factor if everyone else factor[busy] for factor in (self.left_ahead, self.right_ahead)]
+        left, right, loss = divergence.sweep(cells, *ahead)
+        loss = divergence.exact_loss(cells, left, right) if self._detail() < 1 else loss + offset
+        swept = left, right, loss + divergence.penalties(left, right)
+        if busy is None or everyone:
+            return swept
+        before = self.left, self.right, self.losses[-1]
+        return tuple(old.index_copy(0, busy, new) for old, new in zip(before, swept, strict=True))
+
+    def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
+        """Look further ahead while the loss falls, and not at all just after it has risen."""
+        fell = (loss <= self.losses[-1] if self.losses else loss.isfinite())[:, None, None]
+        reach = self.momentum * fell * bool(self.losses)
+        self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
+        self.left_ahead = divergence.extrapolate(left, self.left, reach)
+        self.right_ahead = divergence.extrapolate(right, self.right, reach)
+        self.left, self.right, self.losses = left, right, [*self.losses[-WINDOW:], loss]
+        self.iteration += 1
+
+    def _settled(self) -> Tensor:
+        recent = torch.stack(self.losses)
+        rounding = (1e-14 if self.wide else 1e-8) * self._size() * self._detail()
+        change = (recent.amax(0) - recent.amin(0)) / WINDOW
+        return (change <= self.tolerance * recent[-1] + rounding) & (len(recent) > WINDOW)
+
+    def _begin(self) -> None:
+        self._start_from(
+            *(factor * self._level() for factor in self._random_factors(self.starts, self.dtype))
+        )
+
+    def _random_factors(self, starts: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        n, like = self._rows(), torch.empty(0, dtype=dtype, device=self.device)
+        draws = [RandomStream(self.problem.seed, Purpose.NMF_STARTS, start) for start in range(starts)]
+        right = torch.stack([draw.uniform(self.p, self.k, like=like) for draw in draws])
+        left = torch.stack([draw.uniform(n, self.k, like=like)[self.shard.share(n)] for draw in draws])
+        return 0.01 + 2 * left, 0.01 + 2 * right
+
+    def _regrow_if_dominated(self) -> None:
+        starts = self._random_factors(len(self.right), torch.float64)
+        grown = grow(self._cells(torch.float64), *starts, self._rows(), self.shard)
+        self.is_dominated = grown is not None
+        if not grown:
+            return
+        if 0 < self._detail_share < FINEST_DETAIL:
+            part = name_dominant_part(self.problem.x, self.problem.learned["column_names_"])
+            raise ValueError(
+                f"{part} is over {FINEST_DETAIL**-0.5:.0e} times larger than the rest of the data, which NMF "
+                "then cannot fit. Rescale it or leave it out."
+            )
+        self._widen(*grown)
+
+    def _detail(self) -> float:
+        """The share of the data's size that is left beside a dominant part, if that is tiny; else 1."""
+        return self._detail_share if self.is_dominated and 0 < self._detail_share < FINE_DETAIL else 1.0
+
+    @functools.cached_property
+    def _detail_share(self) -> float:
+        return detail_share(self.problem.x, self.k, self.problem.seed)
+
+    def _widen(self, left: Tensor, right: Tensor) -> None:
+        self.wide, self._stage = True, None
+        self._start_from(left.double(), right.double())
+
+    def _end_stage(self) -> None:
+        if not self.warming_up:
+            too_close_for_float32 = not self.wide and self.losses[-1].min() <= 1e-3 * self._size()
+            if too_close_for_float32 and self.iteration < self.nmf.max_iter:
+                self._widen(self.left, self.right)
+            else:
+                self.done = True
+            return
+        best = int(self.losses[-1].argmin())
+        typical = self.shard.sum(self.left[best].sum(0)) / self.sample
+        own = self.shard.share(self.n)
+        self.warming_up = False
+        # A column that the sample happened to lack must be able to grow.
+        right = self.right[best : best + 1].clamp_min(1e-4 * self._level())
+        left = typical.repeat(1, own.stop - own.start, 1)
+        _, cells, divergence, _ = self._present_stage()
+        self._start_from(divergence.settle_left(cells, left, right, fully=bool(self.is_dominated)), right)
+
+    def _start_from(self, left: Tensor, right: Tensor) -> None:
+        self.left, self.right, self.left_ahead, self.right_ahead = left, right, left, right
+        self.momentum, self.losses, self.iteration = torch.full_like(right[:, :1, :1], 0.5), [], 0
+
+    def _present_stage(self) -> tuple[bool, Cells, Divergence, float]:
+        if self._stage is None or self._stage[0] != self.warming_up:
+            cells, n = self._cells(self.dtype), self._rows()
+            divergence = DIVERGENCES[self.nmf.loss](
+                self._penalty(self.p), self._penalty(n), self._level(), self.shard
+            )
+            offset = sum(
+                (divergence.offset(tile) for _, tile in cells),
+                torch.zeros((), dtype=torch.float64, device=self.device),
+            )
+            self._stage = self.warming_up, cells, divergence, float(self.shard.sum(offset))
+        return self._stage
+
+    def _cells(self, dtype: torch.dtype) -> Cells:
+        """This process's rows of the present stage."""
+        x, n = self.problem.x, self._rows()
+        if self.warming_up:
+            x = pick_rows(
+                x,
+                RandomStream(self.problem.seed, Purpose.NMF_WARM_UP)
+                .subset(self.n, n, self.device)
+                .sort()
+                .values,
+            )
+        batch = self.starts if self.warming_up or not self.sample else 1
+        # KL predicts every cell for every start; Frobenius needs only the factors.
+        width = batch * self.p if self.nmf.loss == "kl" else max(self.p // 2, batch * self.k)
+        return Cells(take_rows(x, self.shard.share(n)), width, dtype, self.unit, self.shard)
+
+    def _is_even(self) -> bool:
+        """Whether a sample can stand for the rows: not if one of them may need a component to itself."""
+        own = take_rows(self.problem.x, self.shard.share(self.n))
+        cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard)
+        return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
+
+    def _require_memory(self, needed: int) -> None:
+        tiles = 40 * len(self.problem.x.values()) if is_sparse(self.problem.x) else 0
+        require_memory(needed + tiles, self.device, "NMF", "Use fewer starts or components.")
+
+    def _rows(self) -> int:
+        return self.sample if self.warming_up else self.n
+
+    def _level(self) -> float:
+        """The entry of two flat factors whose product is the mean."""
+        return math.sqrt(self.mean / self.k)
+
+    def _penalty(self, count: int) -> Penalty:
+        """The penalties are stated for data of mean 1, and for each cell of the data."""
+        scale = count * self.mean ** (2 if self.nmf.loss == "frobenius" else 1)
+        return Penalty(
+            float(self.nmf.l1) * scale / math.sqrt(self.mean), float(self.nmf.l2) * scale / self.mean
+        )
+
+    def _size(self) -> float:
+        return abs(self._present_stage()[3])
+
+    def _losses(self) -> Tensor:
+        """In the data's units."""
+        return self.losses[-1].clamp_min(0) * self.unit ** (2 if self.nmf.loss == "frobenius" else 1)
+
+    def _rank(self) -> int:
+        """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
+        asked, x = self.nmf.n_components, self.problem.x
+        cells = Cells(x, 4 * self.p, torch.float64, self.unit)
+        if cells.has_missing:
+            return asked
+        triangle = stored_values(x).new_zeros(0, asked + 4, dtype=torch.float64)
+        probe = RandomStream(self.problem.seed, Purpose.NMF_RANK).normal(1, self.p, asked + 4, like=triangle)
+        rank = self._sketched_rank(cells, probe)
+        if rank == asked:
+            return rank
+        sums = sum(
+            tile.times(tile.values, probe.new_ones(1, rows.stop - rows.start, 1), True)
+            for rows, tile in cells
+        )
+        return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
+
+    def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:
+        asked, x, triangle, rank = self.nmf.n_components, self.problem.x, probe[0, :0], 0
+        for _, tile in cells:
+            sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
+            triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
+            singular = torch.linalg.svdvals(triangle)
+            rank = int((singular > max(2 * torch.finfo(x.dtype).eps, 1e-13) * singular[0]).sum())
+            if rank >= asked:
+                break
+        return min(rank, asked)
+
+
+def _scale_of(x: Tensor, shard: Shard) -> tuple[float, float]:
+    """A unit in which products of the values are safe in float32, and their mean in that unit."""
+    values = stored_values(take_rows(x, shard.share(x.shape[0])))
+    total = sum(float(values[tile].nansum(1).double().sum()) for tile in tiles_of(values))
+    mean = float(shard.sum(values.new_tensor(total, dtype=torch.float64))) / (x.shape[0] * x.shape[1]) or 1.0
+    unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
+    return unit, mean / unit

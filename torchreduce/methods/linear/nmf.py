@@ -1,0 +1,127 @@
+"""Non-negative matrix factorisation."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, iteration_count
+from torchreduce.core.search import SearchReducer
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
+from torchreduce.inputs.tables import as_matrix, refuse_empty
+from torchreduce.methods.linear.factorisation.cells import Cells
+from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Penalty
+from torchreduce.methods.linear.factorisation.solver import NMFSolver
+from torchreduce.runtime.shard import ALONE
+from torchreduce.runtime.tiles import joined
+
+
+class NMF(SearchReducer):
+    """Non-negative matrix factorisation: X ≈ WH, where `transform` gives W.
+
+    NaN marks a cell to leave out of the loss.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The parts that rows are built from. More fit more closely, and are less stable.
+    loss : "frobenius" or "kl", default "frobenius"
+        Σ(x - wh)² / 2, or for counts Σ x log(x / wh) - x + wh.
+    l1 : float, default 0
+        Raising it makes both factors sparser. It is stated for data of mean 1, so it has no unit.
+    l2 : float, default 0
+        Raising it makes both factors smaller and more even. It has no unit either.
+    n_init : int or "auto", default "auto"
+        The random starts. More find a lower loss more surely. "auto" is 10 for small data, and 1 for large.
+    max_iter : int, default 5000
+        The most passes over the data. Raise it if a warning says that it was reached.
+    tol : float or "auto", default "auto"
+        The fit ends when a pass changes the loss by less than this share. Raising it ends sooner. "auto" is
+        1e-7 for small data, rising to 5e-5 for large.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, p)
+        H. Each row sums to 1, and rows come in order of their share of the data.
+    loss_ : float
+        The final loss with its penalties.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "loss": one_of(*DIVERGENCES),
+        "l1": at_least(0),
+        "l2": at_least(0),
+        "n_init": AUTO | integer(1),
+        "max_iter": integer(1),
+        "tol": AUTO | at_least(0),
+    }
+    advice = Advice(choose_k_by="consensus")
+
+    components_: Tensor
+    component_sums_: Tensor  # before scaling to 1: the penalties depend on them
+    loss_: Tensor
+    solve_: dict[str, Any]
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        loss: str = "frobenius",
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        n_init: Any = "auto",
+        max_iter: int = 5000,
+        tol: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.loss, self.l1, self.l2, self.n_init = loss, l1, l2, n_init
+        self.max_iter, self.tol, self.random_state = max_iter, tol, random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """WH, for the coefficients `X`."""
+        return self._map_back(lambda w: w @ self.tensors.components_.to(w.dtype), X)
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield Score("loss", float(self.loss_), "What the method minimised, at the end.")
+        yield iteration_count(self.n_iter_)
+        yield Loadings(self.tensors.components_)
+
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        matrix = as_matrix(x, sparse=True, missing=True, non_negative_for="NMF")
+        refuse_empty(matrix, "row")
+        return matrix
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_component_count(self.n_components, problem.x.shape)
+        refuse_empty(problem.x, "column")
+        return NMFSolver(self, problem)
+
+    def _map(self, x: Tensor) -> Tensor:
+        solve, k = self.solve_, self.n_components_
+        # Frobenius rows share one Gram matrix, for which float32 is enough if it was for the fit.
+        dtype = x.dtype if solve["loss"] == "frobenius" and not solve["wide"] else torch.float64
+        right = (self.tensors.components_.T * self.tensors.component_sums_).to(dtype)[None].contiguous()
+        divergence = DIVERGENCES[solve["loss"]](
+            Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE
+        )
+        cells = Cells(x, max(x.shape[1], k * k), dtype, solve["unit"])
+        left = joined((divergence.coefficients(tile, right)[0] for _, tile in cells), cells.n)
+        return (left * (self.tensors.component_sums_ * solve["unit"])).to(x.dtype)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.allow_nan = True
+        return tags

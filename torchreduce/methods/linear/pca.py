@@ -1,0 +1,205 @@
+"""Principal component analysis."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.closed_form import ClosedFormReducer
+from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Spectrum
+from torchreduce.core.reducer import facts_of
+from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
+from torchreduce.dissimilarities.spaces import Space, euclidean_space
+from torchreduce.inputs.objects import understood
+from torchreduce.inputs.parameters import (
+    FLAG,
+    SHARE,
+    Rule,
+    check_component_count,
+    integer,
+    one_of,
+    resolve_device,
+    warn_of_rank,
+)
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.linear.projection import project, restore, whitened_space
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
+from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows
+from torchreduce.runtime.precision import full_precision
+
+MOST_COLUMNS_KEPT = 32  # up to here `fit` of a small table keeps what `partial_fit` needs
+
+
+class PCA(ClosedFormReducer):
+    """Principal component analysis: the orthogonal directions of greatest variance.
+
+    Parameters
+    ----------
+    n_components : int or float, default 2
+        A count, or a share of the variance to keep, between 0 and 1. More keep more of the variance.
+    standardize : bool, default False
+        Divide each column by its standard deviation (n - 1) first, so that its unit does not matter.
+    whiten : bool, default False
+        Scale each score to variance 1.
+    solver : "auto", "svd", "scatter" or "randomized", default "auto"
+        All give the same result. "auto" takes the quickest for the shape of the data.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, p)
+        Unit loadings, each with its largest entry positive.
+    explained_variance_, explained_variance_ratio_ : array of shape (n_components,)
+        Each component's variance, and its share of the total.
+    mean_, scale_ : array of shape (p,)
+        What each column is centred on and divided by.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "n_components": integer(1) | SHARE,
+        "standardize": FLAG,
+        "whiten": FLAG,
+        "solver": one_of("auto", *ROUTES),
+    }
+    advice = Advice(choose_k_by="parallel_analysis")
+    trainable = ("components_", "mean_")
+
+    components_: Tensor
+    explained_variance_: Tensor
+    explained_variance_ratio_: Tensor
+    mean_: Tensor
+    scale_: Tensor
+    score_scale_: Tensor
+    rows_seen_: int
+    triangle_: Tensor
+
+    def __init__(
+        self,
+        n_components: float = 2,
+        standardize: bool = False,
+        whiten: bool = False,
+        solver: str = "auto",
+        *,
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.standardize, self.whiten, self.solver = standardize, whiten, solver
+        self.random_state = random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows, in the data's units, that the scores `X` stand for."""
+        return self._map_back(lambda z: restore(z, self.tensors.mean_, self._patterns()), X)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch of any size. The result is that of `fit` on all the batches so far.
+
+        It keeps a (p, p) triangle at most. Until enough rows have come, later components are zero.
+        """
+        self.check_parameters()
+        X, started = understood(X), self.__sklearn_is_fitted__()
+        if started and not hasattr(self, "triangle_"):
+            raise ValueError(
+                "This PCA came from fit, which keeps too little of large data to add rows to. "
+                "Use partial_fit throughout."
+            )
+        with full_precision():
+            x = as_matrix(X).detach()
+            if started:
+                self._check_columns(X, x.shape[1])
+            x = x.to(self._home if started else resolve_device(self.device, x.device))
+            check_component_count(self.n_components, x.shape, x.shape[1])
+            before = (
+                RowSummary(self.rows_seen_, self.tensors.mean_, self.tensors.triangle_) if started else None
+            )
+            summary = add_rows(before, x)
+            data = StreamedRows(summary, self.standardize, x.dtype)
+            self.set_fitted(
+                self._fitted(data, self._axes(data, "svd", 0))
+                | _kept(summary)
+                | facts_of(X, x)
+                | ({"column_names_": self.column_names_} if started else {})
+            )
+        return self
+
+    def own_space(self, x: Any) -> Space | None:
+        fitted = self.tensors
+        if self.whiten:
+            return whitened_space(as_matrix(x).to(self._home), fitted.mean_, fitted.scale_, self._weights())
+        if self.standardize:
+            rows = as_matrix(x).to(self._home)
+            return euclidean_space(((rows - fitted.mean_) / fitted.scale_).to(rows.dtype))
+        return None
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        shares = self.tensors.explained_variance_ratio_
+        yield Score(
+            "explained_variance", float(shares.sum()), "The share of the variance that the components keep."
+        )
+        yield Spectrum(shares, "share of variance", "The variance that each component explains.")
+        yield Loadings(self.tensors.components_, are_axes=True)
+
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        return as_matrix(x, sparse=True)
+
+    def _map(self, x: Tensor) -> Tensor:
+        return project(x, self.tensors.mean_, self._weights())
+
+    def _weights(self) -> Tensor:
+        fitted = self.tensors
+        return fitted.components_ / fitted.scale_ / fitted.score_scale_[:, None]
+
+    def _patterns(self) -> Tensor:
+        fitted = self.tensors
+        return fitted.components_ * fitted.scale_ * fitted.score_scale_[:, None]
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_component_count(self.n_components, problem.x.shape)
+
+        def solve() -> Fitted:
+            x = problem.x
+            data = Centred(x, self.standardize, problem.shard)
+            axes = self._axes(data, self.solver, problem.seed)
+            warn_of_rank(axes.rank, len(axes.variances))
+            can_go_on = not is_sparse(x) and x.shape[1] <= MOST_COLUMNS_KEPT and x.numel() <= 2**18
+            return self._fitted(data, axes) | (_kept(add_rows(None, x)) if can_go_on else {})
+
+        return DirectSolver(solve, problem.x.device)
+
+    def _fitted(self, data: Centred, axes: Axes) -> Fitted:
+        variances, deviation = axes.variances, data.deviation
+        return {
+            "n_components_": len(variances),
+            "components_": axes.directions.to(data.x.dtype),
+            "explained_variance_": variances,
+            "explained_variance_ratio_": (variances / axes.total_variance).nan_to_num(),
+            "mean_": data.mean,
+            "scale_": deviation.where((deviation > 0) & bool(self.standardize), 1),
+            "score_scale_": variances.sqrt().where((variances > 0) & bool(self.whiten), 1),
+        }
+
+    def _axes(self, data: Centred, route: str, seed: int) -> Axes:
+        if self.n_components >= 1:
+            return principal_axes(data, self.n_components, route, seed)
+        most = min(data.n, len(data.mean))
+        k = min(most, 256)
+        while True:  # the fewest axes that explain the share, searching further each time they fall short
+            axes = principal_axes(data, k, route, seed)
+            short = int((axes.variances.cumsum(0) < self.n_components * axes.total_variance).sum())
+            if short < k or k == most or axes.rank < k:
+                kept = max(1, min(short + 1, axes.rank))
+                return axes._replace(directions=axes.directions[:kept], variances=axes.variances[:kept])
+            k = min(most, 2 * k)
+
+
+def _kept(summary: RowSummary) -> Fitted:
+    return {"rows_seen_": summary.rows, "triangle_": summary.triangle}

@@ -1,1 +1,0 @@
-"""The machinery that metric, Sammon and nonmetric MDS share."""

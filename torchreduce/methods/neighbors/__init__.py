@@ -1,0 +1,1 @@
+"""Methods that lay out a neighbour graph by forces."""

@@ -1,0 +1,193 @@
+"""t-distributed stochastic neighbour embedding."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.diagnostics import Advice, Diagnostic, Score, iteration_count
+from torchreduce.core.pairwise import PairwiseReducer, first_duplicates, given_start
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.dissimilarities.coding import METRIC_RULES
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.graph.affinities import check_perplexity, neighbour_count, perplexity_affinities
+from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.inputs.parameters import (
+    ARRAY,
+    AUTO,
+    POSITIVE,
+    Rule,
+    at_least,
+    integer,
+    one_of,
+    warn_of_rank,
+)
+from torchreduce.methods.neighbors.tsne_layout import (
+    Schedule,
+    TSNELayout,
+    at_least_two_columns,
+    shrunken_start,
+)
+from torchreduce.methods.spectral.classical_start import classical_start
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout.forces import attraction
+from torchreduce.ops.layout.repulsion_plan import plan_repulsion
+from torchreduce.ops.search.affinities import conditional_probabilities
+from torchreduce.ops.search.neighbours import search_is_exact
+
+PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
+PLACEMENT_ITERATIONS = 100
+PLACEMENT_BORDER = 10.0
+
+
+class TSNE(PairwiseReducer):
+    """t-distributed stochastic neighbour embedding: a map in which each row's nearest stay near it.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        1, 2 or 3. A third keeps more neighbours, and takes longer.
+    perplexity : float, default 30
+        The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
+        layout and less fine detail, and takes longer.
+    metric : str, default "euclidean"
+        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
+    types : mapping or None, default None
+        For metric="gower", the types of columns that should not be inferred.
+    init : "pca", "random" or array of shape (n, n_components), default "pca"
+        The start. For other metrics "pca" is classical scaling. It is shrunk to a standard deviation of
+        1e-4, unless it is an array and `early_iter` is 0.
+    early_exaggeration : float, default 12
+        The factor on attraction at first. Raising it gathers clusters more tightly before they spread.
+    early_iter : int, default 250
+        The exaggerated iterations. More give the clusters longer to find their places.
+    max_iter : int, default 750
+        All the iterations; there is no tolerance. More spread the clusters further.
+    learning_rate : float or "auto", default "auto"
+        For the gradient without its factor 4. Raising it moves points faster, until they scatter. "auto" is
+        n over the present exaggeration.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n, n_components)
+        The map. Equal rows share a point.
+    kl_divergence_ : float
+        KL(P‖Q), with P over each row's 3 × perplexity nearest neighbours.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
+        "n_components": Rule("1, 2 or 3 (at most 3)", lambda v: integer(1).allows(v) and v <= 3),
+        "perplexity": POSITIVE,
+        "init": one_of("pca", "random") | ARRAY,
+        "early_exaggeration": at_least(1),
+        "early_iter": integer(0),
+        "max_iter": integer(1),
+        "learning_rate": AUTO | POSITIVE,
+    }
+    advice = Advice(pca_first=50)
+
+    kl_divergence_: Tensor
+    perplexity_: float
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        perplexity: float = 30,
+        metric: str = "euclidean",
+        *,
+        types: Mapping[Any, Any] | None = None,
+        init: Any = "pca",
+        early_exaggeration: float = 12,
+        early_iter: int = 250,
+        max_iter: int = 750,
+        learning_rate: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.perplexity, self.metric, self.types, self.init = perplexity, metric, types, init
+        self.early_exaggeration, self.early_iter = early_exaggeration, early_iter
+        self.max_iter, self.learning_rate, self.random_state = max_iter, learning_rate, random_state
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from super().diagnostics()
+        meaning = "What t-SNE minimises. Compare it only at the same data and perplexity."
+        yield Score("kl_divergence", float(self.kl_divergence_), meaning)
+        yield iteration_count(self.n_iter_)
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_perplexity(self.perplexity, problem.space)
+        if self.max_iter <= self.early_iter and self.early_exaggeration > 1:
+            raise ValueError(
+                f"max_iter={self.max_iter} would end the fit during the early_iter={self.early_iter} "
+                "exaggerated iterations. Raise max_iter or lower early_iter."
+            )
+        return TSNESolver(self, problem)
+
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
+        """Minimise each row's own KL divergence against the frozen map."""
+        frozen = at_least_two_columns(self.tensors.embedding_.float())
+        perplexity = min(PLACEMENT_PERPLEXITY, self.perplexity_)
+        indices, distances = find_neighbours(space, neighbour_count(perplexity), queries)
+        p = conditional_probabilities(distances, perplexity)
+        # Start on the neighbour that suits the others best: their mean may lie between clusters.
+        near = frozen[indices]
+        costs = [(p * (near - spot[:, None]).square().sum(2).log1p()).sum(1) for spot in near.unbind(1)]
+        y = frozen[indices.gather(1, torch.stack(costs, 1).argmin(1, keepdim=True))[:, 0]]
+        affinities, active = SparseRows.from_neighbours(indices, p), frozen.any(0)
+        field = plan_repulsion(frozen, PLACEMENT_BORDER).field_of(frozen)
+        velocity = torch.zeros_like(y)
+        for _ in range(PLACEMENT_ITERATIONS):
+            push, potential = field(y)
+            velocity = 0.5 * velocity + 0.5 * (push / potential[:, None] - attraction(y, frozen, affinities))
+            y = y + velocity * active
+        return y[:, : self.n_components_]
+
+
+class TSNESolver(TSNELayout):
+    """The first step finds the start, the neighbours and P. The layout takes the rest."""
+
+    def __init__(self, tsne: TSNE, problem: Problem) -> None:
+        super().__init__(
+            Schedule(tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate), problem
+        )
+        self.tsne, self.space = tsne, problem.space
+
+    def step(self) -> None:
+        if self.iteration >= 0:
+            return super().step()
+        start, perplexity = self._start()[first_duplicates(self.problem)], self.tsne.perplexity
+        count, shard = neighbour_count(perplexity), self.problem.shard
+        self.begin(perplexity_affinities(find_neighbours(self.space, count, shard=shard), perplexity), start)
+
+    def result(self) -> Fitted:
+        y = super().result()["embedding_"][first_duplicates(self.problem)]
+        y = (y - y.mean(0))[:, : self.tsne.n_components]
+        shortcuts = [plan_repulsion(self.y).approximation]
+        if self.space.has_coordinates and not search_is_exact(self.space.rows):
+            shortcuts.append("about 98% of the true neighbours")
+        return {
+            "embedding_": y.to(self.problem.x.dtype),
+            "kl_divergence_": self.divergence(at_least_two_columns(y[self.order])),
+            "perplexity_": float(self.tsne.perplexity),
+            "n_iter_": self.iteration,
+            "approximation_": "; ".join(filter(None, shortcuts)) or None,
+        }
+
+    def _start(self) -> Tensor:
+        init, k, problem = self.tsne.init, self.tsne.n_components, self.problem
+        if isinstance(init, str):
+            start = classical_start(self.space, k, problem.seed, problem.shard)
+            warn_of_rank(int(start.any(0).sum()), k)
+            return shrunken_start(start, problem.seed, is_random=init == "random")
+        start = given_start(init, problem, k)
+        return shrunken_start(start, problem.seed) if self.tsne.early_iter else start - start.mean(0)

@@ -1,0 +1,125 @@
+"""t-SNE's last stage: moving the points of a map until their closeness matches P."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver
+from torchreduce.graph.affinities import Affinities
+from torchreduce.methods.neighbors.workload import Workload
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout.forces import attraction, log_ratio
+from torchreduce.ops.layout.momentum_step import momentum_step
+from torchreduce.ops.layout.repulsion_plan import plan_repulsion
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.shard import ALONE, Shard
+
+START_SPREAD = 1e-4
+MOMENTUM = 0.8
+LONGEST_MOVE = 5.0
+ITERATIONS_PER_STEP = 10
+PAIRS_PER_EDGE = 3.3  # the cost of one attraction, in repulsions
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """As the parameters of `TSNE`."""
+
+    early_exaggeration: float = 12
+    early_iter: int = 250
+    max_iter: int = 750
+    learning_rate: Any = "auto"
+
+
+class TSNELayout(Solver):
+    """After `begin`, each step takes ten iterations. Points are held in the order of the affinities."""
+
+    version = 2
+    log_every = 5
+    iteration: Saved[int] = -1
+    order: Saved[Tensor]
+    p: Saved[list[Tensor]]  # of `SparseRows`
+    active_axes: Saved[Tensor]  # not those past the data's rank, nor a line's second
+    y: Saved[Tensor]
+    velocity: Saved[Tensor]
+    gains: Saved[Tensor]
+
+    def __init__(self, schedule: Schedule, problem: Problem) -> None:
+        self.schedule, self.problem, self.device = schedule, problem, problem.x.device
+        self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
+        self.workload = Workload(problem.shard, self.device)
+
+    def begin(self, affinities: Affinities, start: Tensor) -> None:
+        start = at_least_two_columns(start.float())
+        self.order, self.p = affinities.order, list(affinities.weights)
+        self.y, self.active_axes = start[self.order], start.any(0)
+        self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
+        self.iteration = 0
+
+    def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"active_axes": state.pop("live")} | state
+
+    def step(self) -> None:
+        schedule, shard, y, n = self.schedule, self.problem.shard, self.y, len(self.y)
+        plan, p = plan_repulsion(y), SparseRows(*self.p)
+        pushed, pulled = self.workload.divide(n, plan.grid_cost / (PAIRS_PER_EDGE * len(p.values)))
+        p, active = p.take(pulled), None if self.active_axes.all() else self.active_axes
+        for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
+            exaggeration = schedule.early_exaggeration if self.iteration < schedule.early_iter else 1
+            rate = n / exaggeration if schedule.learning_rate == "auto" else schedule.learning_rate
+            if self.iteration == schedule.early_iter:
+                self._release()
+            move = torch.zeros_like(y)
+            with self.workload.timing("attraction"):
+                move[pulled].sub_(attraction(y[pulled], y, p), alpha=rate * exaggeration)
+            if pushed is not None:
+                with self.workload.timing("repulsion"):
+                    push, potential = plan.field_of(y)(y[pushed])
+                    normaliser = self._normaliser(potential, ALONE if plan.grid_cost else shard)
+                    move[pushed] += push.mul_(rate / normaliser)
+            move = shard.sum(move if active is None else move.mul_(active))
+            momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
+            self.iteration += 1
+        self.done = self.iteration == schedule.max_iter
+
+    def progress(self) -> dict[str, float]:
+        return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
+
+    def result(self) -> Fitted:
+        return {"embedding_": self.y[self.order.argsort()]}
+
+    def _release(self) -> None:
+        """End the exaggeration, under which a tight cluster can shrink to one float32 value."""
+        noise = RandomStream(self.problem.seed, Purpose.TSNE_RELEASE).normal(*self.y.shape, like=self.y)
+        self.y.mul_(1 + 1e-6 * noise)
+        self.velocity.zero_()
+
+    def _normaliser(self, potential: Tensor, shard: Shard) -> Tensor:
+        """Σ w over all pairs; each point's potential includes 1 from itself."""
+        return (shard.sum(potential.sum(dtype=torch.float64)) - len(self.y)).clamp_min(1e-6)
+
+    def divergence(self, y: Tensor) -> Tensor:
+        shard = self.problem.shard
+        _, potential = plan_repulsion(y).field_of(y)(y[shard.share(len(y))])
+        return log_ratio(y, SparseRows(*self.p)) + self._normaliser(potential, shard).log()
+
+
+def at_least_two_columns(y: Tensor) -> Tensor:
+    """The kernels work in the plane or in space; a line is a plane with nothing off its axis."""
+    return pad(y, (0, max(0, 2 - y.shape[1]))).contiguous()
+
+
+def shrunken_start(start: Tensor, seed: int, is_random: bool = False) -> Tensor:
+    """A tiny map with the layout of `start`, or a random one on its axes."""
+    active, noise = start.any(0), RandomStream(seed, Purpose.TSNE_START).normal(*start.shape, like=start)
+    if is_random:
+        return START_SPREAD * noise * active
+    # An outlier must not set the scale, and rows that the projection merged must be able to part.
+    start = start - start.median(0).values
+    typical = start.abs().where(start != 0, torch.nan).nanmedian(0).values.nan_to_num().max()
+    start = start.clamp(-10 * typical, 10 * typical)
+    return START_SPREAD * (start / start.std(0).max().clamp_min(1e-300) + 0.01 * noise * active)

@@ -1,0 +1,147 @@
+"""The autoencoder."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from torchreduce.core.diagnostics import Diagnostic, Reconstructions
+from torchreduce.core.solver import Problem, Solver
+from torchreduce.inputs.parameters import AUTO, NONE, Rule, at_least, integer
+from torchreduce.methods.networks.estimator import MODULE, NetworkReducer
+from torchreduce.methods.networks.solver import NetworkSolver
+
+
+class Autoencoder(NetworkReducer):
+    """An encoder and a decoder, trained so that decoding a row's code gives the row back.
+
+    The loss is the squared error in the data's units. The fitted modules are frozen until `unfreeze`.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The length of the code. A longer one restores the rows more exactly.
+    hidden : sequence of int or "auto", default "auto"
+        The widths of the dense layers. Wider ones fit more closely, and take longer. "auto" is (512, 256),
+        or (128, 64) for under 100 columns.
+    image_shape : tuple or None, default None
+        (channels, height, width) or (height, width). Given this, or an array of images, the network is
+        convolutional.
+    encoder : torch.nn.Module or None, default None
+        Your own encoder, which is copied and trained. It works on centred, scaled data.
+    decoder : torch.nn.Module or None, default None
+        Your own decoder, in the same way.
+    max_epochs : int or "auto", default "auto"
+        The passes over the data. More fit more closely. "auto" is 25, but at least 1,000 batches and at
+        most 20,000.
+    batch_size : int, default 256
+        The rows of a batch, over all processes. Raising it gives fewer and steadier steps.
+    learning_rate : float, default 3e-3
+        AdamW's peak rate, reached after 5% of the training. Raising it learns faster, until training
+        diverges.
+    weight_decay : float, default 0.1
+        AdamW's. Raising it gives a smoother map that fits less closely.
+    validation_share : float or "auto", default "auto"
+        The rows held out. More judge the weights more surely, and leave fewer to learn from. "auto" is 5%,
+        at most 3,000, and none of fewer than 1,000 rows.
+    patience : int, default 10
+        The checks without a better validation loss before training stops and the best weights are kept.
+        Raising it waits longer.
+    mixed_precision : bool, default True
+        Train in bfloat16 on a GPU that has it.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    encoder_, decoder_ : torch.nn.Module
+        From raw rows to codes, and back.
+    learning_curve_ : array of shape (checks, 3)
+        The epoch, the training loss, and the validation loss or NaN.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
+        "decoder": NONE | MODULE,
+        "validation_share": AUTO | Rule("at least 0 and below 1", lambda v: at_least(0).allows(v) and v < 1),
+        "patience": integer(1),
+    }
+
+    decoder_: nn.Sequential
+    row_shape_: list[int]
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        hidden: Any = "auto",
+        *,
+        image_shape: Any = None,
+        encoder: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+        max_epochs: Any = "auto",
+        batch_size: int = 256,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.1,
+        validation_share: Any = "auto",
+        patience: int = 10,
+        mixed_precision: bool = True,
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.hidden, self.image_shape, self.encoder, self.decoder = hidden, image_shape, encoder, decoder
+        self.max_epochs, self.batch_size, self.learning_rate = max_epochs, batch_size, learning_rate
+        self.weight_decay, self.validation_share, self.patience = weight_decay, validation_share, patience
+        self.mixed_precision, self.random_state = mixed_precision, random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The rows, or images, that the codes `X` decode to."""
+
+        def decode(z: Tensor) -> Tensor:
+            rows = self.decoder_(z.to(self.encoder_.get_buffer("0.like").dtype))
+            return rows.to(z.dtype).unflatten(1, self.row_shape_)
+
+        return self._map_back(decode, X, self._cells_per_row())
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from super().diagnostics()
+        yield Reconstructions()
+
+    def _solver(self, problem: Problem) -> Solver:
+        n = len(problem.x)
+        if self.validation_share == "auto":
+            held_out = min(n // 20, 3000) if n >= 1000 else 0
+        else:
+            held_out = min(math.ceil(self.validation_share * n), n - 1)
+        return AutoencoderSolver(self, problem, held_out)
+
+
+class AutoencoderSolver(NetworkSolver):
+    def __init__(self, network: Autoencoder, problem: Problem, held_out: int) -> None:
+        super().__init__(network, problem, decodes=True, held_out=held_out)
+        scale = self.model.decoder_[-1].scale
+        self.training_unit = float(scale.max()) ** 2 * len(
+            scale
+        )  # which gives the squared error for each row
+        self.patience = network.patience
+
+    def loss_of(self, rows: Tensor) -> Tensor:
+        inputs = self.normalise(self.problem.x[rows])
+        return self.model.decoder_[-1].error(
+            self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs
+        )
+
+    def validation_loss(self) -> float:
+        if len(self.validation_rows) == 0:
+            return math.nan
+        shard, total = self.problem.shard, self.running.new_zeros(())
+        for rows in self.validation_rows[shard.share(len(self.validation_rows))].split(512):
+            x = self.problem.x[rows]
+            total += (self.model.decoder_(self.model.encoder_(x)).double() - x).square().sum()
+        return float(shard.sum(total)) / len(self.validation_rows)

@@ -1,0 +1,254 @@
+"""An encoder trained on a pair loss."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver
+from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, Coding
+from torchreduce.dissimilarities.spaces import Space, space_of
+from torchreduce.graph.affinities import Affinities, check_perplexity, neighbour_count, perplexity_affinities
+from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.inputs.parameters import POSITIVE, Rule, at_least, one_of
+from torchreduce.losses import formulas
+from torchreduce.methods.neighbors.tsne_layout import Schedule, TSNELayout, shrunken_start
+from torchreduce.methods.networks.estimator import NetworkReducer
+from torchreduce.methods.networks.solver import NetworkSolver
+from torchreduce.methods.spectral.classical_start import classical_start
+from torchreduce.ops.search.duplicates import fingerprints, first_match
+from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+
+TSNE_GAIN = 20.0  # a t-SNE map is far wider than a young network's output
+EXAGGERATION, EXAGGERATED_SHARE = 4.0, 0.25
+GUIDED_ROWS, GUIDED_SHARE = 2000, 0.8
+
+
+class ParametricMap(NetworkReducer):
+    """A network that maps rows in one pass, trained on the objective of t-SNE or of an MDS.
+
+    The fitted modules are frozen until `unfreeze`.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The dimensions of the map. More keep more of the structure.
+    loss : "tsne", "stress", "sammon" or "nonmetric", default "tsne"
+        The method whose objective is used.
+    metric : str, default "euclidean"
+        The `dissimilarity` that the map must keep. The network itself reads the table's numbers.
+    types : mapping or None, default None
+        For metric="gower", the types of columns that should not be inferred.
+    perplexity : float, default 30
+        The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
+        layout and less fine detail, and takes longer.
+    reconstruction : float, default 0
+        The weight of a decoder's error in the loss. Raising it keeps more of the data in the map.
+    hidden : sequence of int or "auto", default "auto"
+        The widths of the dense layers. Wider ones fit more closely, and take longer. "auto" is (512, 256),
+        or (128, 64) for under 100 columns.
+    image_shape : tuple or None, default None
+        (channels, height, width) or (height, width). Given this, or an array of images, the network is
+        convolutional.
+    encoder : torch.nn.Module or None, default None
+        Your own encoder, which is copied and trained. It works on centred, scaled data.
+    max_epochs : int or "auto", default "auto"
+        The passes over the data. More fit more closely. "auto" is 25, but at least 1,000 batches and at
+        most 20,000.
+    batch_size : int, default 256
+        The rows of a batch, over all processes. Raising it gives fewer and steadier steps.
+    learning_rate : float, default 3e-3
+        AdamW's peak rate, reached after 5% of the training. Raising it learns faster, until training
+        diverges.
+    weight_decay : float, default 0.1
+        AdamW's. Raising it gives a smoother map that fits less closely.
+    mixed_precision : bool, default True
+        Train in bfloat16 on a GPU that has it.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    encoder_ : torch.nn.Module
+        From raw rows to positions.
+    learning_curve_ : array of shape (checks, 3)
+        The epoch, the training loss, and the validation loss or NaN.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
+        "loss": one_of("tsne", "stress", "sammon", "nonmetric"),
+        "metric": one_of(*METRICS),
+        "types": METRIC_RULES["types"],
+        "perplexity": POSITIVE,
+        "reconstruction": at_least(0),
+    }
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        loss: str = "tsne",
+        *,
+        metric: str = "euclidean",
+        types: Mapping[Any, Any] | None = None,
+        perplexity: float = 30,
+        reconstruction: float = 0.0,
+        hidden: Any = "auto",
+        image_shape: Any = None,
+        encoder: nn.Module | None = None,
+        max_epochs: Any = "auto",
+        batch_size: int = 256,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.1,
+        mixed_precision: bool = True,
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.loss, self.metric, self.types, self.perplexity = loss, metric, types, perplexity
+        self.reconstruction, self.hidden, self.image_shape = reconstruction, hidden, image_shape
+        self.encoder, self.max_epochs, self.batch_size = encoder, max_epochs, batch_size
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.mixed_precision, self.random_state = mixed_precision, random_state
+
+    def own_space(self, x: Any) -> Space | None:
+        return None if self.metric == "euclidean" else self._space(self._read(x), self.column_names_)
+
+    def _space(self, rows: Tensor, column_names: list[str] | None) -> Space:
+        places = {name: place for place, name in enumerate(column_names or ())}
+        types = {places.get(str(name), name): kind for name, kind in (self.types or {}).items()}
+        return space_of(rows, Coding.learn(rows, self.metric, types), rows.device)
+
+    def _solver(self, problem: Problem) -> Solver:
+        space = self._space(problem.x, problem.learned["column_names_"])
+        return (NeighbourSolver if self.loss == "tsne" else StressNetworkSolver)(self, problem, space)
+
+
+class PairSolver(NetworkSolver):
+    network: ParametricMap
+
+    def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
+        super().__init__(network, problem, decodes=bool(network.reconstruction > 0))
+        self.space = space
+        if network.encoder is None:  # no pair loss sees a shift, so Adam would follow rounding noise here
+            [*self.model.encoder_.parameters()][-1].requires_grad_(False)
+
+    def encode(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The rows' codes, and the reconstruction term."""
+        inputs = self.normalise(self.problem.x[rows])
+        code = self.model.encoder_[1:](inputs)
+        if "decoder_" not in self.model:
+            return code, 0.0
+        return code, self.network.reconstruction * self.model.decoder_[-1].error(
+            self.model.decoder_[:-1](code), inputs
+        )
+
+    def scaled_result(self, unit: float) -> Fitted:
+        """The trained modules, with codes in `unit`."""
+        fitted = super().result()
+        fitted["encoder_"][-1].factor *= unit
+        if "decoder_" in fitted:
+            fitted["decoder_"][0].get_submodule("0.0" if self.layout["image"] else "0").weight /= unit
+        return fitted
+
+
+class StressNetworkSolver(PairSolver):
+    """Every pair of a batch is a fair sample of all pairs. The network's unit is a typical distance."""
+
+    def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
+        super().__init__(network, problem, space)
+        self.sample = self.training_rows[:1000]
+        d = self._dissimilarities(self.sample)
+        self.typical = float(d[d > 0].median().nan_to_num(1))
+
+    def loss_of(self, rows: Tensor) -> Tensor:
+        code, reconstruction = self.encode(rows)
+        d, loss = self._dissimilarities(rows) / self.typical, self.network.loss
+        with torch.autocast(self.device.type, enabled=False):
+            if loss == "nonmetric":  # its stress ignores scale, so a little of the metric one holds that
+                return formulas.nonmetric_stress(code, d) + 0.01 * formulas.stress(code, d) + reconstruction
+            return formulas.stress(code, d, loss == "sammon") + reconstruction
+
+    def result(self) -> Fitted:
+        return self.scaled_result(self.typical * self.space.unit)
+
+    def _dissimilarities(self, rows: Tensor) -> Tensor:
+        return self.space.to_rows(self.space.rows[rows], rows)
+
+
+class NeighbourSolver(PairSolver):
+    """Each row of a batch brings one of its true neighbours, drawn by P, wherever that lies in the data.
+
+    Those pairs estimate the attraction -Σ p log w without bias, and the batch's other pairs estimate
+    log Σ w. On large data such noisy forces sort the clusters too slowly, so the network first learns
+    to copy a quick t-SNE of the same rows.
+    """
+
+    graph: Saved[list[Tensor]]  # each row's place in P, then P's starts, columns, order and running sum
+    guide: Saved[Tensor | None]
+
+    def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
+        check_perplexity(network.perplexity, space)
+        super().__init__(network, problem, space)
+        self.graph, self.guide = [], None
+
+    def loss_of(self, rows: Tensor) -> Tensor:
+        if not self.graph:
+            self._find_neighbours()
+        progress = self.iteration / self.iterations
+        if self.guide is not None and progress < GUIDED_SHARE:
+            code, reconstruction = self.encode(rows)
+            return (code * TSNE_GAIN - self.guide[rows]).square().sum(1).add(1).sqrt().mean() + reconstruction
+        partners, weights = self._draw_partners(rows)
+        both, m = torch.cat([rows, partners]), len(rows)
+        code, reconstruction = self.encode(both)
+        y = code.T * TSNE_GAIN
+        spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), rows[:, None] != both
+        strangers.diagonal(m).fill_(False)
+        exaggeration = EXAGGERATION if self.guide is None and progress < EXAGGERATED_SHARE else 1
+        attraction = exaggeration * (weights * spreads.diagonal(m).log()).mean()
+        return (
+            attraction
+            + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log()
+            + reconstruction
+        )
+
+    def _find_neighbours(self) -> None:
+        k, n, problem = self.network.n_components, self.space.n, self.problem
+        perplexity = self.network.perplexity
+        with full_precision():
+            neighbours = find_neighbours(self.space, neighbour_count(perplexity), shard=problem.shard)
+            affinities = order, (starts, columns, values) = perplexity_affinities(neighbours, perplexity)
+            self.guide = self._quick_map(affinities) if n >= GUIDED_ROWS and k <= 3 else None
+        running = pad(values.double().cpu().cumsum(0), (1, 0)).to(self.device)
+        self.graph = [order.argsort(), starts, columns, order, running]
+
+    def _quick_map(self, affinities: Affinities) -> Tensor:
+        k, problem, hashes = self.network.n_components, self.problem, fingerprints(self.space.rows)
+        start = shrunken_start(classical_start(self.space, k, problem.seed, problem.shard), problem.seed)
+        layout = TSNELayout(Schedule(max_iter=500), problem)
+        layout.begin(affinities, start[first_match(hashes, hashes)])
+        while not layout.done:
+            layout.step()
+        return layout.result()["embedding_"][:, :k]
+
+    def _draw_partners(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A neighbour for each row, and the row's share of P relative to the average."""
+        place, starts, columns, order, running = self.graph
+        first, last = starts[place[rows]], starts[place[rows] + 1]
+        mass = running[last] - running[first]
+        chances = RandomStream(
+            self.problem.seed, Purpose.BATCH_NEIGHBOURS, self.iteration, self.problem.shard.rank
+        ).uniform(len(rows), like=mass)
+        entries = (torch.searchsorted(running, running[first] + chances * mass) - 1).clamp(first, last - 1)
+        return order[columns[entries]], (mass * self.space.n).float()
+
+    def result(self) -> Fitted:
+        return self.scaled_result(TSNE_GAIN)

@@ -1,0 +1,1 @@
+"""Methods that take the leading eigenvectors of a matrix of pairs."""

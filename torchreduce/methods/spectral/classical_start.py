@@ -1,0 +1,58 @@
+"""The classical map as a start for the iterative methods."""
+
+import torch
+from torch import Tensor
+
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.methods.linear.projection import project
+from torchreduce.methods.spectral.kernel_scaling import NOISE, double_centred
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs
+from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.runtime.random_streams import RandomStream
+from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.tiles import joined, row_tiles, tiles_of
+
+START_LANDMARKS = 1000
+
+
+def principal_scores(x: Tensor, k: int, seed: int, shard: Shard) -> Tensor:
+    """The float64 scores on the first `k` principal axes; zero past the rank."""
+    data = Centred(x, shard=shard)
+    directions = principal_axes(data, k, seed=seed).directions
+    return joined((project(x[tile].double(), data.mean, directions) for tile in tiles_of(x)), len(x))
+
+
+def classical_start(space: Space, k: int, seed: int, shard: Shard) -> Tensor:
+    """A float64 start in the space's unit, with columns of zeros past the data's rank.
+
+    Where the rows are not points, landmarks are scaled and the rest placed from them. A missing
+    dissimilarity is replaced by the shortest route through a third landmark.
+    """
+    if space.is_euclidean:
+        return principal_scores(space.rows, k, seed, shard) / space.unit
+    landmarks = (
+        RandomStream(seed).subset(space.n, max(START_LANDMARKS, 2 * k), space.rows.device).sort().values
+    )
+    among = space.to_rows(space.rows[landmarks], landmarks)
+    among = _bridge_gaps(among, among)
+    inner = among.double().square().mul_(-0.5)
+    means, centred = inner.mean(0), double_centred(inner)
+    values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
+    real = values > NOISE[space.known_to] * values[0].abs()
+    weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
+    start = weights.new_empty(space.n, k)
+    for tile in row_tiles(space.n, len(landmarks), means.device):
+        rows = _bridge_gaps(space.to_rows(space.rows[tile], landmarks), among)
+        start[tile] = (rows.double().square() * -0.5 - means) @ weights
+    return start - start.mean(0)
+
+
+def _bridge_gaps(rows: Tensor, among: Tensor) -> Tensor:
+    missing = rows.isnan()
+    if not missing.any():
+        return rows
+    routes = torch.full_like(rows, torch.nan)
+    for via in range(0, len(among), max(1, len(among) // 100)):
+        routes = routes.fmin(rows[:, via, None] + among[via])
+    return routes.nan_to_num(float(among.nan_to_num().max())).where(missing, rows)

@@ -1,0 +1,255 @@
+"""Kernel principal component analysis."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from sklearn.utils import Tags
+from torch import Tensor
+
+from torchreduce.core.closed_form import ClosedFormReducer
+from torchreduce.core.diagnostics import Diagnostic, Keeps, Spectrum
+from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
+from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
+from torchreduce.exceptions import RankWarning
+from torchreduce.inputs.pair_matrices import as_square
+from torchreduce.inputs.parameters import (
+    AUTO,
+    NONE,
+    POSITIVE,
+    Rule,
+    at_least,
+    check_component_count,
+    integer,
+    one_of,
+    warn_of_rank,
+)
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.spectral.kernel_matrix import Rows
+from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, Scaling
+from torchreduce.ops.algebra.kernel_functions import KERNELS, KernelFunction, median_distance
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+
+SAMPLE = 2000  # rows for the median distance
+INVERSE_SAMPLE, INVERSE_CENTRES = 5000, 256
+
+
+class KernelPCA(ClosedFormReducer):
+    """PCA in the feature space of a kernel: the top eigenvectors of the centred kernel matrix.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The columns of the result. More keep more of the variance in feature space.
+    kernel : str, default "rbf"
+        "rbf" is exp(-‖x - y‖² / 2σ²), and "polynomial" (x·y / σ² + coef0) ** degree. The others are
+        "cosine", "linear" and "precomputed".
+    sigma : float or None, default None
+        σ, by default the median distance between rows. Raising it brings the result nearer to plain PCA.
+    degree : int, default 3
+        Of the polynomial. Raising it allows more curved components.
+    coef0 : float, default 1
+        Of the polynomial. Raising it gives more weight to the terms of low degree.
+    landmarks : int or "auto", default "auto"
+        The rows that an approximate result is built on. More are closer to exact, and slower. "auto"
+        approximates only past 20,000 rows, and only if a check finds the result close.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n, n_components)
+        The map of the training rows.
+    eigenvalues_ : array of shape (n_components,)
+        Of the centred kernel matrix, not divided by n.
+    sigma_ : float
+        The σ that was used.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = {
+        "kernel": one_of(*KERNELS),
+        "sigma": NONE | POSITIVE,
+        "degree": integer(1),
+        "coef0": at_least(-1e100),
+        "landmarks": AUTO | integer(2),
+    }
+    trainable = ("weights_", "offset_")
+
+    embedding_: Tensor
+    eigenvalues_: Tensor
+    sigma_: float
+    kernel_: dict[str, Any]
+    origin_: Tensor
+    anchor_rows_: Tensor
+    anchors_: Tensor
+    weights_: Tensor
+    offset_: Tensor
+    inverse_centres_: Tensor
+    inverse_width_: float
+    inverse_weights_: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        kernel: str = "rbf",
+        sigma: float | None = None,
+        *,
+        degree: int = 3,
+        coef0: float = 1.0,
+        landmarks: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.kernel, self.sigma, self.degree, self.coef0 = kernel, sigma, degree, coef0
+        self.landmarks, self.random_state = landmarks, random_state
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Approximate rows for the scores `X`, by a regression that `fit` learned."""
+        if getattr(self, "kernel_", {}).get("name") == "precomputed":
+            raise ValueError("A precomputed kernel has no rows for inverse_transform to restore.")
+
+        def restore(z: Tensor) -> Tensor:
+            features = _inverse_features(
+                z.double(), self.tensors.inverse_centres_.double(), self.inverse_width_
+            )
+            return (features @ self.tensors.inverse_weights_.double()).to(z.dtype)
+
+        return self._map_back(restore, X, 4 * INVERSE_CENTRES)
+
+    def own_space(self, x: Any) -> Space | None:
+        """Distances in the kernel's feature space. The RBF and linear kernels keep the plain order."""
+        kernel = KernelFunction(**self.kernel_)
+        if kernel.name in ("rbf", "linear"):
+            return None
+        if kernel.name == "precomputed":
+            matrix = as_square(x, "A precomputed kernel").to(self._home, torch.float64)
+            return MatrixSpace(_feature_distances(matrix, matrix.diagonal(), matrix.diagonal()))
+        rows = kernel.prepare(as_matrix(x).to(self._home), self.tensors.origin_)
+        if kernel.name == "cosine":
+            return euclidean_space(rows)
+
+        def compare(a: Tensor, b: Tensor) -> Tensor:
+            own_a, own_b = ((t.square().sum(1) + kernel.coef0) ** kernel.degree for t in (a, b))
+            return _feature_distances(kernel(a, b), own_a, own_b)
+
+        return FunctionSpace(rows, compare)
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield Spectrum(
+            self.tensors.eigenvalues_,
+            "eigenvalue",
+            "The variance of each component in feature space, times n.",
+        )
+        if count := len(self.tensors.anchor_rows_):
+            yield Keeps(f"{count:,} training rows" if self.is_approximate_ else "every training row")
+        yield Keeps("the map")
+
+    def _map(self, x: Tensor) -> Tensor:
+        if self.kernel_["name"] == "precomputed":
+            values = x[:, self.tensors.anchors_].double()
+        else:
+            kernel = KernelFunction(**self.kernel_)
+            values = kernel(kernel.prepare(x, self.tensors.origin_), self.tensors.anchor_rows_.double())
+        return (values @ self.tensors.weights_.double() - self.tensors.offset_).to(x.dtype)
+
+    def _cells_per_row(self) -> int:
+        return 2 * max(self.n_features_in_, len(self.tensors.anchors_))
+
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        is_ready = self.kernel == "precomputed" and learned is not None
+        return as_square(x, "A precomputed kernel") if is_ready else as_matrix(x)
+
+    def _solver(self, problem: Problem) -> Solver:
+        check_component_count(self.n_components, problem.x.shape, len(problem.x))
+        advice = "Reduce the columns with PCA first."
+        require_memory(24 * problem.x.numel(), problem.x.device, "KernelPCA", advice)
+        return DirectSolver(lambda: self._solve(problem), problem.x.device)
+
+    def _solve(self, problem: Problem) -> Fitted:
+        x, k, ready = problem.x, self.n_components, self.kernel == "precomputed"
+        sample = x[
+            RandomStream(problem.seed, Purpose.KERNEL_SAMPLE).subset(len(x), SAMPLE, x.device).sort().values
+        ].double()
+        needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
+        sigma = median_distance(sample) if needs_sigma else float(self.sigma or 1)
+        settings = {
+            "name": self.kernel,
+            "sigma": sigma,
+            "degree": int(self.degree),
+            "coef0": float(self.coef0),
+        }
+        kernel, origin = KernelFunction(**settings), sample.median(0).values  # type: ignore[arg-type]
+        rows = x if ready else kernel.prepare(x, origin)
+
+        # Far from the origin, in units of σ, squared distances would cancel in float32.
+        narrow = rows.float() if self.kernel == "rbf" and rows.square().sum(1).max() < 30 else rows
+
+        def kernel_rows(some: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
+            if ready:
+                return x[some][:, among].to(torch.float64, copy=True)
+            source = narrow if dtype == torch.float32 else rows
+            values = kernel(source[some], source[among])
+            if self.kernel == "polynomial" and not values.abs().max() < 1e150:
+                raise ValueError("The polynomial kernel overflows. Raise sigma or lower degree.")
+            return values
+
+        noise = NOISE[x.dtype if ready else torch.float64]
+        scaling = KernelScaling(kernel_rows, x, problem.seed, problem.shard).solve(k, self.landmarks, noise)
+        if (scaling.eigenvalues < 0).any():
+            message = f"The kernel is indefinite, with rank {scaling.rank} in its positive part, so the last "
+            warnings.warn(
+                f"{message}{k - scaling.rank} of the {k} components are zero.", RankWarning, stacklevel=2
+            )
+        else:
+            warn_of_rank(scaling.rank, k, "The centred kernel matrix")
+        return ({} if ready else self._learn_inverse(problem, scaling)) | {
+            "embedding_": scaling.positions.to(x.dtype),
+            "eigenvalues_": scaling.eigenvalues,
+            "sigma_": sigma,
+            "approximation_": scaling.approximation,
+            "kernel_": settings,
+            "origin_": origin,
+            "anchors_": scaling.anchors,
+            "anchor_rows_": rows[scaling.anchors[:0] if ready else scaling.anchors],
+            "weights_": scaling.weights,
+            "offset_": scaling.offset,
+        }
+
+    def _learn_inverse(self, problem: Problem, scaling: Scaling) -> Fitted:
+        """Regress rows on scores: a linear fit, plus smooth bumps unless the kernel is linear."""
+        chosen = RandomStream(problem.seed, Purpose.INVERSE_SAMPLE).subset(
+            len(problem.x), INVERSE_SAMPLE, problem.x.device
+        )
+        z, x = scaling.positions[chosen], problem.x[chosen].double()
+        centres = z[: 0 if self.kernel == "linear" else INVERSE_CENTRES].clone()
+        width, mean = median_distance(z[:SAMPLE]), x.mean(0)
+        features = _inverse_features(z, centres, width)
+        scatter = features.T @ features
+        ridge = 1e-13 * scatter.diagonal().where(scatter.diagonal() > 0, 1)
+        ridge[1 + z.shape[1] :] = 1e-4
+        weights = torch.linalg.solve(scatter + ridge.diag(), features.T @ (x - mean))
+        weights[0] += mean
+        return {"inverse_centres_": centres, "inverse_width_": width, "inverse_weights_": weights}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+
+def _feature_distances(between: Tensor, own_down: Tensor, own_across: Tensor) -> Tensor:
+    return (own_down[:, None] + own_across - 2 * between).clamp_min_(0).sqrt_()
+
+
+def _inverse_features(z: Tensor, centres: Tensor, width: float) -> Tensor:
+    bumps = 1 + KernelFunction("rbf", width)(z / width, centres / width)
+    return torch.cat([torch.ones_like(z[:, :1]), z / width, bumps], dim=1)

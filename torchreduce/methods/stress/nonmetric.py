@@ -1,0 +1,177 @@
+"""Kruskal's nonmetric multidimensional scaling."""
+
+import functools
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.exceptions import CollapseWarning
+from torchreduce.inputs.parameters import Rule, one_of
+from torchreduce.methods.stress.estimator import StressMDS
+from torchreduce.methods.stress.objective import Stress
+from torchreduce.methods.stress.pairs import Pairs
+from torchreduce.methods.stress.solver import StressSolver
+from torchreduce.ops.pairs import distances
+from torchreduce.ops.pairs.isotonic import Ranking
+
+KNOTS = 512
+
+
+class NonmetricStress(Stress):
+    """The least Σ w(θ(d) - e)² / Σ we² over increasing θ. θ is optimal, so the gradient holds it fixed."""
+
+    name, bytes_per_pair, sampled_pairs = "nonmetric", 64, 2**23
+
+    def __init__(self, pairs: Pairs, dtype: torch.dtype, ties: str = "primary") -> None:
+        super().__init__(pairs, dtype)
+        if pairs.weights is not None:
+            pairs.weights = pairs.weights.to(dtype)
+        d = self._everyones(pairs.dissimilarities())
+        self.ranking = Ranking(d, None if pairs.weights is None else self._everyones(pairs.weights), ties)
+        self.disparities = torch.full_like(d, torch.nan, dtype=dtype)
+
+    def __call__(self, y: Tensor) -> tuple[float, Tensor]:
+        stress, size = self.fit_disparities(y)
+        own = self.disparities[self.pairs.shard.share(self.pairs.offset_count)]
+        # The quotient rule gives Σ 2w((1 - stress)e - θ)∇e: the plain gradient at a shrunken map.
+        return stress, self._against(y * (1 - stress), own.__getitem__)[1] / size
+
+    def fit_disparities(self, y: Tensor) -> tuple[float, float]:
+        """Fit θ to the map. Gives the squared stress and Σ we²."""
+        rules = torch.full((y.shape[1],), distances.SQUARE, device=y.device)
+        lengths = distances.at_offsets(y.to(self.dtype), self.pairs.offsets, rules)
+        misfit, size = self.ranking.fit(self._everyones(lengths), self.disparities)
+        return float(misfit) / (float(size) or 1.0), float(size) or 1.0
+
+    def settling_scale(self, loss: float) -> float:
+        return loss + 1e-5  # a collapse would otherwise go on gaining a share of nothing
+
+    def conclude(self, y: Tensor) -> tuple[Tensor, Fitted]:
+        loss, size = self.fit_disparities(y)
+        scale, ranking = math.sqrt(self.size / size), self.ranking
+        d, theta = ranking.sorted, self.disparities.flatten()[ranking.order] * scale
+        _warn_of_collapse(math.sqrt(loss), d, theta)
+        return y * scale, {"curve_": _curve(d, theta) * self.pairs.space.unit}
+
+    def _everyones(self, values: Tensor) -> Tensor:
+        return self.pairs.shard.gather(values, self.pairs.offset_count)
+
+
+class NonmetricMDS(StressMDS):
+    """Nonmetric multidimensional scaling: a map whose distances e keep the order of the dissimilarities d.
+
+    It minimises Σ(θ(d) - e)² / Σe² over the map and an increasing θ. The map is scaled so that Σe² = Σd².
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The dimensions of the map. More lower the stress.
+    metric : str, default "euclidean"
+        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
+    ties : "primary" or "secondary", default "primary"
+        With "primary", equal d may get different θ. With "secondary" they share one.
+    types : mapping or None, default None
+        For metric="gower", the types of columns that should not be inferred.
+    init : "classical", "random" or array of shape (n, n_components), default "classical"
+        The first start, in any unit.
+    n_init : int or "auto", default "auto"
+        The starts. More escape local minima more surely. "auto" is 24 up to 200 rows, falling to 1 at 700,
+        and 1 if `init` is an array.
+    max_iter : int, default 3000
+        The most iterations of a start. Raise it if a warning says that it was reached.
+    tol : float, default 1e-6
+        A start ends when an iteration gains less than this share. Raising it ends sooner, at a higher
+        stress.
+    max_pairs : int or "auto", default "auto"
+        Past this many pairs, a sample of them is fitted. More are more exact, and slower. "auto" is 8
+        million, or all the pairs of a precomputed matrix.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n, n_components)
+        The map, centred and turned to its principal axes.
+    stress_ : float
+        Kruskal's stress-1, the root of that quotient.
+    stress_is_estimate_ : bool
+        Whether `stress_` comes from a fresh sample of the pairs.
+    curve_ : array of shape (points, 2)
+        Points (d, θ) of the fitted function.
+    n_iter_ : int
+        The iterations of the start that was kept.
+
+    Notes
+    -----
+    `fit(X, weights=w)` gives each pair a weight, as a square or condensed matrix. A dissimilarity of NaN is
+    left out.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = StressMDS.rules | {"ties": one_of("primary", "secondary")}
+    objective = NonmetricStress
+
+    curve_: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        metric: str = "euclidean",
+        *,
+        ties: str = "primary",
+        types: Mapping[Any, Any] | None = None,
+        init: Any = "classical",
+        n_init: Any = "auto",
+        max_iter: int = 3000,
+        tol: float = 1e-6,
+        max_pairs: Any = "auto",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        search: dict[str, Any] = {"init": init, "n_init": n_init, "max_iter": max_iter, "tol": tol}
+        common: dict[str, Any] = {"random_state": random_state, "device": device, "verbose": verbose}
+        super().__init__(n_components, metric, types=types, max_pairs=max_pairs, **search, **common)
+        self.ties = ties
+
+    def _solver(self, problem: Problem) -> Solver:
+        # In float32, rounding alone would tie many pairs.
+        return StressSolver(self, problem, functools.partial(NonmetricStress, ties=self.ties), torch.float64)
+
+    def _placement_terms(self, d: Tensor) -> tuple[Tensor, Tensor]:
+        knots, heights = (self.tensors.curve_.double() / self.unit_).T.contiguous()
+        right = torch.searchsorted(knots, d).clamp(1, len(knots) - 1)
+        slopes = (heights.diff() / knots.diff()).nan_to_num(posinf=0)
+        inside = heights[right] + slopes[right - 1] * (d - knots[right])
+        beyond = d * (heights[-1] / knots[-1]).nan_to_num()
+        return inside.where(d <= knots[-1], beyond), torch.ones_like(d)
+
+
+def _curve(d: Tensor, theta: Tensor) -> Tensor:
+    """The origin, then the means of runs of sorted pairs. Equal d stay in one run."""
+    firsts = torch.searchsorted(d, d[:: max(1, len(d) // KNOTS)].contiguous()).unique()
+    edges = torch.cat([firsts, firsts.new_tensor([len(d)])])
+    means = [torch.segment_reduce(values.double(), "mean", offsets=edges) for values in (d, theta)]
+    return torch.nn.functional.pad(torch.stack(means, 1), (0, 0, 1, 0))
+
+
+def _warn_of_collapse(stress: float, d: Tensor, theta: Tensor) -> None:
+    distinct = theta[d > 0]
+    shrunken = float((distinct < 0.02 * theta[-1]).double().mean().nan_to_num())
+    if stress < 0.01 and shrunken > 0.1:
+        warnings.warn(
+            f"The map has collapsed: the stress is near zero ({stress:.1g}) because {shrunken:.0%} of the "
+            "pairs lie almost on one point. The data has groups or outliers that are farther from each "
+            "other than any rows within them, which an order alone cannot scale. Map each group "
+            "separately, or use MetricMDS.",
+            CollapseWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,60 @@
+"""A stress as a function of a map, giving its value and gradient."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.solver import Fitted
+from torchreduce.methods.stress.pairs import Pairs
+from torchreduce.ops.pairs.stress import point_totals, sammon_weights, stress_and_gradient
+
+
+class Stress:
+    """Σ w(e - d)² / Σ wd², summed in `dtype`."""
+
+    name = "metric"
+    bytes_per_pair = 0  # beyond the dissimilarity. With any, no pair can be measured afresh when it is needed
+    sampled_pairs = 2**27  # past this many, `max_pairs="auto"` takes a sample
+
+    def __init__(self, pairs: Pairs, dtype: torch.dtype) -> None:
+        self.pairs, self.dtype, self.sammon = pairs, dtype, self.name == "sammon"
+        n = len(pairs.order)
+        sums = pairs.order.new_zeros(n + 1, dtype=torch.float64)
+        for offsets, d, w in pairs.tiles():
+            w = w * sammon_weights(d) if self.sammon else w
+            sums[:n] += 2 * len(w) if (w == 1).all() else point_totals(w, offsets)
+            sums[n] += (w * d.square()).sum(dtype=torch.float64)
+        sums = pairs.shard.sum(sums)
+        self.size = float(sums[n]) or 1.0
+        # The step that majorisation would take: a first estimate of the inverse Hessian.
+        self.step_sizes = (self.size / (2 * sums[:n, None])).nan_to_num(posinf=0)
+
+    def __call__(self, y: Tensor) -> tuple[float, Tensor]:
+        total, gradient = self._against(y, self.pairs.dissimilarities)
+        return float(total) / self.size, gradient / self.size
+
+    def reported(self, loss: float) -> float:
+        """`stress_`, for a value of this function."""
+        return math.sqrt(max(loss, 0))
+
+    def settling_scale(self, loss: float) -> float:
+        """What `tol` is a share of."""
+        return loss
+
+    def conclude(self, y: Tensor) -> tuple[Tensor, Fitted]:
+        """The final map, and whatever else was learned."""
+        return y, {}
+
+    def _against(self, y: Tensor, targets: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
+        pairs, points = self.pairs, y.to(self.dtype)
+        total, gradient = y.new_zeros(()), torch.zeros_like(y)
+        for block in pairs.blocks:
+            weights = None if pairs.weights is None else pairs.weights[block]
+            part, slope = stress_and_gradient(
+                points, pairs.offsets[block], targets(block), weights, self.sammon
+            )
+            total += part
+            gradient += slope
+        return pairs.shard.sum(total), pairs.shard.sum(gradient)

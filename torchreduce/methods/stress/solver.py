@@ -1,0 +1,214 @@
+"""L-BFGS on a stress, from the classical map and then, for small problems, from other starts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.pairwise import first_duplicates, given_start
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconverged
+from torchreduce.dissimilarities.spaces import MatrixSpace
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.spectral.classical_start import classical_start
+from torchreduce.methods.stress.budget import FEWEST_OFFSETS, count_offsets, has_room_for_pairs, working_type
+from torchreduce.methods.stress.objective import Stress
+from torchreduce.methods.stress.pairs import Pairs
+from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
+from torchreduce.ops.algebra.quasi_newton import no_history, remember, search_direction
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+
+WINDOW = 10  # iterations over which progress is judged
+EXACT = 1e-20  # a squared stress that is rounding alone
+ANCHORS = 2048  # training rows against which new rows are placed
+
+
+class StressSolver(Solver):
+    """`stress` builds the objective for some pairs, which are measured in `pair_type` if that is given."""
+
+    version = 2
+    offset_count: Saved[int]
+    start: Saved[int]
+    iteration: Saved[int]
+    y: Saved[Tensor]  # in the order of the pairs
+    gradient: Saved[Tensor]
+    losses: Saved[list[float]]  # the latest of this start
+    history: Saved[Tensor]
+    best: Saved[Fitted]
+    active_axes: Saved[Tensor]  # those within the data's rank
+
+    def __init__(
+        self,
+        mds: Any,
+        problem: Problem,
+        stress: Callable[[Pairs, torch.dtype], Stress],
+        pair_type: torch.dtype | None = None,
+    ) -> None:
+        self.mds, self.problem, self.stress, self.device = mds, problem, stress, problem.x.device
+        self.dtype, self.weights = working_type(problem), problem.extras.get("weights")
+        self.space = problem.space.as_type(pair_type or self.dtype)
+        self._use_pairs(count_offsets(mds, problem))
+        usual_starts = max(1, min(24, 10**6 // self.space.n**2)) if isinstance(mds.init, str) else 1
+        self.starts = usual_starts if mds.n_init == "auto" else mds.n_init
+        self.start, self.iteration, self.losses, self.best = 0, 0, [], {}
+
+    def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Version 1 halved the pairs until they fitted in memory. Only the right ones give its saved loss."""
+        y, loss = (
+            (state["y"], state["losses"][-1])
+            if state["losses"]
+            else (state["best"]["y"], state["best"]["loss"])
+        )
+        while self.offset_count > FEWEST_OFFSETS:
+            if math.isclose(self.objective(y)[0], loss, rel_tol=1e-5, abs_tol=1e-10):
+                break
+            self._use_pairs(max(FEWEST_OFFSETS, self.offset_count // 2))
+        return {"offset_count": self.offset_count, "active_axes": state.pop("live")} | state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.offset_count != self.pairs.offset_count:
+            self._use_pairs(self.offset_count)
+
+    def _use_pairs(self, offset_count: int) -> None:
+        space, problem, n = self.space, self.problem, self.space.n
+        self.offset_count = offset_count
+        self.sampled = offset_count < n // 2
+        rows = torch.arange(n, device=self.device)
+        order = (
+            RandomStream(problem.seed, Purpose.PAIR_ORDER).subset(n, n, self.device) if self.sampled else rows
+        )
+        self._draw_pairs(order, offset_count, Purpose.FITTED_PAIRS)
+        self.pairs.check_connected()
+        # Duplicate rows share a point, unless the user's weights may tell them apart.
+        self.originals = rows
+        if self.weights is None or self.objective.sammon:
+            gap = 1e-2 * problem.learned["same_row_gap_"]
+            originals = self.pairs.with_near_duplicates(first_duplicates(problem), space, gap)
+            self.originals = order.argsort()[originals[order]]
+        _, self.group, self.group_sizes = self.originals.unique(return_inverse=True, return_counts=True)
+        self.by_group = self.group.argsort(stable=True)
+        self.step_sizes = self._share_among_duplicates(self.objective.step_sizes)
+
+    def step(self) -> None:
+        if not self.losses:
+            self.y = self._next_start()[self.originals]
+            loss, self.gradient = self._evaluate(self.y)
+            self.losses, self.history, self.iteration = [loss], no_history(self.y), 0
+        for _ in range(max(1, min(50, 2**25 // (self.pairs.offset_count * self.space.n)))):
+            converged = self.losses[-1] < EXACT or not self._descend() or self._has_settled()
+            if converged or self.iteration >= self.mds.max_iter:
+                self._end_start(converged)
+                return
+
+    def progress(self) -> dict[str, float]:
+        loss = self.losses[-1] if self.losses else self.best["loss"]
+        return {"start": self.start, "iteration": self.iteration, "stress": self.objective.reported(loss)}
+
+    def result(self) -> Fitted:
+        if not self.best["converged"]:
+            warn_unconverged(type(self.mds).__name__, self.mds.max_iter)
+        y = self.best["y"] - self.best["y"].mean(0)
+        axes = top_of_matrix(y.T @ y, y.shape[1])[1]
+        y = (y @ axes * self.active_axes)[self.originals]
+        if self.sampled:  # the pairs that the map was fitted to would flatter it
+            self._draw_pairs(self.pairs.order, min(self.offset_count, 256), Purpose.SCORED_PAIRS)
+        y, extras = self.objective.conclude(y)
+        embedding = y[self.pairs.order.argsort()] * self.space.unit
+        return extras | {
+            "embedding_": (embedding * leading_signs(embedding)).to(self.problem.x.dtype),
+            "stress_": y.new_tensor(self.objective.reported(self.objective(y)[0])),
+            "stress_is_estimate_": self.sampled,
+            "approximation_": f"fitted to {2 * self.offset_count:,} random partners a row"
+            if self.sampled
+            else None,
+            "anchors_": RandomStream(self.problem.seed, Purpose.PLACEMENT_ANCHORS)
+            .subset(len(y), ANCHORS, self.device)
+            .sort()
+            .values,
+            "n_iter_": max(1, self.best["iterations"]),
+        }
+
+    def _descend(self) -> bool:
+        """One iteration. False if rounding leaves no step that lowers the stress."""
+        direction = search_direction(self.history, self.gradient, self.step_sizes)
+        slope = float(direction.flatten() @ self.gradient.flatten())
+        for attempt in range(12 if slope < 0 else 0):
+            move = direction * 0.3**attempt
+            y = (self.y + move)[self.originals]
+            loss, gradient = self._evaluate(y)
+            if loss < self.losses[-1] + 1e-4 * slope * 0.3**attempt:
+                self.history = remember(self.history, move, gradient - self.gradient)
+                self.y, self.gradient, self.losses = y, gradient, [*self.losses[-WINDOW:], loss]
+                self.iteration += 1
+                return True
+        had_history, self.history = self.history.shape[1] > 0, no_history(self.y)
+        return had_history
+
+    def _has_settled(self) -> bool:
+        gain = (self.losses[0] - self.losses[-1]) / WINDOW
+        return len(self.losses) > WINDOW and gain <= self.mds.tol * self.objective.settling_scale(
+            self.losses[-1]
+        )
+
+    def _end_start(self, converged: bool) -> None:
+        loss = self.losses[-1]
+        # A later start must be clearly better, or rounding would choose among equal maps.
+        if not self.best or loss < self.best["loss"] * (1 - 1e-4):
+            self.best = {"y": self.y, "loss": loss, "converged": converged, "iterations": self.iteration}
+        self.start, self.losses = self.start + 1, []
+        self.done = self.start == self.starts or self.best["loss"] < 1e-12
+
+    def _next_start(self) -> Tensor:
+        if self.start == 0:
+            return self._first_start()[self.pairs.order]
+        # Fresh starts find other layouts; shaking the best one frees single points caught inside it.
+        draws, best = RandomStream(self.problem.seed, Purpose.STRESS_STARTS, self.start), self.best["y"]
+        noise = draws.normal(*best.shape, like=best) * self.active_axes * best.abs().median(0).values.max()
+        if self.start % 4 == 1:
+            return noise
+        return best + noise * (0.1, 0, 0.3, 0.6)[self.start % 4]
+
+    def _first_start(self) -> Tensor:
+        mds, space, seed, weights = self.mds, self.space, self.problem.seed, self.weights
+        if isinstance(mds.init, str):
+            if weights is not None and isinstance(space, MatrixSpace):  # weight 0 means "do not trust"
+                space = MatrixSpace(space.rows.where(weights > 0, torch.nan).fill_diagonal_(0), space.unit)
+            start = classical_start(space, mds.n_components, seed, self.problem.shard)
+            warn_of_rank(int(start.any(0).sum()), mds.n_components)
+            if mds.init == "random":
+                start = RandomStream(seed, Purpose.STRESS_STARTS).normal(
+                    *start.shape, like=start
+                ) * start.std(0)
+        else:
+            start = given_start(mds.init, self.problem, mds.n_components)
+            start = start - start.mean(0)
+            typical = space.to_rows(space.rows[:: max(1, space.n // 15)]).square().nanmean()
+            start = start * math.sqrt(float(typical) / 2 / float(start.var(0).sum()))
+        self.active_axes = start.any(0)
+        return start - start.median(0).values
+
+    def _evaluate(self, y: Tensor) -> tuple[float, Tensor]:
+        loss, gradient = self.objective(y)
+        return loss, self._share_among_duplicates(gradient)
+
+    def _share_among_duplicates(self, values: Tensor) -> Tensor:
+        if len(self.group_sizes) == len(values):
+            return values
+        return torch.segment_reduce(values[self.by_group], "mean", lengths=self.group_sizes)[self.group]
+
+    def _draw_pairs(self, order: Tensor, offset_count: int, purpose: Purpose) -> None:
+        problem = self.problem
+        for name in ("pairs", "objective"):  # their memory may be needed
+            vars(self).pop(name, None)
+        offsets = (
+            RandomStream(problem.seed, purpose)
+            .subset(len(order) // 2, offset_count, self.device)
+            .sort()
+            .values
+            + 1
+        )
+        keep = has_room_for_pairs(self.mds, self.space, problem, offset_count)
+        self.pairs = Pairs(self.space, self.weights, order, offsets, keep, problem.shard)
+        self.objective = self.stress(self.pairs, self.dtype)

@@ -1,0 +1,1 @@
+"""Linear algebra: centring, eigenvectors, sparse matrices and small optimisers."""

@@ -1,0 +1,97 @@
+"""The few things that dense and sparse (CSR) matrices must both do."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchreduce.runtime.interrupts import interruptible
+
+_first_use = threading.Lock()
+
+
+class SparseRows(NamedTuple):
+    """Compressed sparse rows: row i holds entries `starts[i]` to `starts[i + 1]`. The types are a graph's."""
+
+    starts: Tensor  # int64
+    columns: Tensor  # int32
+    values: Tensor  # float32
+
+    @classmethod
+    def from_neighbours(cls, indices: Tensor, values: Tensor) -> "SparseRows":
+        starts = torch.arange(len(indices) + 1, device=indices.device) * indices.shape[1]
+        return cls(starts, indices.flatten().int(), values.flatten())
+
+    def take(self, rows: slice) -> "SparseRows":
+        starts = self.starts[rows.start : rows.stop + 1]
+        entries = slice(int(starts[0]), int(starts[-1]))
+        return SparseRows(starts - starts[0], self.columns[entries], self.values[entries])
+
+    def rows(self) -> Tensor:
+        """The row of each entry."""
+        return torch.repeat_interleave(self.starts.diff(), output_size=len(self.values))
+
+
+def is_sparse(x: Tensor) -> bool:
+    return x.layout != torch.strided
+
+
+def csr(starts: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+    with _first_use:
+        _spend_beta_warning()
+    return torch.sparse_csr_tensor(
+        starts, columns, values, tuple(shape), device=values.device, check_invariants=False
+    )
+
+
+@functools.cache
+def _spend_beta_warning() -> None:
+    """torch calls the layout a beta, once. Changing the filters at every call would not be thread-safe."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.ones(1, 1, device="cpu").to_sparse_csr()
+
+
+def with_values(x: Tensor, values: Tensor) -> Tensor:
+    """A sparse matrix with the pattern of `x`."""
+    return csr(x.crow_indices(), x.col_indices(), values, x.shape)
+
+
+def stored_values(x: Tensor) -> Tensor:
+    """A dense matrix itself, or a sparse one's entries as a column."""
+    return x.values()[:, None] if is_sparse(x) else x
+
+
+def take_rows(x: Tensor, rows: slice) -> Tensor:
+    """A range of rows, in the layout of `x`."""
+    if not is_sparse(x):
+        return x[rows]
+    part = SparseRows(x.crow_indices(), x.col_indices(), x.values()).take(rows)
+    return csr(*part, (len(part.starts) - 1, x.shape[1]))
+
+
+def dense_rows(x: Tensor, rows: slice) -> Tensor:
+    return take_rows(x, rows).to_dense()
+
+
+def transposed(x: Tensor) -> Tensor:
+    """The transpose, in a layout that multiplies quickly from the left."""
+    if not is_sparse(x):
+        return x.T
+    by_column = interruptible(Tensor.to_sparse_csc)(x)
+    return csr(by_column.ccol_indices(), by_column.row_indices(), by_column.values(), x.shape[::-1])
+
+
+def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
+    """The given rows, in the layout of `x`."""
+    if not is_sparse(x):
+        return x[rows]
+    firsts, counts = x.crow_indices()[rows], x.crow_indices().diff()[rows]
+    starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    entries = torch.arange(int(starts[-1]), device=x.device) + (firsts - starts[:-1]).repeat_interleave(
+        counts
+    )
+    return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))

@@ -1,0 +1,120 @@
+"""The directions of greatest variance of a centred matrix, by three routes to one answer."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs, top_of_matrix
+from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.runtime.interrupts import interruptible
+from torchreduce.runtime.memory import fits, require_memory
+
+ROUTES = ("svd", "scatter", "randomized")
+# Squaring the data hides variances below this share of the largest in rounding.
+RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
+
+
+class Axes(NamedTuple):
+    """Float64 throughout. Directions past the rank, and constant columns, are zero."""
+
+    directions: Tensor  # (k, p) unit rows, each with its largest entry positive
+    variances: Tensor  # (k,), falling
+    total_variance: Tensor
+    rank: int  # counted up to k
+
+
+def principal_axes(data: Centred, k: int, route: str = "auto", seed: int = 0) -> Axes:
+    directions, variances = data.mean.new_zeros(k, len(data.mean)), data.mean.new_zeros(k)
+    total = (data.deviation[data.columns] / data.scale * data.unit).square().sum()
+    found = min(k, data.n - 1, data.shape[1])
+    if found == 0:
+        return Axes(directions, variances, total, 0)
+    route = _choose_route(data, found) if route == "auto" else route
+    squares, vectors, resolution = _decompose(data, found, route, seed)
+    deviations = (squares.clamp_min(0) / (data.n - 1)).sqrt()
+    real = (deviations > _rounding_noise(data, vectors)) & (squares > resolution * squares[0])
+    rank = int(real.sum())
+    directions[:rank, data.columns] = (vectors * leading_signs(vectors)).T[real]
+    variances[:rank] = (deviations[real] * data.unit).square()
+    return Axes(directions, variances, total, rank)
+
+
+def _choose_route(data: Centred, k: int) -> str:
+    n, p = data.shape
+    short = min(n, p)
+    if n * p * short <= 5e7:
+        return "svd"  # the most accurate, and instant at this size
+    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter"), data.x.device, data.shard):
+        sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k)
+        return "randomized" if sparse_is_cheaper else "scatter"
+    return "randomized"
+
+
+def _memory(data: Centred, route: str) -> float:
+    n, p = data.shape
+    return (80 if route == "svd" else 40) * p * p if n > p else (32 if route == "svd" else 16) * n * p
+
+
+def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Tensor, float]:
+    """The top eigenvalues and vectors of XᵀX, and the share of the first below which all is noise.
+
+    A route that squares the data is repeated with more digits if the k-th value needs them.
+    """
+    if route != "randomized":
+        advice = "Use solver='randomized'."
+        require_memory(_memory(data, route), data.x.device, f"The {route} solver", advice)
+    if route == "svd":
+        return *_svd(data, k), 1e-27
+    narrow = data.x.dtype == torch.float32 and not is_sparse(data.x)
+    for dtype in (torch.float32, torch.float64) if narrow else (torch.float64,):
+        if route == "scatter":
+            squares, vectors = _scatter(data, k, dtype)
+        else:
+            like = data.mean.to(dtype)
+            squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
+        if squares[-1] > RESOLUTION[dtype] * squares[0]:
+            return squares, vectors, 0.0
+    resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
+    task = f"Telling the components after the first {resolved} from rounding"
+    require_memory(_memory(data, "svd"), data.x.device, task, f"Ask for at most {resolved}.")
+    return *_svd(data, k), 1e-27
+
+
+def _svd(data: Centred, k: int) -> tuple[Tensor, Tensor]:
+    n, p = data.shape
+    if n <= p:
+        matrix = torch.cat(list(data.tiles(torch.float64, own=False)))
+        vectors, singular, _ = interruptible(torch.linalg.svd)(matrix.T, full_matrices=False)
+        return singular[:k].square(), vectors[:, :k]
+    triangle = data.mean.new_zeros(0, p)  # R of X = QR has the singular values and axes of X
+    for tile in data.tiles(torch.float64, own=False, least_rows=2 * p):
+        triangle = interruptible(torch.linalg.qr)(torch.cat([triangle, tile]), mode="r").R
+    _, singular, rows = interruptible(torch.linalg.svd)(triangle)
+    return singular[:k].square(), rows[:k].T
+
+
+def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    n, p = data.shape
+    if n > p:
+        scatter = data.scatter(dtype)
+        # The matrix is no more exact than `dtype`; the values, found again from it, lose nothing more.
+        vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
+        squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
+        return squares, vectors @ turn
+    matrix = torch.cat(list(data.tiles(dtype, own=False)))  # wide: XXᵀ is the small one
+    squares, scores = top_of_matrix(interruptible(torch.mm)(matrix, matrix.T).double(), k)
+    directions = interruptible(torch.mm)(matrix.T, scores.to(dtype)).double()
+    return squares, interruptible(torch.linalg.qr)(directions).Q
+
+
+def _rounding_noise(data: Centred, vectors: Tensor) -> Tensor:
+    """The deviation that rounding of the input alone gives along each vector.
+
+    The cap keeps real variation that rides on a large offset.
+    """
+    spread = data.deviation[data.columns] / data.scale
+    size = torch.hypot(spread, data.mean[data.columns] / data.scale)
+    noise = torch.minimum(4 * torch.finfo(data.x.dtype).eps * size, 1e-4 * spread)
+    return (vectors * noise[:, None]).norm(dim=0)

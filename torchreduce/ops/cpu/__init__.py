@@ -1,1 +1,0 @@
-"""Numba kernels. Each module mirrors the module of definitions with the same name."""

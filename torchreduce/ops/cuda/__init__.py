@@ -1,1 +1,0 @@
-"""Triton kernels. Each module mirrors the module of definitions with the same name."""

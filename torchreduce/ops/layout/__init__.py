@@ -1,0 +1,1 @@
+"""The forces and steps that move the points of a map."""

@@ -1,0 +1,29 @@
+"""Small groups of nearby points, and t-SNE's repulsion with each far group taken as one point."""
+
+import torch
+from torch import Tensor
+
+from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.tiles import row_tiles
+
+GROUP = 32
+OPENING = 0.2  # a group is far when its radius is below this share of √(1 + distance²)
+
+
+def summarise_groups(groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Each group's centre, and the value of 1 + distance² below which it is near."""
+    centres = groups.mean(1)
+    return centres, (groups - centres[:, None]).square().sum((1, 2)) / (GROUP * OPENING**2)
+
+
+@operation()
+def grouped_repulsion(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """As `forces.repulsion`, from sources in three dimensions that are given as (groups, GROUP, 3)."""
+    centres, reach = summarise_groups(groups)
+    force, potential = torch.empty_like(points), points.new_empty(len(points))
+    for tile in row_tiles(len(points), groups.numel(), points.device):
+        near = 1 + (points[tile, None] - centres).square().sum(2) < reach
+        offsets = points[tile, None, None] - torch.where(near[..., None, None], groups, centres[:, None])
+        w = 1 / (1 + offsets.square().sum(3))
+        force[tile], potential[tile] = (offsets * w.square()[..., None]).sum((1, 2)), w.sum((1, 2))
+    return force, potential

@@ -1,0 +1,44 @@
+"""t-SNE's forces on a float32 map of two or three columns, with w = 1 / (1 + e²)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.tiles import row_tiles
+
+
+def _attraction_example(like: Tensor) -> tuple[Any, ...]:
+    counts = torch.arange(19, device=like.device) * 9
+    entries = torch.arange(int(counts.sum()), device=like.device)
+    starts = torch.cat([counts[:1], counts.cumsum(0)])
+    p = SparseRows(starts, (entries * 7 % 41).int(), (entries % 5).float() / 100)
+    return example_rows(like, 19), example_rows(like, 41), p
+
+
+@operation(cuda=_attraction_example)
+def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
+    """Σⱼ pᵢⱼ wᵢⱼ (pointᵢ - sourceⱼ) for each point."""
+    offsets = points[p.rows()] - sources[p.columns]
+    pulls = offsets * (p.values / (1 + offsets.square().sum(1)))[:, None]
+    return torch.segment_reduce(pulls, "sum", offsets=p.starts, unsafe=True)
+
+
+@operation(cuda=lambda like: (example_rows(like, 70), example_rows(like, 131)))
+def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    """The force Σⱼ wᵢⱼ² (pointᵢ - sourceⱼ) and the potential Σⱼ wᵢⱼ at each point."""
+    force, potential = torch.empty_like(points), points.new_empty(len(points))
+    for tile in row_tiles(len(points), sources.numel(), points.device):
+        offsets = points[tile, None] - sources
+        w = 1 / (1 + offsets.square().sum(2))
+        force[tile], potential[tile] = (offsets * w.square()[..., None]).sum(1), w.sum(1)
+    return force, potential
+
+
+@operation()
+def log_ratio(points: Tensor, p: SparseRows) -> Tensor:
+    """Σ pᵢⱼ log(pᵢⱼ / wᵢⱼ) in float64. With log Σ wᵢⱼ added, it is KL(P‖Q)."""
+    squares = (points[p.rows()] - points[p.columns]).square().sum(1)
+    return torch.xlogy(p.values, p.values * (1 + squares)).sum(dtype=torch.float64)

@@ -1,0 +1,1 @@
+"""Values for pairs of rows: dissimilarities, stresses and ranks."""

@@ -1,0 +1,64 @@
+"""Dissimilarities between rows of numbers, by a rule for each column.
+
+Every column adds to a numerator and a denominator; a column that either row lacks (NaN) adds to
+neither. The rules of one table are all `SQUARE`, all `ABSOLUTE`, or any mix of the others.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.tiles import joined, row_tiles
+
+SQUARE = 0  # √Σ (a - b)², with nothing missing
+ABSOLUTE = 1  # Σ |a - b|, with nothing missing
+INTERVAL = 2  # |a - b| over 1
+CATEGORY = 3  # [a ≠ b] over 1, for whole-number codes
+PRESENCE = 4  # |a - b| over max(a, b)
+ABUNDANCE = 5  # |a - b| over a + b
+
+
+def _mixed_example(like: Tensor) -> tuple[Any, ...]:
+    a, b = (example_rows(like, rows).mul(4).floor() for rows in (70, 67))
+    rules = INTERVAL + torch.arange(like.shape[1], device=like.device) % 4
+    return a.where(a < 3, torch.nan), b.where(b < 3, torch.nan), rules
+
+
+def by_rules(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
+    """The dissimilarities of rows that broadcast against each other.
+
+    With a denominator of 0 the rows are at 0, unless they share no column at all: that gives NaN.
+    """
+    if rules[0] <= ABSOLUTE:
+        return torch.linalg.vector_norm(a - b, 2 if rules[0] == SQUARE else 1, dim=-1)
+    known = ~(a.isnan() | b.isnan())
+    a, b = a.where(known, 0), b.where(known, 0)
+    gaps = (a - b).abs()
+    numerator = gaps.where(rules != CATEGORY, gaps.clamp_max(1)).sum(-1)
+    sizes = torch.where(rules == PRESENCE, a.maximum(b), a + b)
+    denominator = sizes.where(rules >= PRESENCE, known).sum(-1)
+    return (numerator / denominator.where(denominator > 0, 1)).where(known.any(-1), torch.nan)
+
+
+@operation(cuda=lambda like: (example_rows(like, 70), example_rows(like, 67)))
+def euclidean(a: Tensor, b: Tensor) -> Tensor:
+    """All distances, (len(a), len(b)). From differences: a matrix product would cancel."""
+    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+@operation(cuda=_mixed_example)
+def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
+    """All dissimilarities, (len(a), len(b))."""
+    tiles = row_tiles(len(a), b.numel(), a.device)
+    return joined((by_rules(a[tile, None], b, rules) for tile in tiles), len(a))
+
+
+@operation()
+def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
+    """Entry (s, i) is the dissimilarity of row i and row (i + offsets[s]) mod n."""
+    rows, result = torch.arange(len(x), device=x.device), x.new_empty(len(offsets), len(x))
+    for tile in row_tiles(len(offsets), x.numel(), x.device):
+        result[tile] = by_rules(x, x[(rows + offsets[tile, None]) % len(x)], rules)
+    return result

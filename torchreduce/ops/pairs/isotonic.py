@@ -1,0 +1,92 @@
+"""Least-squares fits that never decrease, for millions of values.
+
+The fit is the slope of the lower convex hull of the running sum. A hull through every 64th point rules
+out nearly all the others in parallel, which leaves little for the serial pooling of violators.
+"""
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+from torch import Tensor
+
+from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.interrupts import interruptible
+from torchreduce.runtime.memory import require_memory
+
+STRIDE = 64
+
+
+class Ranking:
+    """The pairs in order of dissimilarity, without the missing ones, and with their ties marked."""
+
+    def __init__(self, dissimilarities: Tensor, weights: Tensor | None, ties: str) -> None:
+        flat = dissimilarities.flatten()
+        # Non-negative floats sort as their bits do, NaN last, and integers sort much faster.
+        bits = flat.abs().view(torch.int64 if flat.dtype == torch.float64 else torch.int32)
+        bits, order = interruptible(torch.sort)(bits, stable=True)
+        present = len(flat) - int(flat.isnan().sum())
+        self.order, self.ties = order[:present], ties
+        self.sorted = bits[:present].view(flat.dtype)
+        self.weights = None if weights is None else weights.flatten()
+        # Values that are equal in exact arithmetic often differ in their last bits.
+        slack = 1e-12 if flat.dtype == torch.float64 else 0
+        repeats = torch.nn.functional.pad(self.sorted.diff() <= slack * self.sorted[1:], (1, 1))
+        require_memory(80 * int(repeats.sum()), flat.device, "Ranking the tied pairs", "Use fewer pairs.")
+        self.tied = (repeats[:-1] | repeats[1:]).nonzero()[:, 0]
+        self.groups = (~repeats[self.tied]).cumsum(0) - 1
+        self.group_sizes = self.groups.unique_consecutive(return_counts=True)[1]
+        self.tied_pairs = self.order[self.tied]
+
+    def fit(self, lengths: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+        """Write the best increasing θ for the lengths e into `out`; give Σ w(θ - e)² and Σ we².
+
+        Primary ties may get different θ. Secondary ties share one.
+        """
+        flat = lengths.flatten()
+        if len(self.tied) == 0:
+            return isotonic(flat, self.order, self.weights, out.view(-1))
+        e = flat[self.tied_pairs]
+        if self.ties == "primary":
+            levels = 2 ** min(62 - len(self.group_sizes).bit_length(), 24 if e.itemsize == 4 else 52)
+            keys = (
+                self.groups * levels
+                + (e.double() * ((levels - 1) / e.max().clamp_min(1e-30).double())).long()
+            )
+            self.order[self.tied] = self.tied_pairs[interruptible(torch.argsort)(keys, stable=True)]
+            return isotonic(flat, self.order, self.weights, out.view(-1))
+        w = torch.ones_like(e) if self.weights is None else self.weights[self.tied_pairs]
+        sums, masses = (torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes) for t in (w * e, w))
+        means = (sums / masses).to(e.dtype)[self.groups]
+        misfit, size = isotonic(
+            flat.index_put((self.tied_pairs,), means), self.order, self.weights, out.view(-1)
+        )
+        within = (w * (e - means).square()).sum(dtype=torch.float64)
+        return misfit + within, size + within
+
+
+def pool(sums: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pool adjacent violators among segments. Gives each pool's mean, and the pools' edges."""
+    fit = isotonic_regression(sums / masses, weights=masses)
+    return fit.x[fit.blocks[:-1]], fit.blocks
+
+
+@operation()
+def isotonic(values: Tensor, order: Tensor, weights: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Set `out[order]` to the increasing fit of `values[order]`. Weights are positive.
+
+    Gives the weighted sums of squares of the residuals and of the values, in float64.
+    """
+    v = values[order].double()
+    w = torch.ones_like(v) if weights is None else weights[order].double()
+    positions = torch.arange(len(v) + 1, device=v.device)
+
+    def fit_between(cuts: Tensor) -> tuple[Tensor, Tensor]:
+        segments = (torch.segment_reduce(t, "sum", offsets=cuts).cpu().numpy() for t in (w * v, w))
+        means, edges = (torch.from_numpy(a).to(v.device) for a in pool(*segments))
+        return means.repeat_interleave(cuts[edges].diff(), output_size=len(v)), cuts[edges]
+
+    coarse, corners = fit_between(torch.cat([positions[:-1:STRIDE], positions[-1:]]))
+    below_hull = torch.nn.functional.pad((w * (v - coarse)).cumsum(0) < 0, (1, 0))
+    fitted, _ = fit_between(positions[below_hull.index_fill_(0, corners, True)])
+    out[order] = fitted.to(out.dtype)
+    return (w * (fitted - v).square()).sum(), (w * v.square()).sum()

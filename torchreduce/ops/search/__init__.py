@@ -1,0 +1,1 @@
+"""Finding equal and nearest rows, and weighting them."""

@@ -1,0 +1,43 @@
+"""Recognising equal rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.matrices import dense_rows
+from torchreduce.runtime.tiles import joined, row_tiles
+
+_MIXERS = (-4658895280553007687, -7723592293110705685)  # SplitMix64's multipliers, as int64
+
+
+def fingerprints(x: Tensor) -> Tensor:
+    """A 64-bit hash of each row's values, the same for every dtype and device."""
+    salts = torch.arange(1, x.shape[1] + 1, device=x.device) * _MIXERS[1]
+
+    def hashes(tile: slice) -> Tensor:
+        values = dense_rows(x, tile).double().nan_to_num(torch.inf).add_(0.0)  # one NaN and one zero
+        bits = values.view(torch.int64).add_(salts)
+        for mixer in _MIXERS:
+            bits.bitwise_xor_((bits >> 32).bitwise_and_(2**32 - 1)).mul_(mixer)
+        return bits.bitwise_xor_(bits >> 31).sum(1)
+
+    return joined(map(hashes, row_tiles(x.shape[0], 8 * x.shape[1], x.device)), x.shape[0])
+
+
+def first_match(wanted: Tensor, known: Tensor) -> Tensor:
+    """For each of `wanted`, the index of the first equal entry of `known`, or -1."""
+    ordered, order = known.sort(stable=True)
+    place = torch.searchsorted(ordered, wanted).clamp_max(len(known) - 1)
+    return order[place].where(ordered[place] == wanted, -1)
+
+
+def join_groups(originals: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """`originals` (each row's first equal) after also joining the rows `first[i]` and `second[i]`."""
+    from scipy.sparse import coo_array, csgraph  # noqa: PLC0415  # slow to import, and seldom needed
+
+    n = len(originals)
+    rows = torch.cat([torch.arange(n, device=originals.device), first]).cpu().numpy()
+    columns = torch.cat([originals, second]).cpu().numpy()
+    graph = coo_array((np.ones(len(rows), bool), (rows, columns)), shape=(n, n))
+    groups = torch.from_numpy(csgraph.connected_components(graph, directed=False)[1]).to(originals)
+    return first_match(groups, groups)

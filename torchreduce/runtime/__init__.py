@@ -1,0 +1,1 @@
+"""How work is run: dispatch, threads, vectors, memory, processes' shares and random streams."""

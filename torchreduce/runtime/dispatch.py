@@ -1,0 +1,93 @@
+"""Chooses between an operation's torch definition and the kernel for its device."""
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.exceptions import KernelFallbackWarning
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Makes small arguments with the device, dtype and width of an operation's first argument.
+Example = Callable[[Tensor], tuple[Any, ...]]
+
+
+class Operation(Generic[P, R]):
+    """A torch definition whose kernels have its name in the modules beside it that end in _cpu and _cuda."""
+
+    def __init__(self, definition: Callable[P, R], cpu: int | None, cuda: Example | None) -> None:
+        functools.update_wrapper(self, definition)
+        self.definition = definition
+        self.cpu_from_cells = cpu
+        self.example = cuda
+        self._tried: dict[tuple[Any, ...], Callable[P, R]] = {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        first = args[0]
+        assert isinstance(first, Tensor)
+        if first.is_cpu and self.cpu_from_cells is not None and first.numel() >= self.cpu_from_cells:
+            return self.cpu_kernel(*args, **kwargs)
+        if first.is_cuda and self.example:
+            with torch.cuda.device(first.device):  # Triton launches on the current device
+                return self.trusted_cuda_kernel(first)(*args, **kwargs)
+        return self.definition(*args, **kwargs)
+
+    @functools.cached_property
+    def cpu_kernel(self) -> Callable[P, R]:
+        return self._import("cpu")
+
+    @functools.cached_property
+    def cuda_kernel(self) -> Callable[P, R]:
+        return self._import("cuda")
+
+    def trusted_cuda_kernel(self, like: Tensor) -> Callable[P, R]:
+        """The Triton kernel if it passes one trial on input such as `like`, else the definition."""
+        variant = (like.device, like.dtype, like.shape[1:])
+        if variant not in self._tried:
+            self._tried[variant] = self._try_cuda_kernel(like)
+        return self._tried[variant]
+
+    def _try_cuda_kernel(self, like: Tensor) -> Callable[P, R]:
+        assert self.example
+        arguments: Any = self.example(like)
+        definition: Callable[..., R] = self.definition
+        expected = definition(*arguments)
+        try:
+            kernel: Callable[..., R] = self.cuda_kernel
+            torch.testing.assert_close(kernel(*arguments), expected, rtol=1e-3, atol=1e-4, equal_nan=True)
+        except Exception as error:  # import, compiler, driver and comparison errors share no base
+            warnings.warn(
+                f"The Triton kernel for {self.definition.__name__} cannot be used, so its slower "
+                f"torch definition runs instead. {type(error).__name__}: {error}",
+                KernelFallbackWarning,
+                stacklevel=4,
+            )
+            return self.definition
+        return kernel
+
+    def _import(self, backend: str) -> Callable[P, R]:
+        kernels = importlib.import_module(f"{self.definition.__module__}_{backend}")
+        return getattr(kernels, self.definition.__name__)
+
+
+def operation(
+    *, cpu: int | None = 0, cuda: Example | None = None
+) -> Callable[[Callable[P, R]], Operation[P, R]]:
+    """Declare a definition's kernels.
+
+    `cpu` is the size of first argument from which the numba kernel runs, or None if there is none.
+    `cuda` makes the input that the Triton kernel is tried on.
+    """
+    return lambda definition: Operation(definition, cpu, cuda)
+
+
+def example_rows(like: Tensor, rows: int) -> Tensor:
+    """Fixed random rows in [0, 1) with the device, dtype and width of `like`."""
+    generator = torch.Generator().manual_seed(rows)
+    return torch.rand(rows, like.shape[1], generator=generator, device="cpu").to(like)

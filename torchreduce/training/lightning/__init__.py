@@ -1,0 +1,1 @@
+"""Driving a solver through Lightning, with checkpoints."""

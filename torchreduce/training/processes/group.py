@@ -1,0 +1,71 @@
+"""A group of processes, and a share of a fit's work among them."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torchreduce.runtime.shard import Shard
+
+
+class GroupShard(Shard):
+    """A share among the processes of `torch.distributed`."""
+
+    def __init__(self) -> None:
+        self.rank, self.world = dist.get_rank(), dist.get_world_size()
+
+    def sum(self, part: Tensor) -> Tensor:
+        return self._reduce(part, dist.ReduceOp.SUM)
+
+    def max(self, part: Tensor) -> Tensor:
+        return self._reduce(part, dist.ReduceOp.MAX)
+
+    def gather(self, part: Tensor, n: int) -> Tensor:
+        whole = part.new_empty(n, *part.shape[1:])
+        whole[self.share(n)] = part
+        shares = whole.tensor_split([n * rank // self.world for rank in range(1, self.world)])
+        # Unlike all_gather, broadcasts take shares of unequal size and copy nothing.
+        requests = [
+            dist.broadcast(rows, rank, async_op=True) for rank, rows in enumerate(shares) if rows.numel()
+        ]
+        for request in requests:
+            assert request
+            request.wait()
+        return whole
+
+    def from_first(self, value: Any) -> Any:
+        box = [value]
+        dist.broadcast_object_list(box)
+        return box[0]
+
+    def _reduce(self, part: Tensor, how: Any) -> Tensor:
+        whole = part.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(whole, how)
+        return whole
+
+
+def join_group(backend: str, meeting: str, rank: int, world: int) -> GroupShard:
+    if not dist.is_initialized():  # the jobs of a sweep share one group
+        with _patient_threads() if backend == "gloo" else contextlib.nullcontext():
+            dist.init_process_group(backend, meeting, rank=rank, world_size=world)
+    return GroupShard()
+
+
+@contextlib.contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads that start in here do not push others off a core when they wake.
+
+    With every core busy, gloo's would otherwise displace the holder of a lock and then spin on it for
+    a whole time slice, which adds about 2 ms to each sum.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

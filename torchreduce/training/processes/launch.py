@@ -1,0 +1,141 @@
+"""Starting a job's processes, or joining those that torchrun or SLURM started."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from torchreduce.inputs.parameters import AUTO, integer, one_of
+from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.training.errors import Stopped, one_line
+from torchreduce.training.processes.group import join_group
+from torchreduce.training.settings.job import Job
+
+Task = Callable[[Job, Shard, torch.device], dict[str, Any]]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+def is_first_process() -> bool:
+    return (_place_in_cluster() or (0,))[0] == 0
+
+
+def launch(task: Task, job: Job) -> dict[str, Any]:
+    trainer, place = job.config["trainer"], _place_in_cluster()
+    one_of("auto", "cpu", "gpu").check("trainer.accelerator", trainer["accelerator"])
+    (AUTO | integer(1)).check("trainer.devices", trainer["devices"])
+    gpus = 0 if trainer["accelerator"] == "cpu" else torch.cuda.device_count()
+    devices = max(1, gpus) if trainer["devices"] == "auto" else trainer["devices"]
+    if (trainer["accelerator"] == "gpu" and not gpus) or (0 < gpus < devices and not place):
+        raise ValueError(f"The trainer asks for {devices} GPU(s), and torch sees {gpus}. Try trainer=auto.")
+    if (place or devices > 1) and (trainer.get("strategy") != "ddp" or job.config["task"]["name"] != "fit"):
+        raise ValueError("Several processes need trainer=ddp and task=fit.")
+    if place:
+        return _join(task, job, gpus, *place, "env://")
+    if trainer.get("num_nodes", 1) != 1:
+        raise ValueError("Several nodes need torchrun or srun to start the processes.")
+    if devices == 1:
+        return task(job, ALONE, torch.device("cuda", 0) if gpus else torch.device("cpu"))
+    return _spawn(task, job, gpus, devices)
+
+
+def _place_in_cluster() -> tuple[int, int, int, int] | None:
+    """(rank, processes, rank on this node, processes on this node), if someone else started several."""
+    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+    if all(name in os.environ for name in names):
+        rank, world, local_rank, local_world = (int(os.environ[name]) for name in names)
+    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # set by srun alone: a batch script is a single process
+        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES")
+        rank, world, local_rank, nodes = (int(os.environ[name]) for name in names)
+        local_world = world // nodes
+    else:
+        return None
+    return (rank, world, local_rank, local_world) if world > 1 else None
+
+
+def _join(
+    task: Task, job: Job, gpus: int, rank: int, world: int, local_rank: int, local_world: int, meeting: str
+) -> Any:
+    if meeting == "env://" and "MASTER_ADDR" not in os.environ:
+        from lightning.pytorch.plugins.environments import SLURMEnvironment  # noqa: PLC0415  # slow to import
+
+        slurm = SLURMEnvironment(auto_requeue=False)
+        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+    if 0 < gpus < local_world:
+        raise ValueError(
+            f"This node runs {local_world} processes, and each must see all its GPUs; torch sees {gpus}."
+        )
+    device = torch.device("cuda", local_rank) if gpus else torch.device("cpu")
+    if gpus:
+        torch.cuda.set_device(device)
+    # Lightning reads its place from torchrun's variables, whoever started the process.
+    place = {
+        "RANK": rank,
+        "WORLD_SIZE": world,
+        "LOCAL_RANK": local_rank,
+        "LOCAL_WORLD_SIZE": local_world,
+        "GROUP_RANK": rank // local_world,
+    }
+    os.environ.update({name: str(value) for name, value in place.items()})
+    shard = join_group("nccl" if gpus else "gloo", meeting, rank, world)
+    job.config["trainer"] |= {"devices": local_world, "num_nodes": world // local_world}
+    return task(job, shard, device)
+
+
+def _spawn(task: Task, job: Job, gpus: int, world: int) -> dict[str, Any]:
+    """Fresh processes for each job. If one fails the others are ended, and its error is raised here."""
+    threads = max(1, torch.get_num_threads() // world)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        arguments = task, job, gpus, world, threads, Path(scratch)
+        team = torch.multiprocessing.start_processes(
+            _work, arguments, world, join=False, start_method="spawn"
+        )
+
+        def pass_on(number: int, _: Any) -> None:
+            for process in team.processes:
+                if process.is_alive():
+                    os.kill(process.pid, number)
+
+        for number in STOP_SIGNALS:
+            stack.callback(signal.signal, number, signal.signal(number, pass_on))
+        stack.callback(lambda: [process.kill() for process in team.processes])
+        try:
+            while not team.join(grace_period=2):
+                pass
+        except torch.multiprocessing.ProcessExitedException as ended:
+            failures = sorted(Path(scratch).glob("error-*"), key=lambda path: path.stat().st_mtime_ns)
+            own_fault = failures and not ended.signal_name  # the others' errors only follow from the first
+            raise ChildProcessError(
+                failures[0].read_text(encoding="utf-8") if own_fault else str(ended)
+            ) from None
+        outcome = json.loads((Path(scratch) / "outcome").read_text(encoding="utf-8"))
+    if "stopped" in outcome:
+        raise Stopped(*outcome["stopped"])
+    return outcome["scores"]
+
+
+def _work(rank: int, task: Task, job: Job, gpus: int, world: int, threads: int, scratch: Path) -> None:
+    torch.set_num_threads(threads)
+    if sys.platform == "linux":  # processes of one machine need no open port
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    try:
+        outcome = {"scores": _join(task, job, gpus, rank, world, rank, world, (scratch / "meeting").as_uri())}
+    except Stopped as stop:
+        outcome = {"stopped": stop.args}
+    except Exception as error:
+        (scratch / f"error-{rank}").write_text(f"In process {rank}: {one_line(error)}", encoding="utf-8")
+        if os.environ.get("TORCHREDUCE_TRACEBACK"):
+            raise
+        sys.stdout.flush()
+        os._exit(1)  # a tidy exit would wait for the other processes
+    if rank == 0:
+        (scratch / "outcome").write_text(json.dumps(outcome), encoding="utf-8")
+    dist.destroy_process_group()

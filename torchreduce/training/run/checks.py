@@ -1,0 +1,110 @@
+"""Drawing what a method's diagnostics ask for."""
+
+import functools
+from typing import Any
+
+import pandas as pd
+
+from torchreduce import analysis, plot
+from torchreduce.analysis.spaces import fitted_space
+from torchreduce.core.diagnostics import (
+    KeptDistances,
+    LearningCurve,
+    Loadings,
+    Picture,
+    Reconstructions,
+    Score,
+    Spectrum,
+    Traces,
+)
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.report.page import Report
+from torchreduce.report.style import panels
+from torchreduce.training.run.findings import Findings
+
+TREE_ROWS = 1500
+_CURVE_CAPTION = "The objective during the fit, restarts included."
+
+
+def draw_checks(findings: Findings, report: Report, history: Any) -> None:
+    for diagnostic in findings.method.diagnostics():
+        _draw(diagnostic, findings, report)
+    curve = pd.DataFrame(history).drop(columns=["iteration", "start"], errors="ignore")
+    if "curves" not in report.figures and len(curve) > 2 and curve.shape[1] > 1:
+        report.figures["curves"] = plot.curves(curve), _CURVE_CAPTION
+
+
+@functools.singledispatch
+def _draw(diagnostic: object, findings: Findings, report: Report) -> None:
+    """Not every diagnostic has a place on the page."""
+
+
+@_draw.register
+def _(score: Score, findings: Findings, report: Report) -> None:
+    report.meanings[score.name] = score.meaning
+
+
+@_draw.register
+def _(spectrum: Spectrum, findings: Findings, report: Report) -> None:
+    report.figures["scree"] = plot.scree(spectrum.values, spectrum.name), spectrum.caption
+
+
+@_draw.register
+def _(curve: LearningCurve, findings: Findings, report: Report) -> None:
+    report.figures["curves"] = plot.curves(curve.rows), _CURVE_CAPTION
+
+
+@_draw.register
+def _(traces: Traces, findings: Findings, report: Report) -> None:
+    report.figures["sources"] = plot.sources(findings.z), "The sources, in the order of the rows."
+
+
+@_draw.register
+def _(picture: Picture, findings: Findings, report: Report) -> None:
+    figure, (ax,) = panels()
+    picture.draw(ax)
+    report.figures[picture.name] = figure, picture.caption
+
+
+@_draw.register
+def _(asked: Reconstructions, findings: Findings, report: Report) -> None:
+    rows, table = findings.sample(500), findings.run.table
+    given, restored = (
+        as_matrix(findings.reference(rows)),
+        findings.reduction.inverse_transform(findings.z[rows]),
+    )
+    figure = plot.reconstructions(given, restored, table.image_shape, table.features)
+    report.figures["reconstructions"] = figure, "Inputs beside their reconstructions."
+
+
+@_draw.register
+def _(loadings: Loadings, findings: Findings, report: Report) -> None:
+    table, rows, figures = findings.run.table, findings.components(), report.figures
+    if table.image_shape:
+        figures["components"] = plot.component_images(rows, table.image_shape), "The components as images."
+        return
+    figures["loadings"] = plot.loadings(rows, table.features), "The largest loadings of the first components."
+    if loadings.are_axes and findings.z.shape[1] > 1:
+        figure = plot.biplot(findings.z, rows, table.features, table.labels, names=findings.names())
+        figures["biplot"] = figure, "Arrows point where each feature grows."
+
+
+@_draw.register
+def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
+    rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
+    x, z = fitted_space(findings.reduction, findings.reference(rows)), findings.z[rows]
+    tree, everything = analysis.spanning_tree(x, z), len(rows) == len(findings.z)
+    report.scores |= {
+        "tree_length": tree.total_length,
+        "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
+    }
+    figure = plot.embedding(
+        z, None if labels is None else labels[rows], names=findings.names() if everything else None, tree=tree
+    )
+    of = "the data" if everything else f"{len(rows):,} random rows"
+    caption = f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
+    report.figures["tree"] = figure, caption
+    caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
+    report.figures["shepard"] = plot.shepard(analysis.shepard(x, z)), caption
+    if everything:
+        report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kept.stress)

@@ -1,0 +1,125 @@
+"""What a run finds out about a map: its scores, its clusters and its tables."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchreduce import analysis, plot
+from torchreduce.core.chain import Chain
+from torchreduce.core.diagnostics import Loadings, Score
+from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.inputs.pair_matrices import as_square
+from torchreduce.inputs.parameters import NONE, integer, one_of
+from torchreduce.io.files import write_csv
+from torchreduce.io.table import rows_at
+from torchreduce.report.page import Report
+from torchreduce.training.run.run import Run
+
+COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
+
+
+def check_cluster_settings(run: Run) -> None:
+    (NONE | one_of("kmeans", "hierarchical")).check("cluster.method", run.config["cluster"]["method"])
+    (NONE | integer(1)).check("cluster.k", k := run.config["cluster"]["k"])
+    if k and k > len(run.table):
+        raise ValueError(f"cluster.k={k} is more than the {len(run.table)} rows.")
+
+
+def find_clusters(run: Run, z: Any) -> analysis.Clustering | None:
+    method, k = run.config["cluster"]["method"], run.config["cluster"]["k"]
+    return method and analysis.cluster(z, k, run.table.labels, method=method, random_state=run.config["seed"])
+
+
+@dataclass
+class Findings:
+    """The map `z` of a run's data by `model`. It is judged against the data before any PCA step."""
+
+    run: Run
+    model: Any
+    z: np.ndarray
+    scores: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.method: Any = self.model[-1] if isinstance(self.model, Chain) else self.model
+        table = self.run.table
+        self.preparation, self.reduction = (
+            self.model.split() if isinstance(self.model, Chain) else (Chain(), self.model)
+        )
+        self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // table.values.shape[1])))
+        self.clustering = find_clusters(self.run, self.z) if len(table) > 2 else None
+
+    def score(self, is_training_data: bool = True) -> dict[str, Any]:
+        labels = self.run.table.labels
+        if (is_training_data or not takes_pair_matrix(self.method)) and len(self.rows) > 2:
+            self.scores |= analysis.quality(
+                self.reference(self.rows),
+                self.z[self.rows],
+                None if labels is None else labels[self.rows],
+                model=self.reduction,
+                random_state=self.run.config["seed"],
+            ) | {"rows_compared": len(self.rows)}
+        self.scores |= self.clustering.scores if self.clustering else {}
+        if is_training_data:
+            self.scores |= {
+                said.name: said.value for said in self.method.diagnostics() if isinstance(said, Score)
+            }
+            self.scores["is_approximate"] = self.method.is_approximate_
+            self.scores |= (
+                {"approximation": self.method.approximation_} if self.method.is_approximate_ else {}
+            )
+        return self.scores
+
+    def reference(self, rows: np.ndarray) -> Any:
+        """The given rows of the data, as the analyses take them."""
+        values = self.run.table.values
+        if takes_pair_matrix(self.method):
+            return as_square(values, "The matrix", missing=True)[rows][:, rows]
+        return self.preparation.transform(values if len(rows) == len(self.z) else rows_at(values, rows))
+
+    def draw_map(self, report: Report) -> None:
+        report.maps["The first two columns of embedding.csv."] = self.z
+        report.figures["map"] = (
+            plot.embedding(self.z, self.run.table.labels, names=self.names(), title=report.title),
+            "",
+        )
+        if self.clustering:
+            report.colourings["cluster"] = pd.Categorical(self.clustering.assignments)
+            if (confusion := self.clustering.confusion) is not None and max(confusion.shape) <= 30:
+                report.figures["confusion"] = (
+                    plot.confusion(confusion),
+                    "The rows of each label in each cluster.",
+                )
+
+    def components(self) -> np.ndarray | None:
+        """The method's loadings on the data's own columns, (k, p), if it has any."""
+        said = next((said for said in self.method.diagnostics() if isinstance(said, Loadings)), None)
+        if said is None:
+            return None
+        rows = said.patterns.double()
+        if isinstance(self.reduction, Chain):
+            rows = rows @ self.reduction.steps()[0].tensors.components_.double()
+        return rows.cpu().numpy()
+
+    def write_tables(self, folder: Path, with_components: bool = True) -> None:
+        table = self.run.table
+        self.run.write_embedding(self.z, folder / "embedding.csv")
+        if self.clustering:
+            write_csv(
+                pd.DataFrame({"id": table.ids, "cluster": self.clustering.assignments}),
+                folder / "clusters.csv",
+            )
+        if with_components and (rows := self.components()) is not None:
+            columns = {f"z{axis + 1}": row for axis, row in enumerate(rows)}
+            write_csv(
+                pd.DataFrame({"feature": table.features or range(rows.shape[1])} | columns),
+                folder / "components.csv",
+            )
+
+    def names(self) -> np.ndarray | None:
+        return self.run.table.ids if self.run.table.ids.dtype.kind in "OU" else None
+
+    def sample(self, size: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(self.run.config["seed"]).permutation(len(self.z))[:size])

@@ -1,0 +1,223 @@
+"""A run: its data, its folder, its tracker, and putting its results in place."""
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import os
+import platform
+import shutil
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import hydra
+import numpy as np
+import pandas as pd
+import torch
+from omegaconf import OmegaConf
+
+from torchreduce import __version__
+from torchreduce.core.diagnostics import Keeps
+from torchreduce.data.file import File
+from torchreduce.data.modules import table_of
+from torchreduce.io.files import atomic_path, write_csv
+from torchreduce.io.table import Table
+from torchreduce.report.page import Report, shown
+from torchreduce.report.points import describe_points
+from torchreduce.runtime.shard import Shard
+from torchreduce.training.run.lock import claimed
+from torchreduce.training.run.streams import unbreakable_output
+from torchreduce.training.run.tracking import Tracker
+from torchreduce.training.settings.job import Job, refuse_finished
+
+OUTPUTS = (
+    "report.html",
+    "embedding.csv",
+    "model.pt",
+    "components.csv",
+    "clusters.csv",
+    "choice.csv",
+    "comparison.csv",
+    "figures",
+    "metrics.json",
+    "last.ckpt",
+)
+PACKAGES = ("torch", "lightning", "numpy", "scipy", "numba", "scikit-learn", "hydra-core")
+
+
+class Run:
+    """As a context, it collects warnings for the report and closes the tracker. One process writes."""
+
+    table: Table
+    fingerprint: str
+
+    def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
+        self.job, self.config, self.shard, self.device = job, job.config, shard, device
+        self.writes = shard.rank == 0
+        self.folder = shard.from_first(job.folder)  # a default name holds each process's own time
+        self.warnings: list[str] = []
+        self.signal = 0  # the number of one that has asked the job to stop
+        self._cleanup = contextlib.ExitStack()
+        self.tracker = Tracker(self.config["logger"], self.folder, self.writes)
+        self._has_folder = False
+
+    def __enter__(self) -> Self:
+        if (
+            self.writes and (self.folder / "run.json").exists()
+        ):  # refuse a folder in use before reading any data
+            try:
+                self._claim_folder()
+            except BaseException:
+                self._cleanup.close()
+                raise
+        elif self.writes:
+            self._refuse_to_overwrite()
+        self._cleanup.enter_context(unbreakable_output())
+        self._cleanup.enter_context(warnings.catch_warnings())
+        warnings.showwarning = self._note_warning
+        if hasattr(signal, "SIGUSR1"):  # SLURM's notice waits for a step of the fit; it must not kill the job
+            self._cleanup.callback(
+                signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, self.note_signal)
+            )
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        with self._cleanup:
+            self.tracker.close("success" if kind is None else "failed")
+
+    def note_signal(self, number: int, _: Any) -> None:
+        self.signal = number
+
+    def say(self, text: str) -> None:
+        if self.writes:
+            print(text, flush=True)
+
+    def read_data(
+        self, is_pair_matrix: bool, wanted_columns: list[str] | None = None, text_columns: Sequence[str] = ()
+    ) -> Table:
+        module = hydra.utils.instantiate(self.config["data"], _convert_="all")
+        if isinstance(module, File):
+            reader = module.reader
+            reader.is_pair_matrix, reader.wanted_columns = is_pair_matrix, wanted_columns
+            reader.categorical = [*reader.categorical, *text_columns]
+        if int(os.environ.get("LOCAL_RANK", "0")) == 0:
+            module.prepare_data()
+        self.shard.from_first(None)  # wait for the download
+        self.table = table = table_of(module)
+        table.notes.insert(0, table.summary())
+        self.fingerprint = table.fingerprint()
+        if self.shard.from_first(self.fingerprint) != self.fingerprint:
+            raise ValueError(
+                "The processes read different data. Seed the data module, and give every node the same files."
+            )
+        self.say("\n".join(table.notes))
+        return table
+
+    def begin(self, history: list[dict[str, float]] | None = None) -> None:
+        """Make the folder, once it is clear that the job can run."""
+        if not self.writes:
+            return
+        self._claim_folder()
+        path = self.folder / "run.json"
+        earlier = json.loads(path.read_text(encoding="utf-8")) if self.job.resumes else {}
+        record = {
+            "command": self.job.command,
+            "overrides": self.job.overrides,
+            "seed": self.config["seed"],
+            "data_fingerprint": self.fingerprint,
+            "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
+            "processes": self.shard.world,
+            "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "versions": {"torchreduce": __version__, "python": platform.python_version()}
+            | {name: importlib.metadata.version(name) for name in PACKAGES},
+        }
+        record["tracked_as"] = self.tracker.open(
+            self.config | {"run": dict(record)}, earlier.get("tracked_as"), history or []
+        )
+        with atomic_path(self.folder / "config.yaml") as draft:
+            OmegaConf.save(self.config | {"run_dir": str(self.folder)}, draft)
+        _write_json(record, path)
+
+    def report(self, title: str) -> Report:
+        return Report(title, self.job.command, self.table.notes, warnings=self.warnings)
+
+    def write_embedding(self, z: np.ndarray, path: Path) -> None:
+        known = {"id": self.table.ids} | ({} if self.table.labels is None else {"label": self.table.labels})
+        write_csv(pd.DataFrame(known | {f"z{axis + 1}": column for axis, column in enumerate(z.T)}), path)
+
+    def finish(
+        self,
+        report: Report,
+        scores: dict[str, Any],
+        write: Callable[[Path], None],
+        methods: Sequence[Any] = (),
+    ) -> dict[str, Any]:
+        """Make the results aside, then move them in. `metrics.json` comes last, and marks the end."""
+        report.notes = [*report.notes, disclosure := self._disclosure(report, methods)]
+        scores = {
+            name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()
+        }
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".results-") as draft:
+            write(Path(draft))
+            report.write(Path(draft), self.table)
+            self.tracker.log_results(scores, sorted(Path(draft).glob("figures/*.png")))
+            for result in Path(draft).iterdir():
+                shutil.rmtree(
+                    self.folder / result.name, ignore_errors=True
+                )  # of a run that was cut off just here
+                result.replace(self.folder / result.name)
+        _write_json(scores, self.folder / "metrics.json")
+        self.say(
+            ", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary
+        )
+        self.say(disclosure)
+        self.say(f"Results are in {self.folder}:")
+        self.say(
+            "\n".join(
+                f"  {self.folder / name}"
+                for name in (*OUTPUTS, "config.yaml")
+                if (self.folder / name).exists()
+            )
+        )
+        return scores
+
+    def _disclosure(self, report: Report, methods: Sequence[Any]) -> str:
+        """What someone who is sent the results would learn of the data."""
+        page = ", ".join(describe_points(self.table)) if report.maps else "no row"
+        kept = dict.fromkeys(
+            said.words for method in methods for said in method.diagnostics() if isinstance(said, Keeps)
+        )
+        model = ", ".join([*(kept or ["no row"]), "and the columns' names and summaries"])
+        return f"Of the data, report.html holds {page}" + (f"; model.pt holds {model}." if methods else ".")
+
+    def _claim_folder(self) -> None:
+        """Look again once the folder is ours: another run may have used it in the meantime."""
+        if not self._has_folder:
+            self._cleanup.enter_context(claimed(self.folder))
+            self._has_folder = True
+            refuse_finished(self.folder) if self.job.resumes else self._refuse_to_overwrite()
+
+    def _refuse_to_overwrite(self) -> None:
+        ours = (self.folder / "run.json").exists()  # an attempt that left no result may be replaced
+        names = (*OUTPUTS, "methods", *(() if ours else ("config.yaml", "logs")))
+        if taken := [name for name in names if (self.folder / name).exists()]:
+            way_out = f", or continue it with resume={self.folder}" if taken == ["last.ckpt"] else ""
+            raise FileExistsError(f"{self.folder} already holds {taken[0]}. Choose another run_dir{way_out}.")
+
+    def _note_warning(self, message: Any, category: type, filename: str, *_: Any, **__: Any) -> None:
+        is_ours = Path(__file__).parents[2] in Path(filename).parents and not issubclass(
+            category, DeprecationWarning | FutureWarning
+        )
+        if self.writes and str(message) not in self.warnings:
+            print(f"warning: {message}", file=sys.stderr)
+            self.warnings += [str(message)] if is_ours else []
+
+
+def _write_json(content: dict[str, Any], path: Path) -> None:
+    with atomic_path(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""From a command line or a saved run to a job."""
