@@ -12,12 +12,15 @@ defaults:
 seed: 0
 run_dir: checkpoints/${now:%Y-%m-%d_%H-%M-%S_%f}
 resume: null # the folder of an unfinished run
+output: csv # the form of the result: csv, parquet or h5ad
 model: null # a model.pt, for task=apply
 score: neighbour_recall # the entry of metrics.json that Hydra's sweepers are given
 
 preprocess: # in this order; all are saved with the model
+  normalize: null # the total that each row is scaled to, or median
   log1p: false
   impute: null # mean or median
+  top_features: null # keep this many of the most dispersed columns
   standardize: false
   pca: auto # a count, a share of variance, or null; auto is 50 for Euclidean t-SNE of over 50 rows and columns
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         MetricMDS,
         NonmetricMDS,
         ParametricMap,
+        Preprocess,
         Sammon,
         load,
     )
@@ -33,6 +34,7 @@ __all__ = [
     "MetricMDS",
     "NonmetricMDS",
     "ParametricMap",
+    "Preprocess",
     "Sammon",
     "analysis",
     "dissimilarity",

@@ -2,8 +2,9 @@ _target_: torchreduce.data.file.File
 path: null
 labels: null # a column, or a second file that is matched by id
 label_column: null # which column of that file; by default the first after the ids
+columns: [] # the file's columns to use, by name or by a pattern such as LFQ*; by default, all
 drop: [] # columns to leave out of the fit and of every output
-metadata: [] # columns that are not fitted, but that the report may show; or all
+metadata: [] # columns that are not fitted, but that the report may show; all; or a second file that is matched by id
 categorical: [] # columns whose values are categories, though they may look like numbers
 transpose: false # true if the samples are in columns
 ids: auto # the column of row names; false to keep every column as a feature

@@ -15,7 +15,6 @@ import torch
 import torchreduce as tr
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
-from torchreduce.io import sheets
 
 IDS = ["New York", "s2", "Zürich", "NA", "007", "s;6", "s,7"]
 NUMBERS = pd.DataFrame(
@@ -144,7 +143,7 @@ def test_labels_from_a_second_file_are_matched_by_id(header, tmp_path):
         load(tmp_path / "t.csv", labels=tmp_path / "labels.csv")
 
 
-@pytest.mark.parametrize("name", ["", "X", "row", "Unnamed: 0", "trial"])
+@pytest.mark.parametrize("name", ["", "X", "row", "Unnamed: 0", "SampleID"])
 @pytest.mark.parametrize("place", [0, 3])
 def test_a_row_counter_is_never_a_feature(name, place, tmp_path):
     frame = NUMBERS.copy()
@@ -179,13 +178,6 @@ def test_thousands_follow_the_columns_other_numbers(tmp_path):
     assert load(tmp_path / "t.csv", "a;b\n1.250;3\n2,5;4\n").values.a.tolist() == [1250, 2.5]
     assert load(tmp_path / "t.csv", 'a,b\n"1,250",3\n2.5,4\n').values.a.tolist() == [1250, 2.5]
     assert load(tmp_path / "t.csv", "a;b\n1.250;3\n17;4\n", decimal="comma").values.a.tolist() == [1250, 17]
-
-
-def test_a_large_file_is_read_in_chunks_to_the_same_table(tmp_path, monkeypatch):
-    frame = pd.concat([MIXED.fillna({"pH": 1})] * 40).set_axis([f"s{row}" for row in range(280)])
-    frame.iloc[250, 0] = np.nan
-    monkeypatch.setattr(sheets, "CHUNK_CELLS", 1)
-    assert_same(load(tmp_path / "t.csv", frame.to_csv()), frame)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from torchreduce.core.diagnostics import Advice, KeptDistances
 from torchreduce.core.registry import name_of
 from torchreduce.core.solver import warn_unconverged
+from torchreduce.dissimilarities.coding import EUCLIDEAN
 from torchreduce.exceptions import GaussianSourcesWarning, RankWarning
 from torchreduce.inputs.parameters import check_component_count, integer, one_of
 from torchreduce.methods import METHODS
@@ -59,7 +60,7 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     chooser, first, last = _CHOOSERS[model.advice.choose_k_by]
     most = min(
         problem.x.shape[0] - 1,
-        problem.x.shape[1] if getattr(model, "metric", "euclidean").startswith("euclidean") else last,
+        problem.x.shape[1] if getattr(model, "metric", "euclidean") in EUCLIDEAN else last,
     )
     ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
     for k in ks or [0]:

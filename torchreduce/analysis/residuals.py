@@ -62,7 +62,7 @@ def point_stress(
         else None
     )
     for tile in row_tiles(data.n, len(others), others.device):
-        d, e = (space.to_rows(space.rows[tile], others).double() * space.unit for space in (data, drawn))
+        d, e = (space.to_rows(space.take(tile), others).double() * space.unit for space in (data, drawn))
         if curve is not None:  # between the least and the greatest θ of tied pairs, nothing is amiss
             knots, fitted = (d.new_tensor(values) for values in (curve.dissimilarities, curve.fitted))
             ends = torch.searchsorted(knots, d * (1 - 1e-6)), torch.searchsorted(knots, d * (1 + 1e-6)) - 1

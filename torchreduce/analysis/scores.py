@@ -17,10 +17,12 @@ from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.parameters import integer
 from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.pairs.ranks import ranks_in_rows
 from torchreduce.runtime.tiles import row_tiles
 
 PAIR_SAMPLE = 1000
+MOST_RESTORED_CELLS = 2**24
 
 
 def quality(
@@ -76,10 +78,16 @@ def quality(
     )
     if labels is not None:
         scores["knn_accuracy"] = _label_accuracy(drawn, labels, k, sample, random_state)
+    facts = {"components": drawn.rows.shape[1], "neighbours": k, "rows_scored": len(rows)}
     if _can_restore(model) and not isinstance(data, MatrixSpace):
-        given = as_matrix(x, missing=True).detach().to(rows.device)[rows].double()
+        rows = rows[:: 1 + len(rows) * data.rows.shape[1] // MOST_RESTORED_CELLS]
+        given = (
+            pick_rows(as_matrix(x, sparse=True, missing=True).detach().to(rows.device), rows)
+            .to_dense()
+            .double()
+        )
         scores["reconstruction_error"] = _reconstruction_error(given, drawn.rows[rows], model)
-    return scores | {"components": drawn.rows.shape[1], "neighbours": k, "rows_scored": len(rows)}
+    return scores | facts
 
 
 def _can_restore(model: Any) -> bool:
@@ -98,7 +106,7 @@ def _reconstruction_error(given: Tensor, z: Tensor, model: Any) -> float:
 
 
 def _to_others(space: Space, rows: Tensor) -> Tensor:
-    distances = space.to_rows(space.rows[rows]).nan_to_num_(torch.finfo(space.rows.dtype).max)
+    distances = space.to_rows(space.take(rows)).nan_to_num_(torch.finfo(space.rows.dtype).max)
     return distances.scatter_(1, rows[:, None], torch.inf)
 
 

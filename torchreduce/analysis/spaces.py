@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import scipy.sparse
 import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, euclidean_space, space_of
 from torchreduce.inputs.ids import aligned
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import Named, understood
 from torchreduce.inputs.parameters import integer, resolve_device
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -20,7 +21,10 @@ def data_space(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | Non
         return x
     x = understood(x)
     METRIC_RULES["metric"].check("metric", metric)
-    space = space_of(x, Coding.learn(x, metric, types))
+    is_plain = (
+        metric == "euclidean" and not types and scipy.sparse.issparse(x.values if isinstance(x, Named) else x)
+    )
+    space = fitted_space(None, x) if is_plain else space_of(x, Coding.learn(x, metric, types))
     if space.n < 2:
         raise ValueError("The data has 1 sample, so it has no pairs to compare.")
     return space
@@ -31,7 +35,7 @@ def fitted_space(model: Any, x: Any) -> Space:
     own = model.own_space(x) if hasattr(model, "own_space") else None
     if own is not None:
         return own
-    rows = as_matrix(x, missing=True).detach()
+    rows = as_matrix(x, sparse=True, missing=True).detach()
     return euclidean_space(rows.to(resolve_device("auto", rows.device)))
 
 
@@ -53,4 +57,4 @@ def some_rows(space: Space, sample: int, seed: int) -> Tensor:
 def pair_values(space: Space, rows: Tensor) -> Tensor:
     """The float64 dissimilarities of all pairs of `rows`, condensed, in the data's units."""
     first, second = torch.triu_indices(len(rows), len(rows), 1, device=rows.device)
-    return space.as_type(torch.float64).to_rows(space.rows[rows], rows)[first, second] * space.unit
+    return space.as_type(torch.float64).to_rows(space.take(rows), rows)[first, second] * space.unit

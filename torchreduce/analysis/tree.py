@@ -10,6 +10,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from torchreduce.analysis.spaces import data_and_map, data_space
 from torchreduce.dissimilarities.spaces import Space
+from torchreduce.inputs.objects import names_of
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import row_tiles
 
 
@@ -37,10 +39,11 @@ def spanning_tree(
     x: Any, z: Any = None, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None
 ) -> SpanningTree:
     """The shortest tree that links the rows. On the map `z`, long edges show where it misleads."""
-    if z is None:
-        return SpanningTree(*_shortest_tree(data_space(x, metric, types)))
-    data, drawn = data_and_map(x, z, metric, types)
-    (edges, lengths), (own_edges, _) = _shortest_tree(data), _shortest_tree(drawn)
+    with names_of(x):
+        if z is None:
+            return SpanningTree(*_shortest_tree(data_space(x, metric, types)))
+        data, drawn = data_and_map(x, z, metric, types)
+        (edges, lengths), (own_edges, _) = _shortest_tree(data), _shortest_tree(drawn)
     ends = drawn.rows.double().cpu().numpy()[edges]
     shared = len(set(map(tuple, edges)) & set(map(tuple, own_edges)))
     return SpanningTree(edges, lengths, np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1), shared)
@@ -53,7 +56,7 @@ def _shortest_tree(space: Space) -> tuple[np.ndarray, np.ndarray]:
     while groups.n_subsets > 1:
         group = torch.tensor([groups[row] for row in range(n)], device=device)
         nearest = [
-            space.to_rows(space.rows[tile])
+            space.to_rows(space.take(tile))
             .nan_to_num_(torch.inf)
             .masked_fill_(group[tile, None] == group, torch.inf)
             .min(1)
@@ -63,7 +66,7 @@ def _shortest_tree(space: Space) -> tuple[np.ndarray, np.ndarray]:
         order = gaps.argsort(kind="stable")
         for row in order[np.sort(np.unique(group.cpu().numpy()[order], return_index=True)[1])]:
             if np.isinf(gaps[row]):
-                raise ValueError(f"No chain of known dissimilarities links row {row} to all the others.")
+                raise ValueError(f"No chain of known dissimilarities links row {row_name(row)} to the rest.")
             if groups.merge(row, partners[row]):
                 found.append((*sorted((row, partners[row])), gaps[row] * space.unit))
     table = np.array(sorted(found))

@@ -3,19 +3,28 @@
 import os
 from typing import Any, Self
 
+import pandas as pd
 from torch import nn
 
 from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
+from torchreduce.inputs.ids import index_of
+from torchreduce.inputs.objects import Named, understood
 
 
 class Chain(nn.Sequential):
     """Takes raw rows through every step. Fitted attributes are those of the last step."""
 
     def transform(self, X: Any) -> Any:
+        X = understood(X)
         for step in self.steps():
-            X = step.transform(X)
+            result = step.transform(X)
+            # The rows keep their names, for the next step's messages.
+            has_ids = (
+                index_of(X) is not None and step is not self[-1] and not isinstance(result, pd.DataFrame)
+            )
+            X = Named(result, X.index, None) if has_ids else result
         return X
 
     def inverse_transform(self, X: Any) -> Any:

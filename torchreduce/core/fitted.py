@@ -128,6 +128,7 @@ class FittedModule(FullPrecisionModule):
             plain = dict(plain)
             saved = {name: state_dict[prefix + name] for name in plain.pop("tensors")}
             self._make_room(upgraded(plain, saved), saved)
+            state_dict.update({prefix + name: tensor for name, tensor in saved.items()})
         for name in self._hidden_names():
             if prefix + name in state_dict:
                 state_dict[f"{prefix}_{name}"] = state_dict.pop(prefix + name)

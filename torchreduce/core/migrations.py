@@ -1,12 +1,13 @@
 """Bringing a model of an earlier format up to the present one. Solvers upgrade their own state."""
 
+import torch
 from torch import Tensor
 
 from torchreduce.core.solver import Fitted
 
 
 def upgraded(plain: Fitted, tensors: dict[str, Tensor]) -> Fitted:
-    """The plain fitted attributes. A bare `state_dict` has no version, so its keys must tell."""
+    """The plain attributes; `tensors` gains what it lacks. A `state_dict` has no version, so its keys tell."""
     if not plain or "approximation_" in plain:
         return plain
     shortcut = "fitted to a sample of the pairs" if plain.get("stress_is_estimate_") else None
@@ -16,4 +17,9 @@ def upgraded(plain: Fitted, tensors: dict[str, Tensor]) -> Fitted:
         shortcut = f"built on {len(tensors['anchors_']):,} landmarks"
     if "kl_divergence_" in tensors and len(tensors["embedding_"]) > 3000:
         shortcut = "repulsion that may be approximate"
+    if "fill_" in tensors:  # preprocessing, which kept every column
+        plain, tensors["features_"] = (
+            plain | {"total_": None},
+            torch.arange(len(tensors["fill_"]), device=tensors["fill_"].device),
+        )
     return plain | {"approximation_": shortcut}

@@ -1,6 +1,5 @@
 """What methods that work from dissimilarities share: reading them, and placing new rows among old."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,13 +10,14 @@ from torch import Tensor
 from torchreduce.core.diagnostics import Diagnostic, Keeps
 from torchreduce.core.search import SearchReducer
 from torchreduce.core.solver import Fitted, Problem, Solver
-from torchreduce.dissimilarities.coding import COUNTED, MIXED, Coding
-from torchreduce.dissimilarities.spaces import MatrixSpace, Space, TableSpace, space_of, space_of_rows
+from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, Coding
+from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.naming import naming_some, row_name
 from torchreduce.runtime.precision import full_precision
 
 # A row this near a training row, as a share of the usual gap between neighbours, is that row.
@@ -27,7 +27,7 @@ SAME_ROW = 1e-3
 class PairwiseReducer(SearchReducer):
     """A method defines `_place`, and a `_solver` that works on `problem.space` and gives `embedding_`."""
 
-    metric: str
+    metric: Any
     types: Mapping[Any, Any] | None
 
     embedding_: Tensor
@@ -43,17 +43,18 @@ class PairwiseReducer(SearchReducer):
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         if learned is None:
-            return Coding(**self.coding_).encode(x)
+            return self._coding(self.coding_).encode(x)
         coding = Coding.learn(x, self.metric, self.types)
-        learned["coding_"] = dataclasses.asdict(coding)
+        learned["coding_"] = coding.saved()
         return coding.encode_all(x)
 
     def solver_for(self, problem: Problem) -> Solver:
-        x, ready = problem.x, self.metric == "precomputed"
+        x, coding = problem.x, self._coding(problem.learned["coding_"])
+        ready = coding.metric == "precomputed"
         if not ready:  # the model keeps the rows, and the fit works on scaled copies
             require_memory(4 * x.nbytes, x.device, type(self).__name__, "Reduce the columns with PCA first.")
         with full_precision():
-            problem.space = space = space_of_rows(x, Coding(**problem.learned["coding_"]))
+            problem.space = space = space_of_rows(x, coding)
             check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
             problem.learned |= {
                 "training_rows_": (x[:0] if ready else x).clone(),
@@ -64,7 +65,7 @@ class PairwiseReducer(SearchReducer):
         return super().solver_for(problem)
 
     def own_space(self, x: Any) -> Space | None:
-        coding = Coding(**self.coding_)
+        coding = self._coding(self.coding_)
         return None if coding.metric == "euclidean" else space_of(x, coding, self._home)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
@@ -82,22 +83,28 @@ class PairwiseReducer(SearchReducer):
             gaps, nearest = (column[:, 0] for column in space.neighbours(1, x[new]))
             if gaps.isinf().any():
                 raise ValueError(
-                    f"Row {int(new[gaps.argmax()])} has no finite dissimilarity to any training row."
+                    f"Row {row_name(new[gaps.argmax()])} has no finite dissimilarity to any training row."
                 )
             positions[new] = self.tensors.embedding_[nearest]
             if len(new := new[gaps > self.same_row_gap_]):
-                positions[new] = self._place(space, x[new]).to(positions.dtype)
+                with naming_some(new):
+                    positions[new] = self._place(space, x[new]).to(positions.dtype)
         return positions
 
     def _space(self) -> Space:
-        coding, rows = Coding(**self.coding_), self.tensors.training_rows_
-        return MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else TableSpace(rows, coding)
+        coding, rows = self._coding(self.coding_), self.tensors.training_rows_
+        return (
+            MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else space_of_rows(rows, coding)
+        )
+
+    def _coding(self, saved: dict[str, Any]) -> Coding:
+        return Coding(**saved, function=self.metric if saved["metric"] == "function" else None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        ready = self.metric == "precomputed"
+        ready = self.__dict__.get("coding_", {"metric": self.metric})["metric"] == "precomputed"
         tags.input_tags.pairwise, tags.input_tags.sparse = ready, not ready
-        tags.input_tags.positive_only = ready or self.metric in COUNTED
+        tags.input_tags.positive_only = ready or self.metric in COUNTED + COMPOSITIONAL
         tags.input_tags.allow_nan = ready or self.metric in COUNTED + MIXED
         return tags
 

@@ -1,88 +1,228 @@
-"""Column-wise preparation that is saved with a model."""
+"""Preparing a table's values before they are reduced."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
 import torch
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
-from torchreduce.inputs.parameters import FLAG, NONE, Rule, one_of
-from torchreduce.inputs.tables import as_matrix, listing
-from torchreduce.ops.algebra.matrices import is_sparse, with_values
+from torchreduce.inputs.parameters import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.algebra.matrices import csr, is_sparse, take_rows, with_values
+from torchreduce.ops.algebra.sparse import column_moments, row_sums, scaled_rows, select_columns
 from torchreduce.runtime.memory import require_memory
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.naming import column_name, row_name
+from torchreduce.runtime.tiles import joined, row_tiles
+from torchreduce.runtime.warning import warn
+
+DISPERSION_BINS = 20
 
 
 class Preprocess(ClosedFormReducer):
-    """log(1 + x), then the column's mean or median for each missing cell, then standardising."""
+    """The usual steps from counts or measurements to a table that can be reduced, in the order listed.
+
+    Sparse data stays sparse.
+
+    Parameters
+    ----------
+    normalize : float, "median" or None, default None
+        The total that each row is scaled to. "median" is that of the training rows' totals. Raising it
+        makes a later logarithm flatten the large values more.
+    log1p : bool, default False
+        Take log(1 + x).
+    impute : "mean", "median" or None, default None
+        What each missing cell gets from its column.
+    top_features : int or None, default None
+        Keep at most this many columns: those most dispersed, before the logarithm, among columns of like
+        mean. This is scanpy's "seurat" flavour. More keep more signal, and more noise.
+    standardize : bool, default False
+        Centre each column and divide it by its standard deviation (n - 1).
+    center : bool or "auto", default "auto"
+        Whether `standardize` centres. "auto" does unless the fit is on sparse data, which would become
+        dense. PCA and Euclidean distances are the same either way.
+
+    Attributes
+    ----------
+    features_ : array of shape (n_components_,)
+        The positions of the columns that are kept. `get_feature_names_out` gives their names.
+    total_ : float or None
+        The total that rows are scaled to.
+    mean_, scale_ : array of shape (n_components_,)
+        What each kept column is centred on and divided by.
+    """
 
     rules: ClassVar[dict[str, Rule]] = {
+        "normalize": NONE | POSITIVE | one_of("median"),
         "log1p": FLAG,
         "impute": NONE | one_of("mean", "median"),
+        "top_features": NONE | integer(1),
         "standardize": FLAG,
+        "center": AUTO | FLAG,
     }
 
-    fill_: Tensor
-    mean_: Tensor
-    scale_: Tensor
+    total_: float | None
 
-    def __init__(self, log1p: bool = False, impute: str | None = None, standardize: bool = False) -> None:
-        super().__init__(None, "auto", False)
-        self.log1p, self.impute, self.standardize = log1p, impute, standardize
+    def __init__(
+        self,
+        normalize: Any = None,
+        log1p: bool = False,
+        impute: str | None = None,
+        top_features: int | None = None,
+        standardize: bool = False,
+        *,
+        center: Any = "auto",
+    ) -> None:
+        super().__init__(None)
+        self.normalize, self.log1p, self.impute = normalize, log1p, impute
+        self.top_features, self.standardize, self.center = top_features, standardize, center
 
     def inverse_transform(self, X: Any) -> Any:
+        """The values before `standardize` and `log1p`. Rows stay normalised, and left-out columns are 0."""
+
         def restore(z: Tensor) -> Tensor:
             x = z * self.tensors.scale_ + self.tensors.mean_
-            return (x.expm1() if self.log1p else x).to(z.dtype)
+            x = (x.expm1() if self.log1p else x).to(z.dtype)
+            return z.new_zeros(len(z), self.n_features_in_).index_copy(1, self.tensors.features_, x)
 
         return self._map_back(restore, X)
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        names = self.column_names_ if input_features is None else input_features
+        names = [f"x{place}" for place in range(self.n_features_in_)] if names is None else names
+        return np.array(names, object)[self.tensors.features_.cpu().numpy()]
+
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
-        stays_sparse = not (self.impute or self.standardize)
-        return as_matrix(
-            x, sparse=stays_sparse, missing=True, non_negative_for="log1p" if self.log1p else None
-        )
+        needs_counts = [name for name in ("normalize", "log1p", "top_features") if getattr(self, name)]
+        return as_matrix(x, sparse=True, missing=True, non_negative_for=next(iter(needs_counts), None))
 
     def _map_all(self, x: Tensor) -> Tensor:
-        if is_sparse(x):
-            return with_values(x, x.values().log1p()) if self.log1p else x
-        return super()._map_all(x)
+        fitted = self.tensors
+        if not is_sparse(x) or fitted.mean_.any():
+            return self._in_tiles(self._map, x, self.n_components_, x.shape[1])
+        x = self._counts_to_values(x.to(self._home), self.total_, fitted.features_)
+        values, columns = x.values(), x.col_indices()
+        if self.impute or self.standardize:
+            values = (values.where(~values.isnan(), fitted.fill_[columns]) / fitted.scale_[columns]).to(
+                x.dtype
+            )
+        return with_values(x, values)
 
     def _map(self, x: Tensor) -> Tensor:
-        x = x.log1p() if self.log1p else x
         fitted = self.tensors
+        x = self._counts_to_values(x.to_dense(), self.total_, fitted.features_)
         return ((torch.where(x.isnan(), fitted.fill_, x) - fitted.mean_) / fitted.scale_).to(x.dtype)
 
-    def _solver(self, problem: Problem) -> Solver:
-        return DirectSolver(lambda: self._learn(problem), problem.x.device)
+    def _counts_to_values(self, x: Tensor, total: float | None, features: Tensor) -> Tensor:
+        """The steps that go row by row. Columns are chosen first, so that the rest has less to do."""
+        factors = _factors(x, total) if total else None
+        if not is_sparse(x):
+            x = x if len(features) == x.shape[1] else x.index_select(1, features)
+            x = scaled_rows(x, factors)
+            return x.log1p() if self.log1p else x
+        require_memory(
+            24 * len(x.values()) * len(features) / x.shape[1], x.device, "Preprocessing", "Set top_features."
+        )
+        if len(features) < x.shape[1]:
+            places = features.new_full((x.shape[1],), -1).index_copy(
+                0, features, torch.arange(len(features)).to(features)
+            )
+            starts, columns, values = select_columns(x.values(), x, places.to(x.col_indices().dtype))
+            x = csr(starts.to(columns.dtype), columns, values, (x.shape[0], len(features)))
+        x = scaled_rows(x, factors)
+        return with_values(x, x.values().log1p()) if self.log1p else x
 
-    def _learn(self, problem: Problem) -> Fitted:
-        x = problem.x
-        mean = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+    def _solver(self, problem: Problem) -> Solver:
+        return DirectSolver(lambda: self._learn(problem.x), problem.x.device)
+
+    def _learn(self, x: Tensor) -> Fitted:
+        total, features = self._learn_total(x), torch.arange(x.shape[1], device=x.device)
+        if self.top_features and self.top_features < len(features):
+            tiles = (scaled_rows(tile, _factors(tile, total)) if total else tile for tile in _tiles(x))
+            features = _most_dispersed(*column_moments(tiles)[1:], self.top_features)
+        mean = torch.zeros(len(features), dtype=torch.float64, device=x.device)
         fill, scale = mean + torch.nan, mean + 1
         if self.impute or self.standardize:
-            # A few columns at a time, so that the data is never copied whole.
-            for columns in row_tiles(x.shape[1], len(x), x.device):
-                require_memory(64 * x[:, columns].numel(), x.device, "Preprocessing", "Use fewer rows.")
-                fill[columns], mean[columns], scale[columns] = self._learn_columns(x[:, columns])
-            if (gaps := (fill if self.impute else mean).isnan()).any():
-                names = problem.learned["column_names_"] or range(len(gaps))
-                empty = [names[column] for column in gaps.nonzero()[:, 0].tolist()]
-                raise ValueError(f"These columns have no values at all: {listing(empty)}. Drop them.")
-        return {"n_components_": len(mean), "fill_": fill, "mean_": mean, "scale_": scale}
+            counts, centre, variance = column_moments(
+                self._counts_to_values(tile, total, features) for tile in _tiles(x)
+            )
+            if not counts.all():
+                raise ValueError(
+                    f"Column {column_name(features[counts.argmin()])} has no values at all. Drop it."
+                )
+            if self.impute:
+                fill = self._medians(x, total, features) if self.impute == "median" else centre
+                centre, variance = _with_gaps_filled(counts, centre, variance, fill, x.shape[0])
+            if self.standardize:
+                scale = variance.sqrt().where(variance > 0, 1)
+                mean = centre if (not is_sparse(x) if self.center == "auto" else self.center) else mean
+        learned = {"features_": features, "fill_": fill, "mean_": mean, "scale_": scale}
+        return learned | {"n_components_": len(features), "total_": total}
 
-    def _learn_columns(self, x: Tensor) -> tuple[Any, Any, Any]:
-        x = (x.log1p() if self.log1p else x).double()
-        if self.impute == "median":
-            centre = (x.nanmedian(0).values - (-x).nanmedian(0).values) / 2
-        else:
-            least = x.nan_to_num(torch.inf).amin(0)  # from it, a constant column sums to exactly 0
-            centre = least + (x - least).nanmean(0)
-        fill = centre if self.impute else torch.nan
-        if not self.standardize:
-            return fill, 0.0, 1.0
-        offsets = (x - centre).nan_to_num_() if self.impute else x - centre
-        shift, counts = offsets.nanmean(0), (~offsets.isnan()).sum(0)
-        deviation = ((offsets - shift).square_().nansum(0) / (counts - 1)).sqrt()
-        return fill, centre + shift, deviation.where(deviation > 0, 1)
+    def _learn_total(self, x: Tensor) -> float | None:
+        if self.normalize is None:
+            return None
+        totals = joined((_totals(tile) for tile in _tiles(x)), x.shape[0])
+        if len(empty := (totals == 0).nonzero()[:, 0]):
+            more = f", and so are {len(empty) - 1:,} more" if len(empty) > 1 else ""
+            warn(
+                f"Row {row_name(empty[0])} is all zeros{more}. Such rows cannot be normalised, and stay 0.",
+                UserWarning,
+            )
+        if self.normalize != "median":
+            return float(self.normalize)
+        return float(np.median(totals[totals > 0].cpu().numpy())) if len(empty) < len(totals) else 1.0
+
+    def _medians(self, x: Tensor, total: float | None, features: Tensor) -> Tensor:
+        """A few columns at a time, so that the data is never copied whole."""
+        medians = features.new_empty(len(features), dtype=torch.float64)
+        for some in row_tiles(len(features), x.shape[0] // 4, x.device):
+            require_memory(32 * x.shape[0] * (some.stop - some.start), x.device, "Imputing", "Use the mean.")
+            parts = (self._counts_to_values(tile, total, features[some]).to_dense() for tile in _tiles(x))
+            values = joined(parts, x.shape[0])
+            medians[some] = (values.nanmedian(0).values.double() - (-values).nanmedian(0).values) / 2
+        return medians
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.positive_only = bool(self.normalize or self.log1p or self.top_features)
+        return tags
+
+
+def _tiles(x: Tensor) -> Iterator[Tensor]:
+    width = len(x.values()) // x.shape[0] // 2 if is_sparse(x) else x.shape[1]
+    return (take_rows(x, rows) for rows in row_tiles(x.shape[0], width, x.device))
+
+
+def _totals(x: Tensor) -> Tensor:
+    return row_sums(x) if is_sparse(x) else x.nansum(1, dtype=torch.float64)
+
+
+def _factors(x: Tensor, total: float) -> Tensor:
+    totals = _totals(x)
+    return total / totals.where(totals > 0, 1)
+
+
+def _with_gaps_filled(
+    counts: Tensor, mean: Tensor, variance: Tensor, fill: Tensor, n: int
+) -> tuple[Tensor, Tensor]:
+    gaps, offset = n - counts, fill - mean
+    squares = variance * (counts - 1) + offset.square() * counts * gaps / n
+    return mean + offset * gaps / n, squares / (n - 1)
+
+
+def _most_dispersed(mean: Tensor, variance: Tensor, count: int) -> Tensor:
+    """By the log of variance over mean, standardised within bins of equal width in log(1 + mean)."""
+    dispersion = pd.Series((variance / mean).log().where(variance > 0, torch.nan).cpu().numpy())
+    bins = dispersion.groupby(pd.cut(mean.log1p().cpu().numpy(), DISPERSION_BINS), observed=True)
+    scores = (dispersion - bins.transform("mean")) / bins.transform("std")
+    scores = scores.mask(dispersion.notna() & (bins.transform("count") == 1), 1)  # alone in its bin
+    best = np.argsort(-scores.fillna(-np.inf).to_numpy(), kind="stable")[:count]
+    return torch.from_numpy(np.sort(best)).to(mean.device)

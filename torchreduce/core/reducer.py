@@ -21,8 +21,9 @@ from torchreduce.core.saving import save
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs import tables
+from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
-from torchreduce.inputs.objects import column_names, understood
+from torchreduce.inputs.objects import column_names, is_from_torch, names_of, understood
 from torchreduce.inputs.parameters import DEVICE, FLAG, NONE, Rule, integer, resolve_device
 from torchreduce.ops.algebra.matrices import is_sparse, take_rows
 from torchreduce.runtime.memory import require_memory
@@ -44,7 +45,7 @@ def facts_of(given: Any, rows: Tensor) -> Fitted:
     return {
         "n_features_in_": rows.shape[1],
         "column_names_": column_names(given),
-        "gives_arrays_": not isinstance(given, Tensor),
+        "gives_arrays_": not is_from_torch(given),
         "approximation_": None,
     }
 
@@ -133,8 +134,8 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             raise TypeError(f"{type(self).__name__}.fit takes no {tables.listing(unknown)}.")
         seed = getattr(self, "random_state", 0)
         seed = shard.from_first(secrets.randbits(62)) if seed is None else int(seed)
-        with full_precision():
-            x, learned = understood(x), dict[str, Any]()
+        x, learned = understood(x), dict[str, Any]()
+        with full_precision(), names_of(x):
             rows = self._read(x, learned).detach()
             tables.check_fittable(rows)
             rows = rows.to(device or resolve_device(self.device, rows.device))
@@ -145,7 +146,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         return problem
 
     def solver_for(self, problem: Problem) -> Solver:
-        with full_precision():
+        with full_precision(), problem.naming():
             return self._solver(problem)
 
     def finish(self, problem: Problem, solver: Solver) -> None:
@@ -159,6 +160,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         solver = self.solver_for(problem)
         with (
             full_precision(),
+            problem.naming(),
             Progress(type(self).__name__, solver.most_steps, bool(self.verbose)) as progress,
         ):
             while not solver.done:
@@ -180,8 +182,10 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def _positions(self, given: Any) -> Tensor:
         check_is_fitted(self)
+        if isinstance(given, Batches) and "rows" not in vars(given):
+            return torch.cat([self._positions(tables.flat_rows(tile)) for tile in given.tiles()])
         self._check_columns(given, None)
-        with full_precision(needs_gradient(given)):
+        with full_precision(needs_gradient(given)), names_of(given):
             x = self._read(given)
             self._check_columns(None, x.shape[1])
             return self._map_all(x)

@@ -22,11 +22,11 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     write_tensors({"format_version": FORMAT_VERSION, **describe(model)}, path)
 
 
-def load(path: str | os.PathLike[str], *, device: str | torch.device = "auto", **modules: nn.Module) -> Any:
+def load(path: str | os.PathLike[str], *, device: str | torch.device = "auto", **modules: Any) -> Any:
     """Open a saved model on `device`. No code in the file is run.
 
     A network that was given your own `encoder` or `decoder` needs a module of the same shape again,
-    as `load(path, encoder=...)`.
+    as `load(path, encoder=...)`. So does a `metric` that is a function.
     """
     DEVICE.check("device", device)
     saved = check_format(read_tensors(path, _KIND), path, _KIND)
@@ -59,7 +59,7 @@ def describe(model: Any) -> dict[str, Any]:
     }
 
 
-def rebuild(saved: dict[str, Any], modules: dict[str, nn.Module]) -> Any:
+def rebuild(saved: dict[str, Any], modules: dict[str, Any]) -> Any:
     kind = class_named(saved["method"])
     if issubclass(kind, nn.Sequential):
         *first, last = saved["steps"]
@@ -79,7 +79,7 @@ def _plain(value: Any) -> Any:
     """`value` in the types that `weights_only=True` loads."""
     if isinstance(value, Tensor):
         return value.detach().to("cpu", copy=True)  # a view would save all that it is a view of
-    if isinstance(value, nn.Module):
+    if callable(value):
         return OWN_MODULE
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import ConvergenceWarning
 from torchreduce.inputs.tables import listing
+from torchreduce.runtime.naming import naming
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn
 
@@ -33,6 +34,10 @@ class Problem:
     index: pd.Index | None = None  # the rows' ids
     extras: dict[str, Any] = field(default_factory=dict)  # the checked `extra_inputs` that were passed
     space: Space = field(init=False)  # for a method that works from dissimilarities
+
+    def naming(self) -> Any:
+        """A context in which messages name this problem's rows and columns."""
+        return naming(self.index, self.learned["column_names_"])
 
 
 class Solver(abc.ABC):

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities import mixed
+from torchreduce.inputs.objects import is_pair_matrix, names_of
 from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
-from torchreduce.inputs.parameters import MAPPING, NONE, one_of
+from torchreduce.inputs.parameters import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import joined, tiles_of
 
 COLUMN_RULES = {
@@ -29,33 +31,55 @@ COLUMN_RULES = {
     "czekanowski": distances.ABUNDANCE,
     "matching": distances.CATEGORY,
     "gower": distances.INTERVAL,
+    "hellinger": distances.SQUARE,
+    "chisquare": distances.SQUARE,
+    "aitchison": distances.SQUARE,
 }
 METRICS = tuple(COLUMN_RULES)
-EUCLIDEAN = ("euclidean", "euclidean_sd", "euclidean_range")
+SCALED = ("euclidean_sd", "euclidean_range")
+COMPOSITIONAL = ("hellinger", "chisquare", "aitchison")  # distances between the rows' transformed shares
+EUCLIDEAN = ("euclidean", *SCALED, *COMPOSITIONAL)
 ANGULAR = ("cosine", "correlation")  # half the squared distance between unit vectors
 MIXED = ("hamming", "matching", "gower")  # these take text and categories
 COUNTED = ("braycurtis", "jaccard", "czekanowski")
-METRIC_RULES = {"metric": one_of(*METRICS, "precomputed"), "types": NONE | MAPPING}
+FUNCTION = Rule("a function of two batches of rows", callable)
+METRIC_RULES = {"metric": one_of(*METRICS, "precomputed") | FUNCTION, "types": NONE | MAPPING}
 
 
 @dataclass
 class Coding:
-    """A metric with the deviations, ranges or levels of one table. Its fields are plain data."""
+    """A metric with the deviations, ranges or levels of one table."""
 
-    metric: str
+    metric: str  # "function" for the user's own
     centres: list[float] = field(default_factory=list)
     factors: list[float] = field(default_factory=list)
     columns: list[Any] = field(default_factory=list)  # of `mixed.Column`
+    pseudocount: float = 0.0
+    function: Any = None
+
+    def saved(self) -> dict[str, Any]:
+        """The fields that are plain data."""
+        return {name: value for name, value in vars(self).items() if name != "function"}
 
     @classmethod
-    def learn(cls, x: Any, metric: str, types: Mapping[Any, Any] | None = None) -> "Coding":
+    def learn(cls, x: Any, metric: Any, types: Mapping[Any, Any] | None = None) -> "Coding":
+        if is_pair_matrix(x) and metric in ("euclidean", "precomputed"):
+            return cls("precomputed")
         if types and metric != "gower":
             raise ValueError(f"types applies to metric='gower' only; the metric is {metric!r}.")
+        if callable(metric):
+            return cls("function", function=metric)
+        if metric in ("chisquare", "aitchison"):
+            matrix = as_matrix(x, non_negative_for=f"metric={metric!r}").detach()
+            if metric == "aitchison":
+                return cls(metric, pseudocount=float(matrix.min() == 0))
+            sums = matrix.sum(0, dtype=torch.float64)
+            return cls(metric, factors=(sums.sum() / sums).sqrt().where(sums > 0, 0).tolist())
         if metric in MIXED:
             frame = mixed.as_frame(x)
             declared = types or {} if metric == "gower" else dict.fromkeys(frame.columns, "nominal")
             return cls(metric, columns=mixed.learn_columns(frame, declared))
-        if metric not in ("euclidean_sd", "euclidean_range"):
+        if metric not in SCALED:
             return cls(metric)
         matrix = as_matrix(x).detach()
         data = Centred(matrix)
@@ -69,16 +93,20 @@ class Coding:
 
     def encode(self, x: Any) -> Tensor:
         """Checked rows that `rules` compare. They may share memory with `x`."""
+        with names_of(x):
+            return self._encode(x)
+
+    def _encode(self, x: Any) -> Tensor:
         if self.metric == "precomputed":
             return as_cross_dissimilarities(x)
         if self.metric in MIXED:
             return self._encode_mixed(x)
-        counted = f"metric={self.metric!r}" if self.metric in COUNTED else None
-        rows = as_matrix(x, missing=bool(counted), non_negative_for=counted)
+        counted = f"metric={self.metric!r}" if self.metric in COUNTED + COMPOSITIONAL else None
+        rows = as_matrix(x, missing=self.metric in (*COUNTED, "function"), non_negative_for=counted)
         refuse_empty(rows, "row")
         if self.factors:
             check_columns(None, rows.shape[1], None, len(self.factors), "the metric")
-        elif self.metric not in ("jaccard", "czekanowski", *ANGULAR):
+        elif self.metric not in ("jaccard", "czekanowski", *ANGULAR, *COMPOSITIONAL):
             return rows
         require_memory(rows.nbytes, rows.device, f"metric={self.metric!r}", "Use fewer rows or columns.")
         return joined((self._encode_tile(rows, tile) for tile in tiles_of(rows)), len(rows))
@@ -86,6 +114,8 @@ class Coding:
     def _encode_tile(self, rows: Tensor, tile: slice) -> Tensor:
         if self.metric in ANGULAR:
             return self._unit_rows(rows[tile], tile.start)
+        if self.metric in COMPOSITIONAL:
+            return self._transformed_shares(rows[tile].double(), tile.start).to(rows.dtype)
         if not self.factors:
             return rows[tile].where(~(rows[tile] > 0), 1)
         wide = rows[tile].double()
@@ -106,6 +136,32 @@ class Coding:
         device = x.device if isinstance(x, Tensor) else codes.device
         return codes.to(device, torch.float32 if narrow else torch.float64)
 
+    def _transformed_shares(self, rows: Tensor, first: int) -> Tensor:
+        rows = rows + self.pseudocount
+        sizes = rows.amin(1, keepdim=True) if self.metric == "aitchison" else rows.sum(1, keepdim=True)
+        if not sizes.all():
+            fault = "has a 0, which no training row had" if self.metric == "aitchison" else "is all zeros"
+            raise ValueError(
+                f"Row {row_name(first + sizes.argmin())} {fault}, so its {self.metric} distance is undefined."
+            )
+        if self.metric == "aitchison":
+            return (logs := rows.log()) - logs.mean(1, keepdim=True)
+        if self.metric == "chisquare":
+            return rows / sizes * rows.new_tensor(self.factors)
+        return (rows / sizes).where(rows > 0, 1).sqrt().where(rows > 0, 0)  # with a finite gradient at 0
+
+    def compare(self, first: Tensor, second: Tensor) -> Tensor:
+        """The user's function, with its result checked."""
+        result = torch.as_tensor(self.function(first, second), device=first.device)
+        if result.shape != (len(first), len(second)):
+            raise ValueError(
+                f"metric must give a value for each pair of two batches of rows, here of shape "
+                f"{len(first), len(second)}; it gave {tuple(result.shape)}."
+            )
+        if (result < -1e-5 * result.nan_to_num().max().clamp_min(1)).any() or result.isinf().any():
+            raise ValueError("metric gave a negative or infinite dissimilarity.")
+        return result.to(first.dtype).clamp_min(0)
+
     def _unit_rows(self, rows: Tensor, first: int) -> Tensor:
         wide = rows.double()
         if self.metric == "correlation":
@@ -115,7 +171,7 @@ class Coding:
         if not lengths.all():
             fault = "all zeros" if self.metric == "cosine" else "constant"
             raise ValueError(
-                f"Row {first + int(lengths.argmin())} is {fault}, so its {self.metric} distance "
-                "to other rows is undefined. Drop the row or use another metric."
+                f"Row {row_name(first + lengths.argmin())} is {fault}, so its {self.metric} "
+                "distance to other rows is undefined. Drop the row or use another metric."
             )
         return (wide / lengths).to(rows.dtype)

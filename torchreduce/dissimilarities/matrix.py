@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, MIXED, Coding
+from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, MIXED, Coding
 from torchreduce.dissimilarities.mixed import as_frame, stack_frames
-from torchreduce.dissimilarities.spaces import TableSpace
+from torchreduce.dissimilarities.spaces import TableSpace, space_of_rows
 from torchreduce.inputs.ids import ids_of, index_of
 from torchreduce.inputs.objects import column_names, understood
 from torchreduce.inputs.parameters import DEVICE, one_of, resolve_device
@@ -23,7 +23,7 @@ from torchreduce.runtime.tiles import row_tiles
 def dissimilarity(
     x: Any,
     y: Any = None,
-    metric: str = "euclidean",
+    metric: Any = "euclidean",
     types: Mapping[Any, Any] | None = None,
     *,
     device: str | torch.device = "auto",
@@ -34,7 +34,7 @@ def dissimilarity(
     types for `metric="gower"`. A pair with no column in common is NaN. A tensor gives a tensor, with
     a gradient if it needs one. Rows that have ids give a DataFrame, and anything else an array.
     """
-    one_of(*METRICS).check("metric", metric)
+    (one_of(*METRICS) | FUNCTION).check("metric", metric)
     METRIC_RULES["types"].check("types", types)
     DEVICE.check("device", device)
     x, y = understood(x), None if y is None else understood(y)
@@ -53,7 +53,7 @@ def dissimilarity(
         require_memory(needed, home, "The dissimilarity matrix", advice)
         if needs_grad:
             return like_input(differentiable(first, second, coding), x)
-        space = TableSpace(rows, coding)
+        space = space_of_rows(rows, coding)
         among = None if split is None else torch.arange(split, len(rows), device=rows.device)
         if rows.device == home:
             result = space.to_rows(first, among)
@@ -70,6 +70,8 @@ def dissimilarity(
 
 def differentiable(a: Tensor, b: Tensor, coding: Coding) -> Tensor:
     """Dissimilarities of encoded rows by their torch definitions. At 0 the gradient is 0."""
+    if coding.function:
+        return coding.compare(a, b)
     space = TableSpace(torch.cat([a, b]).detach(), coding)
     if not space.has_coordinates:
         return distances.between.definition(a, b, space.rules)
@@ -85,5 +87,5 @@ def _stack(x: Any, y: Any, metric: str) -> tuple[Any, int]:
     first, second = (as_matrix(t, missing=True) for t in (x, y))
     check_columns(y, second.shape[1], column_names(x), first.shape[1], "the metric")
     for table in (x, y):  # each alone first, so that an error gives the right row
-        Coding(metric).encode(table)
+        Coding.learn(table, metric).encode(table)
     return torch.cat([first, second.to(first.device)]), len(first)

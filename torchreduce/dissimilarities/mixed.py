@@ -6,10 +6,9 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from torch import Tensor
 
 from torchreduce.exceptions import UnseenLevelWarning
-from torchreduce.inputs.objects import Named, column_names, understood
+from torchreduce.inputs.objects import Named, column_names, is_from_torch, understood
 from torchreduce.inputs.parameters import Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_shape, listing, name_cell
 from torchreduce.ops.pairs import distances
@@ -37,7 +36,7 @@ class Column(TypedDict):
 def as_frame(x: Any) -> pd.DataFrame:
     if isinstance(x := understood(x), Named):
         return as_frame(x.values).set_axis(x.index).rename(columns=dict(enumerate(column_names(x) or ())))
-    if isinstance(x, Tensor) or scipy.sparse.issparse(x):
+    if is_from_torch(x) or scipy.sparse.issparse(x):
         x = as_matrix(x, missing=True).detach().cpu().numpy()
     elif isinstance(x, list | tuple):
         x = np.asarray(x, dtype=object)

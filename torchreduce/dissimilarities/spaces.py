@@ -11,9 +11,12 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
 from torchreduce.inputs.parameters import resolve_device
+from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows, with_values
+from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
 from torchreduce.ops.search.neighbours import nearest_neighbours, smallest_in_rows
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
 
@@ -36,9 +39,17 @@ class Space(abc.ABC):
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
         """A new matrix of the dissimilarities of queries to all rows, or to the rows `among`."""
 
-    @abc.abstractmethod
+    def take(self, rows: slice | Tensor) -> Tensor:
+        """Some of the rows, as queries."""
+        return self.rows[rows]
+
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         """Entry (s, i) is the dissimilarity of rows `order[i]` and `order[(i + offsets[s]) % n]`."""
+        result, place = order.new_empty(len(offsets), self.n, dtype=self.dtype), order.argsort()
+        for tile in row_tiles(self.n, self.n, order.device):
+            partners = order[(place[tile, None] + offsets) % self.n]
+            result[:, place[tile]] = self.to_rows(self.take(tile)).gather(1, partners).T
+        return result
 
     def as_type(self, dtype: torch.dtype) -> "Space":
         """The same space, giving dissimilarities in `dtype`."""
@@ -136,8 +147,9 @@ def refuse_undefined(values: Tensor, pair: Callable[[int, int], tuple[int, int]]
     if (undefined := values.isnan()).any():
         first, second = pair(*undefined.nonzero()[0].tolist())
         raise ValueError(
-            f"The dissimilarity of rows {first} and {second} is missing (NaN, or no column in common), "
-            f"and {method} needs every pair. Drop a row, or use MetricMDS, Sammon or NonmetricMDS."
+            f"The dissimilarity of rows {row_name(first)} and {row_name(second)} is missing (NaN, or no "
+            f"column in common), and {method} needs every pair. Drop a row, "
+            "or use MetricMDS, Sammon or NonmetricMDS."
         )
 
 
@@ -156,18 +168,37 @@ class FunctionSpace(Space):
             self.dtype
         )
 
-    def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
-        result, place = self.rows.new_empty(len(offsets), self.n, dtype=self.dtype), order.argsort()
-        for tile in row_tiles(self.n, self.n, order.device):
-            partners = order[(place[tile, None] + offsets) % self.n]
-            result[:, place[tile]] = self.to_rows(self.rows[tile]).gather(1, partners).T
-        return result
+
+class SparseSpace(Space):
+    """Plain distances between sparse rows, from their products in float64. Queries are dense."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows, self.n = rows, rows.shape[0]
+        self.known_to = self.dtype = rows.dtype
+        self._wide = with_values(rows, rows.values().double())
+        self._squares = row_sums(with_values(rows, self._wide.values().square()))
+        self.unit = float(power_of_two_unit(self._squares.max().sqrt()))
+
+    def take(self, rows: slice | Tensor) -> Tensor:
+        return (
+            take_rows(self.rows, rows) if isinstance(rows, slice) else pick_rows(self.rows, rows)
+        ).to_dense()
+
+    def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
+        rows = self._wide if among is None else pick_rows(self._wide, among)
+        queries = queries.double()
+        sizes = (self._squares if among is None else self._squares[among]) + queries.square().sum(
+            1, keepdim=True
+        )
+        squares = sizes - 2 * sparse_product(queries.T, rows).T
+        return (squares.where(squares > 1e-14 * sizes, 0).sqrt_() / self.unit).to(self.dtype)
 
 
 def euclidean_space(rows: Tensor) -> Space:
     """Plain distances. With missing cells, those over the columns that both rows have, scaled up to all."""
-    if not rows.sum().isnan():
-        return TableSpace(rows, Coding("euclidean"))
+    if not stored_values(rows).sum().isnan():
+        return SparseSpace(rows) if is_sparse(rows) else TableSpace(rows, Coding("euclidean"))
+    rows = rows.to_dense()
 
     def over_known_cells(first: Tensor, second: Tensor) -> Tensor:
         (a, has_a), (b, has_b) = ((t.nan_to_num(), (~t.isnan()).double()) for t in (first, second))
@@ -179,6 +210,8 @@ def euclidean_space(rows: Tensor) -> Space:
 
 def space_of_rows(rows: Tensor, coding: Coding) -> Space:
     """`rows` are what `coding.encode_all` gives."""
+    if coding.metric == "function":
+        return FunctionSpace(rows, coding.compare)
     return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding)
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.shard import ALONE, Shard
 
 
@@ -21,7 +22,7 @@ def find_neighbours(space: Space, k: int, queries: Tensor | None = None, shard: 
         undefined = distances.isinf()
         if undefined[:, 0].any():
             row = int(undefined[:, 0].nonzero()[0])
-            raise ValueError(f"Row {row} has no dissimilarity to any other row. Drop it.")
+            raise ValueError(f"Row {row_name(row)} has no dissimilarity to any other row. Drop it.")
         farthest = distances.where(~undefined, 0).amax(1, keepdim=True)
         distances = torch.where(undefined, 1e6 * farthest.where(farthest > 0, 1), distances)
     return Neighbours(indices, distances)

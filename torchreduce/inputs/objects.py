@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from torchreduce.inputs.batches import Batches
+from torchreduce.runtime.naming import naming
 
 
 @dataclass
@@ -17,6 +21,7 @@ class Named:
     values: Any
     index: pd.Index
     columns: pd.Index | None
+    is_pair_matrix: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -28,23 +33,41 @@ class Named:
 
 
 def understood(x: Any) -> Any:
-    """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, or nested lists."""
+    """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, `Batches` or lists."""
     if isinstance(x, np.ndarray):
         return pd.DataFrame(x) if x.dtype.names and x.ndim == 1 else x
-    if isinstance(x, Tensor | pd.DataFrame | pd.Series | Named) or scipy.sparse.issparse(x):
+    if isinstance(x, Tensor | pd.DataFrame | pd.Series | Named | Batches) or scipy.sparse.issparse(x):
         return x
     if isinstance(x, list | tuple):
         return _checked_rows(x)
     if all(hasattr(type(x), name) for name in ("X", "obs_names", "var_names")):
         return _from_anndata(x)
+    if isinstance(x, Dataset | DataLoader):
+        return Batches(x)
+    if hasattr(type(x), "condensed_form"):  # scikit-bio's DistanceMatrix
+        return Named(x.redundant_form(), pd.Index(x.ids), pd.Index(x.ids), is_pair_matrix=True)
     if hasattr(type(x), "to_pandas") and getattr(x, "ndim", 2) <= 2:  # pyarrow, polars, xarray
-        return _to_pandas(x)
+        return x.to_pandas()
     if hasattr(x, "__array__"):
         return np.asarray(x)
     raise TypeError(f"Cannot use a {type(x).__name__} as data. {_ADVICE}")
 
 
-_ADVICE = "Pass an array, a tensor, a sparse matrix, a pandas, polars or pyarrow table, or an AnnData."
+_ADVICE = "Pass an array, a tensor, a sparse matrix, a data frame, an AnnData or a torch Dataset."
+
+
+def names_of(x: Any) -> Any:
+    """A context in which messages name the rows and columns of `x`."""
+    return naming(x.index, x.columns) if isinstance(x, pd.DataFrame | Named) else naming(None, None)
+
+
+def is_from_torch(x: Any) -> bool:
+    return isinstance(x, Tensor | Batches)
+
+
+def is_pair_matrix(x: Any) -> bool:
+    """Whether its type says that it holds dissimilarities."""
+    return isinstance(x, Named) and x.is_pair_matrix
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -71,10 +94,3 @@ def _from_anndata(data: Any) -> Named:
     values = values.to_memory() if hasattr(values, "to_memory") else values  # sparse, and still on disk
     values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else np.asarray(values)
     return Named(values, data.obs_names, data.var_names)
-
-
-def _to_pandas(table: Any) -> Any:
-    try:
-        return table.to_pandas()
-    except ImportError:  # polars converts through pyarrow
-        return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})

@@ -1,5 +1,6 @@
 """Checks of matrices with a value for each pair of rows: dissimilarities, weights and kernels."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.objects import Named, column_names, understood
 from torchreduce.inputs.tables import as_matrix, name_cell
@@ -39,7 +41,7 @@ def as_dissimilarities(x: Any) -> Tensor:
 def as_cross_dissimilarities(x: Any) -> Tensor:
     """The dissimilarities of new rows (down) to the training rows (across)."""
     _refuse_sparse(x)
-    return _without_negatives(as_matrix(x, missing=True), x, "dissimilarities")
+    return _without_negatives(as_matrix(_as_table(x), missing=True), x, "dissimilarities")
 
 
 def as_pair_weights(x: Any, n: int, index: pd.Index | None) -> Tensor:
@@ -56,10 +58,11 @@ def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
     """A new symmetric matrix. A vector is read as the upper triangle, row by row, as scipy's."""
     _refuse_sparse(x)
     x = np.asarray(x) if isinstance(x := understood(x), list | tuple) else x
+    x = x.rows if isinstance(x, Batches) else x
     if x.ndim == 1:
         condensed = x.to_frame() if isinstance(x, pd.Series) else x[:, None]
         return _expand(as_matrix(condensed, missing=missing).detach()[:, 0], subject)
-    given = as_matrix(x, missing=missing).detach()
+    given = as_matrix(_as_table(x), missing=missing).detach()
     if given.shape[0] != given.shape[1]:
         raise ValueError(f"{subject} must be square; got shape {tuple(given.shape)}.")
     _check_labels(x, subject)
@@ -76,6 +79,10 @@ def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
             )
         matrix[tile] = across.fmin(down).add_(across.fmax(down)).div_(2)  # one triangle is enough
     return matrix
+
+
+def _as_table(x: Any) -> Any:
+    return dataclasses.replace(x, is_pair_matrix=False) if isinstance(x, Named) else x
 
 
 def _new_square(like: Tensor, n: int, subject: str) -> Tensor:

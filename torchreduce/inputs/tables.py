@@ -11,9 +11,11 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchreduce.inputs.objects import Named, column_names, understood
+from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.objects import Named, column_names, is_pair_matrix, names_of, understood
 from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
 
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
@@ -28,7 +30,11 @@ def as_matrix(
     With `sparse`, sparse input stays so, as CSR. With `missing`, NaN is allowed.
     `non_negative_for` names whatever cannot take negative values.
     """
-    x = understood(x)
+    if is_pair_matrix(x := understood(x)):
+        raise ValueError(
+            "This is a matrix of dissimilarities, not a table. Give it to an MDS or to a graph method."
+        )
+    x = flat_rows(x.rows) if isinstance(x, Batches) else x
     matrix = _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
     check_shape(matrix.shape)
     if is_sparse(matrix) and not sparse:
@@ -39,11 +45,17 @@ def as_matrix(
     return matrix
 
 
+def flat_rows(rows: Tensor) -> Tensor:
+    return rows.flatten(1) if rows.ndim > 2 else rows
+
+
 def like_input(result: Tensor, given: Any) -> Any:
     """A tensor on the device of a tensor, and an array for anything else."""
     if isinstance(given, Tensor):
         return result.to(given.device)
     result = result.detach().cpu()
+    if isinstance(given, Batches):
+        return result
     if is_sparse(result):
         parts = result.values(), result.col_indices(), result.crow_indices()
         return scipy.sparse.csr_array(tuple(part.numpy() for part in parts), shape=result.shape)
@@ -104,12 +116,8 @@ def listing(names: Sequence[Any], most: int = 5) -> str:
 
 def name_cell(given: Any, row: int, column: int) -> str:
     """A cell's position, counted from 0, with its names where the table has them."""
-    if not isinstance(given, pd.DataFrame | Named):
-        return f"row {row}, column {column}"
-    label = str(given.index[row])
-    row_name = "" if label == str(row) else f" ({label!r})"
-    column_name = "" if given.columns is None else f" ({str(given.columns[column])!r})"
-    return f"row {row}{row_name}, column {column}{column_name}"
+    with names_of(given):
+        return f"row {row_name(row)}, column {column_name(column)}"
 
 
 def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: str | None) -> None:
@@ -152,9 +160,8 @@ def refuse_empty(matrix: Tensor, kind: str) -> None:
     gaps = (matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
     empty = joined(gaps, len(matrix)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
     if empty.any():
-        raise ValueError(
-            f"Every value of {kind} {int(empty.nonzero()[0])} is missing (NaN). Drop the {kind}."
-        )
+        name = (row_name if kind == "row" else column_name)(empty.nonzero()[0])
+        raise ValueError(f"Every value of {kind} {name} is missing (NaN). Drop the {kind}.")
 
 
 def _from_tensor(x: Tensor) -> Tensor:

@@ -1,33 +1,36 @@
-"""Delimited text to rows of cells."""
+"""Delimited text to a `Sheet`. The layout comes from a sample of the lines, and Arrow parses the rest."""
 
 import collections
 import csv
 import gzip
-import itertools
-from collections.abc import Iterable, Iterator
+import io
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import torch
 
 from torchreduce.io.cells import is_number
+from torchreduce.io.layout import Layout, Row, find_layout, is_remark, tidied
+from torchreduce.io.sheet import Sheet
+from torchreduce.runtime.memory import require_memory
 
-SAMPLE_LINES = 100
-
-
-def read_rows(path: Path, delimiter: str | None, encoding: str) -> tuple[Iterator[list[str]], str]:
-    """The file's rows, read as they are asked for, and its delimiter."""
-    lines = _lines(path, encoding)
-    head = list(itertools.islice(lines, SAMPLE_LINES))
-    if head and head[0].lower().startswith("sep=") and len(head[0].rstrip("\r\n")) == 5:  # Excel's hint
-        delimiter, head[0] = delimiter or head[0][4], ""
-    delimiter = delimiter or _find_delimiter(head)
-    return _checked(_split(itertools.chain(head, lines), delimiter, strict=True), path), delimiter
+SAMPLE_LINES, FEWEST_SAMPLE_LINES, SAMPLE_BYTES = 100, 6, 2**17
+MEMORY_PER_BYTE = 3  # the text, its cells and their numbers
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
+def read_text(path: Path, encoding: str) -> bytes:
+    """The file as UTF-8."""
+    advice = "Save it as .npy or .h5ad."
+    require_memory(MEMORY_PER_BYTE * path.stat().st_size, torch.device("cpu"), f"Reading {path.name}", advice)
+    data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding=encoding, newline=""
-        ) as file:
-            yield from file
+        return data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
@@ -35,29 +38,113 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         ) from error
 
 
-def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    if delimiter == " ":
-        lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def first_lines(data: bytes) -> list[str]:
+    """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
+    lines, count = [], 0
+    for line in _LINE.finditer(data):
+        lines.append(line[0].decode())
+        count += bool(line[0].strip()) and not line[0].startswith(b"#")
+        if count >= SAMPLE_LINES or (count >= FEWEST_SAMPLE_LINES and line.end() > SAMPLE_BYTES):
+            break
+    return lines
 
 
-def _checked(rows: Iterator[list[str]], path: Path) -> Iterator[list[str]]:
-    count = 0
+def read_delimited(
+    data: bytes, delimiter: str | None, header: Any, transposed: bool, notes: list[str]
+) -> Sheet:
+    lines = first_lines(data)
+    if hint := re.match(rb"(?i)sep=(.)(?=[\r\n])", data):  # Excel's
+        return read_delimited(data[hint.end() :], delimiter or hint[1].decode(), header, transposed, notes)
+    delimiter = delimiter or _find_delimiter(lines)
+    layout = find_layout(split_lines(lines, delimiter), header, transposed, notes)
+    start = sum(len(line.encode()) for line in lines[: layout.skipped_lines])
+    columns = parse_body(data, start, delimiter, layout, notes)
+    sheet = Sheet.of(columns, layout.names, has_header=layout.has_header, comma_likely=delimiter == ";")
+    return tidied(sheet, notes)
+
+
+def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[Row]:
+    lines = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
+    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), []
+    limit = csv.field_size_limit(2**31 - 1)
     try:
-        for count, row in enumerate(rows, 1):  # noqa: B007
-            yield row
+        for row in reader:
+            rows.append((reader.line_num, list(map(str.strip, row))))
     except csv.Error as error:
-        raise ValueError(f"Line {count + 1} of {path} has an unmatched quotation mark ({error}).") from error
+        raise ValueError(f"Line {rows[-1][0] + 1 if rows else 1} has an unmatched quotation mark.") from error
+    finally:
+        csv.field_size_limit(limit)
+    return rows
+
+
+def parse_body(
+    data: bytes, start: int, delimiter: str, layout: Layout, notes: list[str]
+) -> list[pa.ChunkedArray]:
+    """The columns of text, from the byte `start` on."""
+    width, mark, is_quoted = len(layout.names), delimiter.encode(), b'"' in data
+    if is_quoted or delimiter == " ":
+        data, start = data[:start] + _without_padding(data[start:], mark), start
+    table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted)
+    has_line_breaks = is_quoted and any(
+        pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns
+    )
+    if has_line_breaks or any('"' in text for text in irregular):  # Arrow lets an open quotation run on
+        split_lines(io.StringIO(data.decode(), newline=""), delimiter, strict=True)
+    overlong = {}
+    for text in irregular:
+        row = split_lines([text], delimiter)[0][1]
+        if len(row) > width and not any(row[width:]):
+            overlong[text.encode()] = mark.join(text.encode().split(mark)[: width - len(row)])
+        elif any(row):
+            at = re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(text.encode()), data)
+            line = len(_LINE.findall(data, 0, at.start() if at else 0)) + 1
+            if not (is_remark(row, layout.fullest) and (len(row) == 1 or row[0].startswith("#"))):
+                raise ValueError(f"Line {line} has {len(row)} cells, but the other rows have {width}.")
+            notes.append(f"Skipped line {line} as a remark.")
+    if overlong:
+        trimmed = b"\n".join(overlong.get(line, line) for line in data[start:].splitlines())
+        table = _parse(pa.py_buffer(trimmed), delimiter, width, is_quoted)[0]
+    if table.num_rows == 0:
+        raise ValueError("The file has a header but no data.")
+    return table.columns
+
+
+def _parse(body: pa.Buffer, delimiter: str, width: int, is_quoted: bool) -> tuple[pa.Table, list[str]]:
+    """All as text; and the lines of another length."""
+    names, irregular = list(map(str, range(width))), list[str]()
+    if body.size == 0:
+        return pa.table({}), irregular
+
+    def set_aside(row: Any) -> str:
+        irregular.append(row.text)
+        return "skip"
+
+    block = min(max(2**24, body.size // pa.cpu_count() + 1), 2**28)  # each costs time for every column
+    table = pyarrow.csv.read_csv(
+        body,
+        pyarrow.csv.ReadOptions(column_names=names, block_size=block),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=is_quoted, invalid_row_handler=set_aside
+        ),
+        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+    )
+    return table, irregular
+
+
+def _without_padding(body: bytes, mark: bytes) -> bytes:
+    """Arrow takes every space for a part of a cell, or for a delimiter of its own."""
+    if mark != b" ":
+        return re.sub(rb'%b +"' % re.escape(mark), mark + b'"', body) if b' "' in body else body
+    if not any(run in body for run in (b"  ", b"\n ", b" \n", b" \r")) and body == body.strip(b" "):
+        return body
+    return re.sub(rb'("[^"]*")|(?<![^\r\n]) +| +(?![^\r\n])|( ) +', rb"\1\2", body)
 
 
 def _find_delimiter(lines: list[str]) -> str:
     """The mark that cuts most lines into equally many cells."""
-    scores = {}
-    for delimiter in "\t;|, ":
-        try:
-            rows = [row for row in _split(lines, delimiter) if row]
-        except csv.Error:  # a wide line that this mark does not cut is one oversized cell
-            continue
+    scores, lines = {}, [line for line in lines if not line.startswith("# ")] or lines
+    for delimiter in (mark for mark in "\t;|, " if any(mark in line for line in lines)):
+        rows = [row for _, row in split_lines(lines, delimiter) if any(row)]
         widths = collections.Counter(len(row) for row in rows if len(row) > 1)
         if sum(widths.values()) >= len(rows) / 2 > 0:
             width, count = widths.most_common(1)[0]

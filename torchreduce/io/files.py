@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -48,20 +47,3 @@ def read_tensors(path: str | os.PathLike[str], kind: str) -> Any:
             raise ValueError(
                 f"{path} is not {kind}: it is truncated, damaged, or holds more than tensors and plain data."
             ) from error
-
-
-# A sign that opens a formula, unless all that follows is a number or punctuation, as in -5 and -/-.
-_FORMULA = re.compile(r"\s*(=.|[-+@](?!(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$).*[\w(])", re.DOTALL)
-
-
-def write_csv(columns: Any, path: str | os.PathLike[str]) -> None:
-    """Write a DataFrame without its index. Text that a spreadsheet would run gets a leading apostrophe."""
-
-    def defused(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    safe = columns.apply(
-        lambda column: column.astype(object).map(defused) if column.dtype.kind == "O" else column
-    )
-    with atomic_path(path) as draft:
-        safe.rename(columns=defused).to_csv(draft, index=False)

@@ -1,7 +1,9 @@
 """Reading a user's own file, as the options of `data=file` ask."""
 
 import dataclasses
+import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,18 @@ import scipy.sparse
 
 from torchreduce.inputs.parameters import AUTO, FLAG, one_of
 from torchreduce.inputs.tables import listing
-from torchreduce.io import formats
-from torchreduce.io.cells import as_labels, is_word, typed
-from torchreduce.io.delimited import read_rows
-from torchreduce.io.label_files import match_labels
-from torchreduce.io.row_names import split_ids
-from torchreduce.io.sheets import find_table
+from torchreduce.io.arrays import ARRAY_READERS
+from torchreduce.io.cells import Kind
+from torchreduce.io.delimited import read_delimited, read_text
+from torchreduce.io.parts import distinct_names
+from torchreduce.io.row_names import find_annotations, find_ids
+from torchreduce.io.sheet import Sheet, without_missing
+from torchreduce.io.side_files import match_side_file
+from torchreduce.io.signatures import Known, read_known_format
+from torchreduce.io.spreadsheets import WORKBOOKS, read_parquet, read_workbook
 from torchreduce.io.table import Table
+from torchreduce.io.tenx import read_tenx_folder
+from torchreduce.io.variables import Variables
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
 DECIMALS = {"point": ".", "comma": ","}
@@ -31,6 +38,7 @@ class FileReader:
     path: Any
     labels: Any = None
     label_column: Any = None
+    columns: Any = ()
     drop: Any = ()
     metadata: Any = ()
     categorical: Any = ()
@@ -52,102 +60,171 @@ class FileReader:
         (AUTO | FLAG).check("data.header", self.header)
         one_of("auto", *DELIMITERS).check("data.delimiter", self.delimiter)
         one_of("auto", *DECIMALS).check("data.decimal", self.decimal)
-        self.drop, self.categorical = _names(self.drop), _names(self.categorical)
         self.labels = None if self.labels is None else str(self.labels)
-        self.metadata = self.metadata if self.metadata == "all" else _names(self.metadata)
-        self._shown = [] if self.metadata == "all" else self.metadata
-        if used := [
-            name for name in self.drop if name in (self.labels, self.label_column, self.ids, *self._shown)
-        ]:
+        self.columns, self.drop, self.categorical, shown = map(
+            _names, (self.columns, self.drop, self.categorical, self.metadata)
+        )
+        self._side_files = [name for name in shown if Path(name).suffix and Path(name).expanduser().is_file()]
+        self._shown = [name for name in shown if name not in self._side_files and self.metadata != "all"]
+        if used := [name for name in self.drop if name in (self.labels, self.label_column, self.ids, *shown)]:
             raise ValueError(f"data.drop leaves out {listing(used)}, so no other setting can use it.")
 
     def read(self) -> Table:
         path = Path(self.path).expanduser()
-        if not path.is_file():
+        if not path.exists():
             raise FileNotFoundError(f"data.path: there is no file {path}.")
         self._known: list[str] = []  # every column that a setting may name
+        self._notes: list[str] = []
         try:
-            reader = formats.ARRAY_READERS.get(_suffix(path))
-            table = self._arrange(reader(path, self.key)) if reader else self._read_columns(path)
-        except (OSError, EOFError, LookupError, zipfile.BadZipFile) as error:
+            found = self._open(path)
+            table = self._select(found) if isinstance(found, Table) else self._interpret(found)
+            self._add_annotations(table)
+        except (OSError, EOFError, LookupError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"Cannot read {path}: {error}") from error
-        if self.labels is not None:
-            table = dataclasses.replace(table, labels=self._find_labels(table))
-        _check_known([*self.drop, *self._shown], [*self._known, *table.extras])
-        shown = [
-            name
-            for name in table.extras
-            if name not in self.drop and (self.metadata == "all" or name in self._shown)
-        ]
-        table.extras = table.extras[shown]
-        table.notes += [f"Left out, as asked: {listing(self.drop)}."] if self.drop else []
-        return table
+        self._notes += [f"Left out, as asked: {listing(self.drop)}."] if self.drop else []
+        return dataclasses.replace(
+            table, notes=list(dict.fromkeys([*table.notes, *self._notes])), dropped=self.drop
+        )
 
-    def _read_columns(self, path: Path) -> Table:
-        notes: list[str] = []
-        frame, has_header, comma_likely = self._raw_frame(path, self.key, self.header, notes)
+    def _open(self, path: Path) -> Table | Known | Sheet:
+        if path.is_dir():
+            return read_tenx_folder(path)
+        if reader := ARRAY_READERS.get(_suffix(path)):
+            return reader(path, self.key)
+        if _suffix(path) in (".parquet", *WORKBOOKS):
+            return self._sheet(path, self.key, self.header, self._notes)
+        data = read_text(path, self.encoding)
+        known = read_known_format(data, self.key, self._notes)
+        delimiter = DELIMITERS.get(self.delimiter)
+        return (
+            read_delimited(data, delimiter, self.header, self.transpose, self._notes)
+            if known is None
+            else known
+        )
+
+    def _sheet(self, path: Path, key: Any, header: Any, notes: list[str]) -> Sheet:
+        if _suffix(path) == ".parquet":
+            return read_parquet(path)
+        if _suffix(path) in WORKBOOKS:
+            return read_workbook(path, key, header, self.transpose, notes)
+        return read_delimited(read_text(path, self.encoding), None, header, True, notes)
+
+    def _interpret(self, found: Known | Sheet) -> Table:
+        """Give each of a sheet's columns its role."""
+        known, sheet = (found, found.sheet) if isinstance(found, Known) else (None, found)
+        transposed, notes = known.samples_in_columns if known else self.transpose, self._notes
         # First of all, so that no rule can take a dropped column for the ids.
-        self._known += [*frame.columns, *(distinct := _distinct(list(frame.columns), []))]
-        frame = frame.loc[:, ~(frame.columns.isin(self.drop) | pd.Index(distinct).isin(self.drop))]
-        kept_by_name = {
-            self.labels,
-            *self._shown,
-            *((*self.categorical, *(self.wanted_columns or ())) if has_header else ()),
-        }
+        distinct = distinct_names(sheet.names, [])
+        self._known += distinct
+        sheet = sheet.take_columns(
+            np.flatnonzero(~(_among(sheet.names, self.drop) | _among(distinct, self.drop)))
+        )
+        if not sheet.names:
+            raise ValueError("data.drop leaves no column.")
+        row_ids, is_data = self._row_ids(sheet, known, transposed)
+        is_described = _among(sheet.names, known.described_by if known else ())
+        is_aside = is_described if transposed else is_described | self._is_annotation(sheet.names)
+        extras = pd.DataFrame() if transposed else sheet.as_text_frame(np.flatnonzero(is_aside))
+        if self.columns:
+            unchosen = is_data & ~is_aside & ~self._matches(sheet.names, self.columns)
+            extras = extras.join(
+                sheet.as_text_frame(np.flatnonzero(unchosen & (self.metadata == "all") & (not transposed)))
+            )
+            is_data &= ~unchosen
+        elif transposed and not known and (is_described := is_data & find_annotations(sheet)).any():
+            named = listing(np.array(sheet.names, object)[is_described], 12)
+            notes.append(
+                f"Left out {named}, which describe the features. data.columns can choose the samples."
+            )
+            is_data &= ~is_described
+        sheet = sheet.take_columns(np.flatnonzero(is_data & ~is_aside))
+        if not sheet.names:
+            raise ValueError("No column is left for the data. If the first holds data, set data.ids=false.")
+        if transposed:
+            notes.append(f"The columns are the samples: {listing(sheet.names, 12)}.")
+        features = row_ids or [f"V{row + 1}" for row in range(len(sheet))] if transposed else sheet.names
+        variables = Variables(sheet, distinct_names(features, notes), row_ids, transposed)
+        ids = (sheet.names if sheet.has_header else None) if transposed else row_ids
+        if known and len(known.annotations.columns):
+            extras = known.annotations.loc[ids].reset_index(drop=True)
+        return self._tabulate(variables, ids, extras)
+
+    def _row_ids(
+        self, sheet: Sheet, known: Known | None, transposed: bool
+    ) -> tuple[list[str] | None, np.ndarray]:
+        """The names of the sheet's rows, and which of its columns do not name or count them."""
+        if known:
+            name = known.ids if self.ids in ("auto", False) else str(self.ids)
+            return sheet.text(sheet.names.index(name)) if name in sheet.names else None, ~_among(
+                sheet.names, [name, known.ids]
+            )
+        spared = set() if transposed else {self.labels, *self._shown}
+        spared |= (
+            {*self.categorical, *(self.wanted_columns or ())}
+            if sheet.has_header and not transposed
+            else set()
+        )
+        spared |= set(self.columns)
         if self.is_pair_matrix and self.ids == "auto" and not self.wanted_columns:
             # Its first column may well count 0, 1, 2: only one column too many can be names.
-            extra = frame.shape[1] - len(frame) - sum(name in frame for name in (self.labels, *self._shown))
-            kept_by_name |= {
-                name for name, cell in frame.iloc[0, max(0, extra) :].items() if not is_word(cell)
+            extra = max(0, len(sheet.names) - len(sheet) - int(self._is_annotation(sheet.names).sum()))
+            spared |= {
+                name
+                for name, kind in zip(sheet.names[extra:], sheet.kinds[extra:, 0], strict=True)
+                if kind != Kind.WORD
             }
-        frame = split_ids(frame, self.ids, kept_by_name, notes)
-        if self.transpose:
-            notes.append("Then transposed: those ids name the features, and the columns are the samples.")
-            frame = frame.T
-            frame.columns = [f"V{name + 1}" if isinstance(name, int) else name for name in frame.columns]
-            frame = frame if has_header else frame.reset_index(drop=True)
-        frame.columns = _distinct(list(frame.columns), notes)
-        self._known += list(frame.columns)
-        _check_known(self.categorical, self._known)
-        aside = [name for name in frame.columns if name in (self.labels, *self.drop, *self._shown)]
+        chosen, places = find_ids(sheet, self.ids, spared, transposed, self._notes)
+        return None if chosen is None else sheet.text(chosen), ~np.isin(np.arange(len(sheet.names)), places)
+
+    def _tabulate(self, variables: Variables, ids: list[str] | None, extras: pd.DataFrame) -> Table:
+        names, has_header = variables.names, variables.sheet.has_header
+        self._known += names
+        is_aside = self._is_annotation(names)
         if (
             self.wanted_columns
             and has_header
-            and (unused := frame.columns.difference([*self.wanted_columns, *aside], sort=False)).size
+            and (unused := ~is_aside & ~_among(names, [*self.wanted_columns, *self.drop])).any()
         ):
-            notes.append(f"The model does not use {listing(unused)}.")
-            aside += list(unused)
-        values = typed(frame.drop(columns=aside), DECIMALS.get(self.decimal), comma_likely, self.categorical)
+            self._notes.append(f"The model does not use {listing(np.array(names, object)[unused])}.")
+            is_aside |= unused
+        shown = np.flatnonzero(is_aside & (self._is_annotation(names) | (self.metadata == "all")))
+        extras = pd.concat(
+            [extras, pd.DataFrame({names[place]: variables.text(place) for place in shown}, dtype=object)],
+            axis=1,
+        )
+        chosen = np.flatnonzero(~is_aside & ~_among(names, self.drop))
+        values = variables.frame(chosen, DECIMALS.get(self.decimal), self.categorical)
+        values.index = values.index if ids is None else pd.Index(ids, dtype=object)
         if self.is_pair_matrix and set(values.index) == set(values.columns) and values.index.is_unique:
             values = values[values.index]
-        notes += _describe(values, has_header)
-        extras = frame[aside].reset_index(drop=True)
-        return Table(values, values.index.to_numpy(), extras=extras, notes=notes)
+        self._notes += _describe(values, has_header)
+        return Table(values, values.index.to_numpy(), extras=extras)
 
-    def _raw_frame(
-        self, path: Path, key: Any, header: Any, notes: list[str]
-    ) -> tuple[pd.DataFrame, bool, bool]:
-        if _suffix(path) == ".parquet":
-            return formats.read_parquet(path), True, False
-        if _suffix(path) in formats.WORKBOOKS:
-            return *find_table(formats.read_workbook(path, key), header, notes), False
-        rows, delimiter = read_rows(path, DELIMITERS.get(self.delimiter), self.encoding)
-        return *find_table(rows, header, notes), delimiter == ";"
-
-    def _arrange(self, table: Table) -> Table:
-        if self.transpose:
+    def _select(self, table: Table) -> Table:
+        """As `_interpret`, for a file that says what its arrays are."""
+        if self.transpose and not table.is_oriented:
             values = table.values.T.tocsr() if scipy.sparse.issparse(table.values) else table.values.T
-            names = list(map(str, table.ids)) if table.ids.dtype.kind in "OU" else None
-            table = Table(values, table.features, features=names)
+            table = Table(
+                values,
+                table.features,
+                features=list(map(str, table.ids)) if table.ids.dtype.kind in "OU" else None,
+            )
         names = table.features or list(map(str, range(table.values.shape[1])))
         self._known += [*names, "ids"]
         if "ids" in self.drop:
             table.ids = np.arange(len(table))
-        if (aside := np.isin(names, [*self.drop, *self._shown])).any():
-            for place in np.flatnonzero(np.isin(names, self._shown)):
-                table.extras[names[place]] = scipy.sparse.csr_array(table.values[:, [place]]).toarray()[:, 0]
-            kept = np.flatnonzero(~aside)
+        is_shown = _among(names, [name for name in (self.labels, *self._shown) if name not in table.extras])
+        for place in np.flatnonzero(is_shown):
+            table.extras[names[place]] = scipy.sparse.csr_array(table.values[:, [place]]).toarray()[:, 0]
+        is_kept = (
+            ~is_shown
+            & ~_among(names, self.drop)
+            & (self._matches(names, self.columns) if self.columns else True)
+        )
+        if not is_kept.all():
+            kept = np.flatnonzero(is_kept)
             features = table.features and [names[place] for place in kept]
+            table = table.take(kept) if table.is_pair_matrix else table
             table = dataclasses.replace(
                 table, values=table.values[:, kept], features=features, image_shape=None
             )
@@ -157,26 +234,62 @@ class FileReader:
             )
         return table
 
-    def _find_labels(self, table: Table) -> list[str | None]:
-        if self.labels in table.extras:
-            table.notes.append(f"Column {self.labels!r} gives the labels.")
-            return as_labels(table.extras.pop(self.labels))
-        path = Path(self.labels).expanduser()
-        if not path.is_file():
-            columns = listing([*table.extras.columns, *(table.features or [])], 12)
-            raise ValueError(
-                f"data.labels={self.labels} is neither a file nor a column. The columns are {columns}."
-            )
-        frame = match_labels(path, table.ids, lambda header: self._raw_frame(path, None, header, [])[0])
+    def _add_annotations(self, table: Table) -> None:
+        """Find the labels, and keep of the other columns those that `metadata` asks for."""
+        extras, shown = table.extras, list(self._shown)
+        for path in self._side_files:
+            extras = pd.concat([extras, frame := self._side_file(path, table)], axis=1)
+            shown += list(frame.columns)
+        self._known += list(extras.columns)
+        extras = extras.loc[:, ~extras.columns.duplicated(keep="last")]
+        if (column := self.labels) is not None and column not in extras:
+            if not Path(column).expanduser().is_file():
+                columns = listing(list(dict.fromkeys([*extras.columns, *self._known])), 12)
+                raise ValueError(
+                    f"data.labels={column} is neither a file nor a column. The columns are {columns}."
+                )
+            frame = self._side_file(column, table)
+            column = next(iter(frame.columns), "") if self.label_column is None else str(self.label_column)
+            _check_known([column], list(frame.columns))
+            extras = pd.concat([extras.drop(columns=frame.columns, errors="ignore"), frame], axis=1)
+        if column is not None:
+            of = "" if column == self.labels else f" of {Path(self.labels).name}"
+            self._notes.append(f"Column {column!r}{of} gives the labels.")
+            table.label_name = column
+            table.labels, extras = without_missing(extras[column]), extras.drop(columns=column)
+        _check_known(
+            [*self.drop, *self.categorical, *(name for name in self._shown if "*" not in name)], self._known
+        )
+        is_shown = True if self.metadata == "all" else _fits_any(list(extras.columns), shown)
+        table.extras = extras.loc[:, is_shown & ~extras.columns.isin(self.drop)]
+
+    def _side_file(self, name: str, table: Table) -> pd.DataFrame:
+        path = Path(name).expanduser()
+        frame = match_side_file(path, table.ids, lambda header: self._sheet(path, None, header, []))
         self._known += list(frame.columns)
-        frame = frame.drop(columns=self.drop, errors="ignore")
-        if frame.columns.empty:
-            raise ValueError(f"data.drop leaves no column of {path} for the labels.")
-        column = frame.columns[0] if self.label_column is None else str(self.label_column)
-        _check_known([column], list(frame.columns))
-        table.notes.append(f"Column {column!r} of {path.name} gives the labels.")
-        table.extras = pd.concat([table.extras, frame.drop(columns=column)], axis=1)
-        return as_labels(frame[column])
+        return frame.drop(columns=self.drop, errors="ignore")
+
+    def _is_annotation(self, names: list[str]) -> np.ndarray:
+        return _among(names, [self.labels]) | _fits_any(names, self._shown)
+
+    def _matches(self, names: list[str], patterns: list[str]) -> np.ndarray:
+        _check_known([pattern for pattern in patterns if not _fits_any(names, [pattern]).any()], names)
+        return _fits_any(names, patterns)
+
+
+def _among(names: list[str], wanted: Any) -> np.ndarray:
+    wanted = set(wanted)
+    return np.array([name in wanted for name in names], bool)
+
+
+def _fits_any(names: list[str], patterns: list[str]) -> np.ndarray:
+    """Only * is special: brackets and question marks are common in names."""
+    wild = [
+        re.compile(".*".join(map(re.escape, pattern.split("*")))) for pattern in patterns if "*" in pattern
+    ]
+    return _among(
+        names, [*patterns, *(name for pattern in wild for name in names if pattern.fullmatch(str(name)))]
+    )
 
 
 def _suffix(path: Path) -> str:
@@ -195,22 +308,6 @@ def _check_known(asked: list[str], columns: list[str]) -> None:
             f"The data has no column {listing(unknown)}. "
             f"Its columns are {listing(list(dict.fromkeys(columns)), 12)}."
         )
-
-
-def _distinct(names: list[str], notes: list[str]) -> list[str]:
-    """Later uses of a name get a suffix, as in R: a, a.1, a.2."""
-    taken, renamed = set(names), []
-    result: dict[str, None] = {}
-    for place, name in enumerate(names):
-        unique, count = name or f"V{place + 1}", 0
-        while unique in result or (unique != name and unique in taken):
-            count += 1
-            unique = f"{name}.{count}"
-        renamed += [unique] if unique != name else []
-        result[unique] = None
-    if renamed:
-        notes.append(f"Repeated or empty column names became {listing(renamed)}.")
-    return list(result)
 
 
 def _describe(values: pd.DataFrame, has_header: bool) -> list[str]:

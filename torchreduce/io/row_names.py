@@ -1,90 +1,147 @@
-"""Telling the columns that name or count the rows from those that describe them."""
+"""Telling the columns that name, count or annotate the rows from those that are data."""
 
+import itertools
 import re
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from torchreduce.io.cells import is_date, is_number, is_word, number
-from torchreduce.io.sheets import ID_NAME
-from torchreduce.io.table import as_text
+from torchreduce.inputs.tables import listing
+from torchreduce.io.cells import Kind
+from torchreduce.io.sheet import Sheet
+from torchreduce.io.variables import looks_like_date, quoted
 
-_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 FEWEST_COUNTED_ROWS = 4
 FEWEST_TELLING_ROWS = 10  # from here, text that never repeats names the rows wherever it stands
+DOMINANT = 5  # times the variance of all the other columns together
+
+_THINGS = (
+    "gene|patient|sample|subject|cell|probe|user|row|obs|site|case|entrez|tax|otu|protein|record|feature"
+)
+# "ID" must be a word of its own, as it is not in lipid or HUMID.
+_ID = re.compile(
+    rf"(?i:(.*[ _.#-])?ids?|id[ _.-].*|[if]id|({_THINGS})ids?|barcode|accession)|.*[a-z\d](ID|Id)s?"
+)
+_NAME = re.compile(r"index|name|no\.?|#|(sample|subject|row|cell|obs)[ _.]?(no|names?)?", re.IGNORECASE)
+_UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
+_COUNTER = re.compile(r"X(\.\d+)?|V\d+|n|nr\.?|num(ber)?|level_\d", re.IGNORECASE)
+_MEASURE = re.compile(
+    r"(.*[ _.])?(dose|time|age|hour|day|week|month|year|depth|rank|count|size|mass|weight)s?\b.*",
+    re.IGNORECASE,
+)
+_ANNOTATION = re.compile(
+    r"(.*[ _.])?(length|start|end|stop|width|chr|chrom|chromosome|strand|pos|position|gc|entrez|m/z|rt)",
+    re.IGNORECASE,
+)
 
 
-def split_ids(frame: pd.DataFrame, ids: Any, spared: Collection[str], notes: list[str]) -> pd.DataFrame:
-    """The frame indexed by its row names, if it has any, and without them or any row counter.
+def is_called_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name) or _NAME.fullmatch(name))
 
-    `ids` is "auto", a column's name, or False. Columns in `spared` are left where they are.
+
+def find_ids(
+    sheet: Sheet, ids: Any, spared: Collection[str], transposed: bool, notes: list[str]
+) -> tuple[int | None, list[int]]:
+    """The column that gives the ids, and all that name or count the rows.
+
+    `ids` is "auto", a column's name, or False. Columns in `spared` are never taken.
     """
     if ids is False:
-        return frame
-    places = [
-        place for place, name in enumerate(frame.columns) if name not in spared and _counts_rows(frame, place)
-    ]
-    counters = set(places)
-    for place, name in enumerate(frame.columns):
+        return None, []
+    names, is_text = sheet.names, (sheet.kinds == Kind.WORD).mean(1) > 0.5
+    places: list[int] = []
+    for place, name in enumerate(names):
         # Text is taken for names up front, after nothing but counters and indices.
-        leading = all(before in places and not is_word(frame.iat[0, before]) for before in range(place))
-        if place not in counters and name not in spared and _names_rows(frame, place, leading):
+        leading = len(places) == place and not is_text[places].any()
+        if name not in spared and _names_rows(sheet, place, leading, is_text[place], transposed):
             places.append(place)
-    if len(frame) >= FEWEST_TELLING_ROWS and not any(is_word(frame.iat[0, place]) for place in places):
-        text = (
-            place
-            for place, name in enumerate(frame.columns)
-            if name not in spared and is_word(frame.iat[0, place])
-        )
-        places += [place for place in text if _names_rows(frame, place, True)][:1]
+    if len(sheet) >= FEWEST_TELLING_ROWS and not is_text[places].any():
+        texts = (place for place in np.flatnonzero(is_text) if names[place] not in spared)
+        places += itertools.islice((place for place in texts if _is_unique_text(sheet, place)), 1)
     if ids != "auto":
-        if str(ids) not in frame.columns:
-            raise ValueError(f"data.ids={ids} is not a column of the data.")
-        chosen = list(frame.columns).index(str(ids))
-        places = [*(place for place in places if place != chosen), chosen]
-    elif places:
-        chosen = max(places, key=lambda place: _claim(frame, place))
+        if str(ids) not in names:
+            raise ValueError(
+                f"data.ids={ids} is not a column of the file. Its columns are {listing(names, 12)}."
+            )
+        chosen = names.index(str(ids))
+    elif places:  # a column called an id comes first: the text beside it may well be people's names
+        chosen = max(
+            places,
+            key=lambda p: (
+                _is_unique(sheet, p),
+                bool(_ID.fullmatch(names[p])),
+                is_text[p],
+                bool(names[p]),
+                -p,
+            ),
+        )
     else:
-        return frame
-    for place in sorted(places):
+        if names[0] not in spared:
+            _refuse_doubtful_first_column(sheet)
+        return None, []
+    for place in (places := sorted({*places, chosen})):
         role = "gives the row ids" if place == chosen else "counts or names the rows too, and is left out"
-        notes.append(f"Column {place + 1} ({frame.columns[place] or 'unnamed'}) {role}.")
-    index = pd.Index([as_text(cell) for cell in frame.iloc[:, chosen]], dtype=object)
-    return frame.iloc[:, np.delete(np.arange(frame.shape[1]), places)].set_axis(index)
+        notes.append(f"Column {place + 1} ({names[place] or 'unnamed'}) {role}.")
+    return chosen, places
 
 
-def _claim(frame: pd.DataFrame, place: int) -> tuple[bool, bool, bool, int]:
-    """A column called an id comes first: the text beside it may well be people's names."""
-    name = str(frame.columns[place])
-    called_id = bool(ID_NAME.fullmatch(name)) and name.lower().endswith("id")
-    return called_id, is_word(frame.iat[0, place]), bool(name), -place
+def find_annotations(sheet: Sheet) -> np.ndarray:
+    """Where the samples are columns: those columns that describe the features instead."""
+    numeric = sheet.kinds >= Kind.NUMBER
+    wordy = ~numeric.any(1) & (numeric.any(0).mean() > 0.5) & (sheet.kinds != Kind.MISSING).any(1)
+    named = np.array([bool(_ANNOTATION.fullmatch(name)) for name in sheet.names], bool)
+    return wordy | (named & (named.mean() < 0.75))
 
 
-def _counts_rows(frame: pd.DataFrame, place: int) -> bool:
-    first = number(frame.iat[0, place], ".")
-    if (
-        len(frame) < FEWEST_COUNTED_ROWS
-        or first not in (0, 1)
-        or number(frame.iat[-1, place], ".") != first + len(frame) - 1
-    ):
-        return False
-    return all(number(cell, ".") == first + row for row, cell in enumerate(frame.iloc[:, place]))
-
-
-def _names_rows(frame: pd.DataFrame, place: int, leading: bool) -> bool:
-    name = str(frame.columns[place])
+def _names_rows(sheet: Sheet, place: int, leading: bool, is_text: bool, transposed: bool) -> bool:
+    name, values = sheet.names[place], sheet.values[place]
     if _UNNAMED.fullmatch(name) and leading:
         return True
-    if not (leading or ID_NAME.fullmatch(name)):
-        return False
-    cells = frame.iloc[:, place]
-    if not cells.is_unique or isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "bM":
-        return False
-    if ID_NAME.fullmatch(name) and all(not is_number(cell) or number(cell, ".") % 1 == 0 for cell in cells):
-        return name.lower() == "index" or "index" not in name.lower()  # a body mass index is a measurement
-    if any(isinstance(cell, str) and is_date(cell) for cell in cells[:1]) and place:
-        return False
-    padded = any(isinstance(cell, str) and re.fullmatch(r"0\d+", cell) for cell in cells[:100])
-    return padded or sum(map(is_word, cells[:100])) > min(len(cells), 100) / 2
+    if _ID.fullmatch(name) and not is_text:  # even with repeats, as a patient's visits have
+        return bool((np.nan_to_num(values) % 1 == 0).all()) and len(np.unique(values)) > min(
+            2, len(values) - 1
+        )
+    if (called := is_called_id(name)) or _UNNAMED.fullmatch(name) or _COUNTER.fullmatch(name):
+        counts = len(values) >= FEWEST_COUNTED_ROWS and values[0] in (0, 1) and (np.diff(values) == 1).all()
+        if counts or (called and (values % 1 == 0).all() and _is_unique(sheet, place)):
+            return True
+    if is_text:  # in a table of features, a name may come twice
+        return (leading and transposed) or ((leading or called) and _is_unique_text(sheet, place))
+    return (
+        leading
+        and any(re.fullmatch(r"0\d+", cell) for cell in sheet.text(place))
+        and _is_unique(sheet, place)
+    )
+
+
+def _is_unique(sheet: Sheet, place: int) -> bool:
+    return len(sheet.columns[place].unique()) == len(sheet)
+
+
+def _is_unique_text(sheet: Sheet, place: int) -> bool:
+    is_plain_text = sheet.columns[place].type == pa.string()
+    return (
+        is_plain_text
+        and _is_unique(sheet, place)
+        and not (place and looks_like_date(sheet.row_text(0, [place])[0]))
+    )
+
+
+def _refuse_doubtful_first_column(sheet: Sheet) -> None:
+    name, first = sheet.names[0], sheet.values[0]
+    if (
+        len(first) < FEWEST_COUNTED_ROWS
+        or (first % 1 != 0).any()
+        or _MEASURE.fullmatch(name)
+        or not _is_unique(sheet, 0)
+    ):
+        return
+    rest = pd.DataFrame(sheet.values[1:].T).var().sum()
+    if 0 < DOMINANT * rest < first.var(ddof=1):
+        raise ValueError(
+            f"The first column, {name!r}, holds different whole numbers that would outweigh "
+            f"all the others. Set data.ids={quoted(name)} if they are ids, or data.ids=false if they are data."
+        )

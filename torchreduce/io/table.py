@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from torchreduce.inputs.objects import Named
 from torchreduce.inputs.parameters import NONE, integer
 
 
@@ -23,6 +24,11 @@ class Table:
         default_factory=pd.DataFrame
     )  # the metadata: other columns that the page may show
     notes: list[str] = field(default_factory=list)  # what reading the data found
+    is_oriented: bool = False  # its format says where the samples are
+    is_pair_matrix: bool = False  # its format says that it holds dissimilarities
+    label_name: str = "label"
+    source: Any = None  # the AnnData that it was read from
+    dropped: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.ids = np.arange(len(self)) if self.ids is None else np.asarray(self.ids)
@@ -42,6 +48,7 @@ class Table:
             ids=self.ids[rows],
             labels=None if self.labels is None else self.labels[rows],
             extras=self.extras.iloc[rows] if len(self.extras) else self.extras,
+            source=None if self.source is None else self.source[rows],
         )
 
     def subset(self, size: int | None, seed: int) -> "Table":
@@ -66,10 +73,23 @@ class Table:
         n, p = self.values.shape
         return f"Read {n:,} rows and {p:,} columns, with {missing:,} missing cells and {classes}."
 
-    def fingerprint(self) -> str:
+    def named(self) -> Any:
+        """The values, with the names that errors and models are to use."""
+        if isinstance(self.values, pd.DataFrame):
+            return self.values
+        return Named(
+            self.values,
+            pd.Index(self.ids),
+            None if self.features is None else pd.Index(self.features),
+            self.is_pair_matrix,
+        )
+
+    def fingerprint(self, format_version: int = 2) -> str:
         """A digest of the values, their order and the columns' names."""
         digest = hashlib.sha256(repr((self.values.shape, self.features)).encode())
-        for part in self._parts():
+        is_plain = isinstance(self.values, pd.DataFrame) and (self.values.dtypes == np.float64).all()
+        # pandas hashes a column at a time, which is slow for a wide table.
+        for part in [self.values.to_numpy().T] if is_plain and format_version > 1 else self._parts():
             digest.update(np.ascontiguousarray(part).data)
         return digest.hexdigest()[:32]
 

@@ -41,7 +41,8 @@ class PairLoss(nn.Module):
             z = z.to(float_type(z.dtype))
             if len(z) == 1 and len(x) <= 1:
                 return z.sum() * 0
-            if torch.compiler.is_compiling() and isinstance(x, Tensor) and not x.requires_grad:
+            is_fixed = isinstance(x, Tensor) and not x.requires_grad and isinstance(self.metric, str)
+            if torch.compiler.is_compiling() and is_fixed:
                 d = _targets_op(x, len(z), self.metric, self._types_text)
             else:
                 d = _targets(x, len(z), self.metric, self.types)

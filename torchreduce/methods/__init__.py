@@ -1,6 +1,7 @@
 """The table of methods. A name here is the method's name in configs and in saved files."""
 
 from torchreduce.core.chain import Chain
+from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.registry import register
 from torchreduce.core.saving import load
 from torchreduce.methods.linear.ica import ICA
@@ -30,4 +31,4 @@ METHODS = register(
 )
 
 # `load` is given out from here, where every class that a file may hold has been registered.
-__all__ = ["METHODS", "Chain", "load"]
+__all__ = ["METHODS", "Chain", "Preprocess", "load"]

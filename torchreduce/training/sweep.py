@@ -11,7 +11,7 @@ import pandas as pd
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from torchreduce.io.files import write_csv
+from torchreduce.io.csv_output import write_csv
 from torchreduce.training.errors import one_line
 from torchreduce.training.processes.launch import is_first_process
 from torchreduce.training.run.lock import claimed

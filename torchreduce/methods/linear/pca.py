@@ -11,6 +11,7 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Sp
 from torchreduce.core.reducer import facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
+from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.objects import understood
 from torchreduce.inputs.parameters import (
     FLAG,
@@ -22,10 +23,10 @@ from torchreduce.inputs.parameters import (
     resolve_device,
     warn_of_rank,
 )
-from torchreduce.inputs.tables import as_matrix
+from torchreduce.inputs.tables import as_matrix, flat_rows
 from torchreduce.methods.linear.projection import project, restore, whitened_space
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
 from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows
 from torchreduce.runtime.precision import full_precision
@@ -100,6 +101,30 @@ class PCA(ClosedFormReducer):
         """The rows, in the data's units, that the scores `X` stand for."""
         return self._map_back(lambda z: restore(z, self.tensors.mean_, self._patterns()), X)
 
+    def fit(self, X: Any, y: Any = None, **extras: Any) -> Self:
+        """As for every method. A `Dataset` or a `DataLoader` is read once, a part at a time."""
+        if extras or not isinstance(X := understood(X), Batches):
+            return super().fit(X, y, **extras)
+        self.check_parameters()
+        with full_precision():
+            summary = None
+            for tile in X.tiles():
+                x = as_matrix(flat_rows(tile))
+                summary = add_rows(summary, x.to(resolve_device(self.device, x.device)))
+            assert summary
+            check_component_count(
+                self.n_components, (summary.rows, x.shape[1]), min(summary.rows - 1, x.shape[1])
+            )
+            fitted = self._from_summary(summary, x.dtype)
+            warn_of_rank(int(fitted["explained_variance_"].count_nonzero()), fitted["n_components_"])
+            self.set_fitted(fitted | facts_of(X, x))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
+        if isinstance(X := understood(X), Batches):
+            return self.fit(X, y, **extras).transform(X)
+        return super().fit_transform(X, y, **extras)
+
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch of any size. The result is that of `fit` on all the batches so far.
 
@@ -121,22 +146,22 @@ class PCA(ClosedFormReducer):
             before = (
                 RowSummary(self.rows_seen_, self.tensors.mean_, self.tensors.triangle_) if started else None
             )
-            summary = add_rows(before, x)
-            data = StreamedRows(summary, self.standardize, x.dtype)
-            self.set_fitted(
-                self._fitted(data, self._axes(data, "svd", 0))
-                | _kept(summary)
-                | facts_of(X, x)
-                | ({"column_names_": self.column_names_} if started else {})
-            )
+            fitted = self._from_summary(add_rows(before, x), x.dtype) | facts_of(X, x)
+            self.set_fitted(fitted | ({"column_names_": self.column_names_} if started else {}))
         return self
+
+    def _from_summary(self, summary: RowSummary, dtype: torch.dtype) -> Fitted:
+        data = StreamedRows(summary, self.standardize, dtype)
+        return self._fitted(data, self._axes(data, "svd", 0)) | _kept(summary)
 
     def own_space(self, x: Any) -> Space | None:
         fitted = self.tensors
         if self.whiten:
             return whitened_space(as_matrix(x).to(self._home), fitted.mean_, fitted.scale_, self._weights())
         if self.standardize:
-            rows = as_matrix(x).to(self._home)
+            rows = as_matrix(x, sparse=True).to(self._home)
+            if is_sparse(rows):
+                return euclidean_space(with_values(rows, rows.values() / fitted.scale_[rows.col_indices()]))
             return euclidean_space(((rows - fitted.mean_) / fitted.scale_).to(rows.dtype))
         return None
 

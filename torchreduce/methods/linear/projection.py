@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
-from torchreduce.ops.algebra.matrices import is_sparse, with_values
+from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.algebra.sparse import sparse_product
 
 
 def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
@@ -14,7 +15,7 @@ def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
         rest = weights.double() @ (mean - head).double()
         return torch.addmm(rest.to(x.dtype), x - head, weights.to(x.dtype).T, beta=-1)
     wide = weights.double().T
-    return (with_values(x, x.values().double()) @ wide - mean.double() @ wide).to(x.dtype)
+    return (sparse_product(wide, x) - mean.double() @ wide).to(x.dtype)
 
 
 def restore(z: Tensor, mean: Tensor, patterns: Tensor) -> Tensor:

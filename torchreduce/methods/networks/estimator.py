@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, LearningCurve, iteration_count
 from torchreduce.core.solver import Fitted, Problem
+from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.parameters import (
     AUTO,
     FLAG,
@@ -152,6 +153,7 @@ class NetworkReducer(ClosedFormReducer):
         return x.reshape(x.shape[0], math.prod(x.shape[1:])) if getattr(x, "ndim", 2) in (3, 4) else x
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        x = x.rows if isinstance(x, Batches) else x
         rows = as_matrix(self._flat(x))
         if learned is not None:
             check_component_count(self.n_components, rows.shape)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
-from torchreduce.dissimilarities.coding import METRIC_RULES, METRICS, Coding
+from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of
 from torchreduce.graph.affinities import Affinities, check_perplexity, neighbour_count, perplexity_affinities
 from torchreduce.graph.neighbours import find_neighbours
@@ -84,7 +84,7 @@ class ParametricMap(NetworkReducer):
 
     rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
         "loss": one_of("tsne", "stress", "sammon", "nonmetric"),
-        "metric": one_of(*METRICS),
+        "metric": one_of(*METRICS) | FUNCTION,
         "types": METRIC_RULES["types"],
         "perplexity": POSITIVE,
         "reconstruction": at_least(0),

@@ -10,9 +10,10 @@ from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Diagnostic, KeptDistances, Score, Spectrum
 from torchreduce.core.pairwise import PairwiseReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
-from torchreduce.dissimilarities.coding import EUCLIDEAN, METRIC_RULES
+from torchreduce.dissimilarities.coding import COMPOSITIONAL, EUCLIDEAN, METRIC_RULES, SCALED
 from torchreduce.dissimilarities.spaces import Space, refuse_undefined
 from torchreduce.inputs.parameters import AUTO, FLAG, Rule, integer, warn_of_rank
+from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.projection import project
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, double_centred
@@ -20,6 +21,7 @@ from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.interrupts import interruptible
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import joined, row_tiles, tiles_of
 
@@ -127,7 +129,8 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         return ClosedFormReducer if is_linear else PairwiseReducer
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
-        return (self._kind if learned is None else PairwiseReducer)._read(self, x, learned)
+        encoded = super()._read(x, learned)
+        return as_matrix(x) if learned is None and self._kind is ClosedFormReducer else encoded
 
     def _map_all(self, x: Tensor) -> Tensor:
         return self._kind._map_all(self, x)
@@ -135,6 +138,8 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
     def _map(self, x: Tensor) -> Tensor:
         if self._kind is PairwiseReducer:
             return super()._map(x)
+        if self.coding_["metric"] in COMPOSITIONAL:
+            x = self._coding(self.coding_).encode(x)
         return project(x, self.tensors.offset_, self.tensors.weights_)
 
     def _place(self, space: Space, queries: Tensor) -> Tensor:
@@ -144,9 +149,8 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         for tile in row_tiles(len(queries), len(self.tensors.anchors_), queries.device, least=256):
             d = space.to_rows(queries[tile], self.tensors.anchors_)
             if d.isnan().any():
-                raise ValueError(
-                    "A new row lacks its dissimilarity to a training row, and ClassicalMDS needs all."
-                )
+                name = row_name(tile.start + d.isnan().any(1).int().argmax())
+                raise ValueError(f"New row {name} lacks a dissimilarity, and ClassicalMDS needs them all.")
             kernel = (d + self.additive_constant_ / self.unit_).square() / -2
             positions[tile] = kernel @ self.tensors.weights_.double() - self.tensors.offset_
         return positions * self.unit_
@@ -164,7 +168,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         embedding = joined((project(x[tile], data.mean, axes.directions[:k]) for tile in tiles_of(x)), len(x))
         signs = leading_signs(embedding)
         weights, mean = axes.directions[:k] * signs[:, None], data.mean
-        if coding["factors"]:  # fold the metric's scaling in, so that raw rows map linearly
+        if coding["metric"] in SCALED:  # fold the metric's scaling in, so that raw rows map linearly
             weights, mean = weights * mean.new_tensor(coding["factors"]), mean.new_tensor(coding["centres"])
         spectrum = axes.variances * (space.n - 1)
         return {

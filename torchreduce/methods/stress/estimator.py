@@ -16,6 +16,7 @@ from torchreduce.inputs.parameters import ARRAY, AUTO, Rule, at_least, integer, 
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.placement import place_by_stress
 from torchreduce.methods.stress.solver import StressSolver
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import row_tiles
 
 
@@ -89,6 +90,9 @@ class StressMDS(PairwiseReducer):
             targets, weights = self._placement_terms(d.nan_to_num())
             weights = weights * ~d.isnan()
             if not weights.any(1).all():
-                raise ValueError("A new row has no known dissimilarity to the rows that anchor the map.")
+                name = row_name(tile.start + weights.any(1).int().argmin())
+                raise ValueError(
+                    f"New row {name} has no known dissimilarity to the rows that anchor the map."
+                )
             positions[tile] = place_by_stress(anchors, targets, weights)
         return positions * self.unit_

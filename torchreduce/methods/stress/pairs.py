@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space, matrix_at_offsets
 from torchreduce.ops.search.duplicates import join_groups
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import row_tiles
 
@@ -81,8 +82,8 @@ class Pairs:
                 break
         if (originals := self.merge(originals)).any():
             raise ValueError(
-                f"No chain of known pairs with positive weight links row 0 to row {int(originals.max())}, "
-                "so their distance on a map would be arbitrary. Map the groups separately."
+                f"No chain of known pairs with positive weight links row {row_name(0)} to row "
+                f"{row_name(originals.max())}, so their distance would be arbitrary. Map the groups separately."
             )
 
     def with_near_duplicates(self, originals: Tensor, space: Space, gap: float) -> Tensor:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, take_rows, transposed, with_values
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, take_rows
+from torchreduce.ops.algebra.sparse import centred_gram_product, stored_moments
 from torchreduce.ops.algebra.units import power_of_two_unit
 from torchreduce.runtime.dispatch import operation
-from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import tiles_of
 
@@ -65,7 +65,9 @@ class Centred:
     def __init__(self, x: Tensor, standardize: bool = False, shard: Shard = ALONE) -> None:
         self.x, self.shard, self.n = x, shard, x.shape[0]
         self.own = take_rows(x, shard.share(self.n))
-        self._set_scale(*(self._sparse_moments() if is_sparse(x) else self._dense_moments()), standardize)
+        origin, sums, squares = self._sparse_moments() if is_sparse(x) else self._dense_moments()
+        variance = (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
+        self._set_scale(origin + sums / self.n, variance, standardize)
 
     def _set_scale(self, mean: Tensor, variance: Tensor, standardize: bool) -> None:
         self.mean, self.deviation = mean, variance.sqrt()
@@ -83,7 +85,7 @@ class Centred:
         return self.shard.sum(scatter_matrix(self.own, *self._recipe(dtype)))
 
     def scatter_product(self) -> Callable[[Tensor], Tensor]:
-        """The function V → XᵀXV. Sparse data is centred implicitly, and needs a float64 V."""
+        """The function V → XᵀXV. Sparse data is centred implicitly."""
         if not is_sparse(self.x):
             return lambda block: self.shard.sum(
                 functools.reduce(
@@ -92,37 +94,38 @@ class Centred:
                     torch.zeros_like(block),
                 )
             )
-        rows = with_values(self.own, self.own.values().double())
-        columns = transposed(rows)
 
         def multiply(block: Tensor) -> Tensor:
             weights = block.new_zeros(len(self.mean), block.shape[1])
-            weights[self.columns] = block / self.scale[:, None]
-            scores = rows @ weights - self.mean @ weights
-            product = columns @ scores - self.mean[:, None] * scores.sum(0)
-            return self.shard.sum(product[self.columns] / self.scale[:, None])
+            weights[self.columns] = (block / self.scale[:, None]).to(block.dtype)
+            product, sums = centred_gram_product(
+                weights, self.own, (self.mean @ weights.double()).to(block.dtype)
+            )
+            return self.shard.sum((product - self.mean[:, None] * sums)[self.columns] / self.scale[:, None])
 
         return multiply
+
+    @property
+    def suits_float32(self) -> bool:
+        """Sparse data is centred after its products, which costs digits where a mean exceeds the deviation."""
+        if self.x.dtype != torch.float32 or not is_sparse(self.x):
+            return self.x.dtype == torch.float32
+        return bool(
+            (self.mean.abs() <= 8 * self.deviation).all()
+            and 1e-9 < self.scale.min() <= self.scale.max() < 1e9
+        )
 
     def _recipe(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         return self.columns, self.mean[self.columns], (1 / self.scale).to(dtype)
 
-    def _dense_moments(self) -> tuple[Tensor, Tensor]:
+    def _dense_moments(self) -> tuple[Tensor, ...]:
         origin = self.x[0].double()  # a real row: from it a constant column sums to exactly 0
         sums, squares = self.shard.sum(torch.stack(column_summary(self.own, origin)))
-        return origin + sums / self.n, (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
+        return origin, sums, squares
 
-    def _sparse_moments(self) -> tuple[Tensor, Tensor]:
-        require_memory(60 * len(self.x.values()), self.x.device, "Centring sparse data", "Use fewer rows.")
-        by_column = transposed(self.x)
-        starts, values = by_column.crow_indices().long(), by_column.values().double()
-        counts = starts.diff()
-
-        def offsets(centre: Tensor, power: int) -> Tensor:
-            stored = (values - centre.repeat_interleave(counts)) ** power
-            zeros = (self.n - counts) * (-centre) ** power
-            return torch.segment_reduce(stored, "sum", offsets=starts, unsafe=True) + zeros
-
+    def _sparse_moments(self) -> tuple[Tensor, ...]:
         origin = dense_rows(self.x, slice(0, 1))[0].double()
-        mean = origin + offsets(origin, 1) / self.n
-        return mean, offsets(mean, 2) / (self.n - 1)
+        counts, sums, squares, _ = self.shard.sum(
+            stored_moments(self.own.values(), self.own.col_indices(), origin)
+        )
+        return origin, sums - (self.n - counts) * origin, squares + (self.n - counts) * origin.square()

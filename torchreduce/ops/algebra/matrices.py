@@ -9,8 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchreduce.runtime.interrupts import interruptible
-
 _first_use = threading.Lock()
 
 
@@ -75,14 +73,6 @@ def take_rows(x: Tensor, rows: slice) -> Tensor:
 
 def dense_rows(x: Tensor, rows: slice) -> Tensor:
     return take_rows(x, rows).to_dense()
-
-
-def transposed(x: Tensor) -> Tensor:
-    """The transpose, in a layout that multiplies quickly from the left."""
-    if not is_sparse(x):
-        return x.T
-    by_column = interruptible(Tensor.to_sparse_csc)(x)
-    return csr(by_column.ccol_indices(), by_column.row_indices(), by_column.values(), x.shape[::-1])
 
 
 def pick_rows(x: Tensor, rows: Tensor) -> Tensor:

@@ -67,8 +67,7 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
         require_memory(_memory(data, route), data.x.device, f"The {route} solver", advice)
     if route == "svd":
         return *_svd(data, k), 1e-27
-    narrow = data.x.dtype == torch.float32 and not is_sparse(data.x)
-    for dtype in (torch.float32, torch.float64) if narrow else (torch.float64,):
+    for dtype in (torch.float32, torch.float64) if data.suits_float32 else (torch.float64,):
         if route == "scatter":
             squares, vectors = _scatter(data, k, dtype)
         else:

@@ -17,7 +17,7 @@ from torchreduce.io.files import read_tensors, write_tensors
 from torchreduce.runtime.precision import full_precision
 from torchreduce.training.errors import Stopped
 from torchreduce.training.run.run import Run
-from torchreduce.training.settings.job import decisive_settings, refuse_changes
+from torchreduce.training.settings.job import changes, decisive_settings, refuse_changes
 
 KEY = "torchreduce"
 _KIND = "a torchreduce checkpoint"
@@ -37,10 +37,13 @@ def state_to_resume(run: Run) -> dict[str, Any] | None:
         return None
     state = read_state(path)
     refuse_changes(state["settings"], decisive_settings(run.config))
-    if state["fingerprint"] != run.fingerprint:
+    if state["fingerprint"] != run.fingerprint and state["fingerprint"] != run.table.fingerprint(
+        state["format_version"]
+    ):
+        changed = changes(state["settings"], decisive_settings(run.config))
         raise ValueError(
-            f"Cannot resume: the data has changed. "
-            f"Its fingerprint was {state['fingerprint']} and is now {run.fingerprint}."
+            f"Cannot resume: the data has changed. Its fingerprint was {state['fingerprint']} and is now "
+            f"{run.fingerprint}. {', '.join(changed.values())}"
         )
     return state
 

@@ -23,7 +23,7 @@ from torchreduce.runtime.precision import full_precision, repeatable_convolution
 from torchreduce.runtime.progress import Progress
 from torchreduce.training.lightning.checkpoints import AtomicCheckpoints, Supervisor
 from torchreduce.training.lightning.modules import NetworkModule, SolverModule
-from torchreduce.training.run.preprocessing import fit_steps, name_columns
+from torchreduce.training.run.preprocessing import after_step, fit_steps
 from torchreduce.training.run.run import Run
 
 
@@ -43,16 +43,17 @@ class Fit:
     @classmethod
     def prepare(cls, run: Run, method: Reducer, earlier: dict[str, Any] | None = None) -> "Fit":
         """All that can go wrong with the settings or the data goes wrong here, before anything is written."""
-        started, x = time.monotonic(), run.table.values
+        started, x = time.monotonic(), run.table.named()
         method.check_parameters()
         if earlier:
             steps = [rebuild(step, {}).to(run.device) for step in earlier["steps"]]
-            x = Chain(*steps).transform(x)
+            for step in steps:
+                x = after_step(step, x)
         else:
             steps, x = fit_steps(run, method)
         problem = method.check_input(x, run.shard, run.device)
-        if not steps:
-            name_columns(problem, run.table)
+        if steps:  # the chain's first step checks the columns
+            problem.learned["column_names_"] = None
         solver = method.solver_for(problem)
         if earlier:
             solver.load_state_dict(earlier["solver"])
@@ -66,7 +67,8 @@ class Fit:
     def train(self, checkpoint: Path) -> None:
         supervisor = Supervisor(self.run, checkpoint, [describe(step) for step in self.steps], self.earlier)
         if not self.solver.done:
-            self._drive(supervisor, checkpoint)
+            with self.problem.naming():
+                self._drive(supervisor, checkpoint)
         started = time.monotonic()
         self.method.finish(self.problem, self.solver)
         self.seconds += supervisor.seconds + time.monotonic() - started

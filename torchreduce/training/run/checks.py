@@ -68,24 +68,27 @@ def _(picture: Picture, findings: Findings, report: Report) -> None:
 
 @_draw.register
 def _(asked: Reconstructions, findings: Findings, report: Report) -> None:
-    rows, table = findings.sample(500), findings.run.table
+    rows = findings.sample(500)
     given, restored = (
         as_matrix(findings.reference(rows)),
         findings.reduction.inverse_transform(findings.z[rows]),
     )
-    figure = plot.reconstructions(given, restored, table.image_shape, table.features)
+    figure = plot.reconstructions(given, restored, findings.image_shape(), findings.feature_names())
     report.figures["reconstructions"] = figure, "Inputs beside their reconstructions."
 
 
 @_draw.register
 def _(loadings: Loadings, findings: Findings, report: Report) -> None:
     table, rows, figures = findings.run.table, findings.components(), report.figures
-    if table.image_shape:
-        figures["components"] = plot.component_images(rows, table.image_shape), "The components as images."
+    if shape := findings.image_shape():
+        figures["components"] = plot.component_images(rows, shape), "The components as images."
         return
-    figures["loadings"] = plot.loadings(rows, table.features), "The largest loadings of the first components."
+    figures["loadings"] = (
+        plot.loadings(rows, findings.feature_names()),
+        "The largest loadings of the first components.",
+    )
     if loadings.are_axes and findings.z.shape[1] > 1:
-        figure = plot.biplot(findings.z, rows, table.features, table.labels, names=findings.names())
+        figure = plot.biplot(findings.z, rows, findings.feature_names(), table.labels, names=findings.names())
         figures["biplot"] = figure, "Arrows point where each feature grows."
 
 

@@ -11,9 +11,10 @@ from torchreduce import analysis, plot
 from torchreduce.core.chain import Chain
 from torchreduce.core.diagnostics import Loadings, Score
 from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.core.registry import name_of
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.parameters import NONE, integer, one_of
-from torchreduce.io.files import write_csv
+from torchreduce.io.results import Result
 from torchreduce.io.table import rows_at
 from torchreduce.report.page import Report
 from torchreduce.training.run.run import Run
@@ -48,7 +49,14 @@ class Findings:
         self.preparation, self.reduction = (
             self.model.split() if isinstance(self.model, Chain) else (Chain(), self.model)
         )
-        self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // table.values.shape[1])))
+        # The positions of the columns that the method was given.
+        kept = (
+            self.preparation[0].tensors.features_.cpu()
+            if len(self.preparation)
+            else range(table.values.shape[1])
+        )
+        self.features = np.asarray(kept)
+        self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // len(self.features))))
         self.clustering = find_clusters(self.run, self.z) if len(table) > 2 else None
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
@@ -80,7 +88,7 @@ class Findings:
         return self.preparation.transform(values if len(rows) == len(self.z) else rows_at(values, rows))
 
     def draw_map(self, report: Report) -> None:
-        report.maps["The first two columns of embedding.csv."] = self.z
+        report.maps["The first two columns of the map."] = self.z
         report.figures["map"] = (
             plot.embedding(self.z, self.run.table.labels, names=self.names(), title=report.title),
             "",
@@ -94,7 +102,7 @@ class Findings:
                 )
 
     def components(self) -> np.ndarray | None:
-        """The method's loadings on the data's own columns, (k, p), if it has any."""
+        """The method's loadings on those columns, (k, p), if it has any."""
         said = next((said for said in self.method.diagnostics() if isinstance(said, Loadings)), None)
         if said is None:
             return None
@@ -104,19 +112,18 @@ class Findings:
         return rows.cpu().numpy()
 
     def write_tables(self, folder: Path, with_components: bool = True) -> None:
-        table = self.run.table
-        self.run.write_embedding(self.z, folder / "embedding.csv")
-        if self.clustering:
-            write_csv(
-                pd.DataFrame({"id": table.ids, "cluster": self.clustering.assignments}),
-                folder / "clusters.csv",
-            )
-        if with_components and (rows := self.components()) is not None:
-            columns = {f"z{axis + 1}": row for axis, row in enumerate(rows)}
-            write_csv(
-                pd.DataFrame({"feature": table.features or range(rows.shape[1])} | columns),
-                folder / "components.csv",
-            )
+        rows = self.components() if with_components else None
+        loadings = None if rows is None else pd.DataFrame(rows.T, self.features)
+        clusters = self.clustering.assignments if self.clustering else None
+        name = name_of(type(self.method)).rpartition(".")[2]
+        self.run.write_result(Result(self.run.table, name, self.z, clusters, loadings), folder)
+
+    def feature_names(self) -> list[str]:
+        names = self.run.table.features
+        return [str(place) if names is None else names[place] for place in self.features]
+
+    def image_shape(self) -> tuple[int, ...] | None:
+        return self.run.table.image_shape if len(self.features) == self.run.table.values.shape[1] else None
 
     def names(self) -> np.ndarray | None:
         return self.run.table.ids if self.run.table.ids.dtype.kind in "OU" else None

@@ -16,16 +16,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import hydra
-import numpy as np
-import pandas as pd
 import torch
 from omegaconf import OmegaConf
 
 from torchreduce import __version__
 from torchreduce.core.diagnostics import Keeps
+from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
-from torchreduce.io.files import atomic_path, write_csv
+from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.tables import listing
+from torchreduce.io.files import atomic_path
+from torchreduce.io.parts import optional
+from torchreduce.io.results import FORMS, Result
 from torchreduce.io.table import Table
 from torchreduce.report.page import Report, shown
 from torchreduce.report.points import describe_points
@@ -37,10 +40,9 @@ from torchreduce.training.settings.job import Job, refuse_finished
 
 OUTPUTS = (
     "report.html",
-    "embedding.csv",
+    *(f"embedding.{form}" for form in FORMS),
     "model.pt",
-    "components.csv",
-    "clusters.csv",
+    *(f"{name}.{form}" for name in ("components", "clusters") for form in ("csv", "parquet")),
     "choice.csv",
     "comparison.csv",
     "figures",
@@ -65,6 +67,9 @@ class Run:
         self._cleanup = contextlib.ExitStack()
         self.tracker = Tracker(self.config["logger"], self.folder, self.writes)
         self._has_folder = False
+        one_of(*FORMS).check("output", self.config["output"])
+        if self.config["output"] == "h5ad":
+            optional("anndata", "h5ad")
 
     def __enter__(self) -> Self:
         if (
@@ -118,6 +123,12 @@ class Run:
         self.say("\n".join(table.notes))
         return table
 
+    def read_data_for(self, method: Reducer) -> Table:
+        table = self.read_data(takes_pair_matrix(method))
+        if table.is_pair_matrix and method.get_params().get("metric") == "euclidean":
+            method.set_params(metric="precomputed")
+        return table
+
     def begin(self, history: list[dict[str, float]] | None = None) -> None:
         """Make the folder, once it is clear that the job can run."""
         if not self.writes:
@@ -146,9 +157,12 @@ class Run:
     def report(self, title: str) -> Report:
         return Report(title, self.job.command, self.table.notes, warnings=self.warnings)
 
-    def write_embedding(self, z: np.ndarray, path: Path) -> None:
-        known = {"id": self.table.ids} | ({} if self.table.labels is None else {"label": self.table.labels})
-        write_csv(pd.DataFrame(known | {f"z{axis + 1}": column for axis, column in enumerate(z.T)}), path)
+    def write_result(self, result: Result, folder: Path) -> None:
+        if escaped := list(dict.fromkeys(result.write(folder, self.config["output"]))):
+            self.say(
+                f"In the CSV files, {listing(escaped)} got a leading apostrophe, so that a spreadsheet does not "
+                "run them. torchreduce reads them back as they were, and output=parquet needs none."
+            )
 
     def finish(
         self,

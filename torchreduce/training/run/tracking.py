@@ -12,7 +12,7 @@ import matplotlib.image
 from lightning.pytorch import loggers
 
 from torchreduce.inputs.parameters import one_of
-from torchreduce.io.formats import optional
+from torchreduce.io.parts import optional
 from torchreduce.training.settings.job import flattened
 
 

@@ -17,6 +17,7 @@ from torchreduce.training.settings.trust import refuse_foreign_code
 # What decides a fit's result. Where the data lies does not: its fingerprint is checked instead.
 DECISIVE = ("task", "method", "preprocess", "data", "seed")
 INCIDENTAL = ("data.path", "data.root", "data.download", "data.labels", "data.metadata", "method.verbose")
+ADDED_SINCE_FORMAT_1 = {"output": "csv", "preprocess": {"normalize": None, "top_features": None}}
 
 
 @dataclass
@@ -65,12 +66,11 @@ def plan_job(
     for name in ("path", "root"):  # so that the run can be resumed from another folder
         if isinstance(job.config["data"].get(name), str):
             job.config["data"][name] = os.path.abspath(os.path.expanduser(job.config["data"][name]))
-    if (
-        isinstance(labels := job.config["data"].get("labels"), str)
-        and Path(labels).suffix
-        and Path(labels).is_file()
-    ):
-        job.config["data"]["labels"] = os.path.abspath(labels)
+    for name in {"labels", "metadata"} & job.config["data"].keys():
+        given = job.config["data"][name]
+        job.config["data"][name] = (
+            list(map(_absolute_if_file, given)) if isinstance(given, list) else _absolute_if_file(given)
+        )
     return job
 
 
@@ -79,13 +79,15 @@ def decisive_settings(config: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in INCIDENTAL}
 
 
+def changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+    names = [name for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
+    return {name: f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in names}
+
+
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
-    changed = [name for name in sorted(before.keys() | now.keys()) if before.get(name) != now.get(name)]
-    if changed:
-        first = ", ".join(
-            f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed[:3]
-        )
-        raise ValueError(f"Cannot resume with other settings: {first}.")
+    """How the data is read may change, as long as its fingerprint does not."""
+    if changed := [words for name, words in changes(before, now).items() if not name.startswith("data.")]:
+        raise ValueError(f"Cannot resume with other settings: {', '.join(changed[:3])}.")
 
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -97,6 +99,14 @@ def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             else {f"{prefix}{name}": value}
         )
     return flat
+
+
+def _absolute_if_file(name: Any) -> Any:
+    return (
+        os.path.abspath(name)
+        if isinstance(name, str) and Path(name).suffix and Path(name).is_file()
+        else name
+    )
 
 
 def _plain(config: Any) -> Any:
@@ -117,6 +127,7 @@ def _continue(
     refuse_finished(folder)
     saved: Any = OmegaConf.load(folder / "config.yaml")
     refuse_foreign_code(OmegaConf.to_container(saved), given, config_folders)
+    saved = OmegaConf.merge(ADDED_SINCE_FORMAT_1, saved)
     before = decisive_settings(_plain(saved))
     keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
     for key in DECISIVE if "experiment" in keys else keys:

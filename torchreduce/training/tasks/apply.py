@@ -29,7 +29,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
-        findings = Findings(run, model, model.transform(table.values))
+        findings = Findings(run, model, model.transform(table.named()))
         run.begin()
         report = run.report(f"New rows by {type(method).__name__}")
         report.scores = findings.score(is_training_data=False)

@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 
 from torchreduce import analysis, plot
-from torchreduce.core.reducer import takes_pair_matrix
-from torchreduce.io.files import write_csv
+from torchreduce.io.csv_output import write_csv
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.preprocessing import fit_steps
 from torchreduce.training.run.run import Run
@@ -19,7 +18,7 @@ from torchreduce.training.settings.job import Job
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     with Run(job, shard, device) as run:
         method = hydra.utils.instantiate(job.config["method"], _convert_="all")
-        table = run.read_data(takes_pair_matrix(method))
+        table = run.read_data_for(method)
         choice = analysis.choose_k(fit_steps(run, method)[1], method, job.config["task"]["ks"], device=device)
         run.begin()
         report = run.report(f"How many components for {type(method).__name__}?")

@@ -10,7 +10,7 @@ from torchreduce import plot
 from torchreduce.core.reducer import Reducer
 from torchreduce.inputs.parameters import one_of
 from torchreduce.inputs.tables import as_matrix, listing
-from torchreduce.io.files import write_csv
+from torchreduce.io.csv_output import write_csv
 from torchreduce.methods import METHODS
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.errors import one_line
@@ -43,6 +43,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         one_of(*METHODS).check("Each of the list task.methods, and each key of task.settings,", name)
     with Run(job, shard, device) as run:
         table = run.read_data(job.config["method"].get("metric") == "precomputed")
+        if table.is_pair_matrix:
+            job.config["method"]["metric"] = "precomputed"
         check_cluster_settings(run)
         run.begin()
         report, rows, maps, methods = run.report("Methods compared"), [], {}, []

@@ -6,7 +6,6 @@ from typing import Any
 import hydra
 import torch
 
-from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.lightning.checkpoints import state_to_resume
 from torchreduce.training.lightning.fitting import Fit
@@ -20,7 +19,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     with Run(job, shard, device) as run:
         method = hydra.utils.instantiate(job.config["method"], _convert_="all")
         method.check_parameters()
-        run.read_data(takes_pair_matrix(method))
+        run.read_data_for(method)
         check_cluster_settings(run)
         earlier = state_to_resume(run)
         fit = Fit.prepare(run, method, earlier)

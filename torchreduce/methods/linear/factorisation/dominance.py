@@ -10,6 +10,7 @@ from torch import Tensor
 from torchreduce.methods.linear.factorisation.cells import Cells
 from torchreduce.methods.linear.factorisation.divergences import Frobenius, Penalty
 from torchreduce.ops.algebra.matrices import dense_rows, pick_rows, stored_values
+from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import tiles_of
@@ -73,7 +74,7 @@ def detail_share(x: Tensor, k: int, seed: int) -> float:
     return float((sample - sample.nanmean(0)).square().nansum()) * n / len(chosen) / total
 
 
-def name_dominant_part(x: Tensor, column_names: list[str] | None) -> str:
+def name_dominant_part(x: Tensor) -> str:
     rows, columns = [], torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
     for tile in tiles_of(x):
         squares = dense_rows(x, tile).double().square()
@@ -81,7 +82,7 @@ def name_dominant_part(x: Tensor, column_names: list[str] | None) -> str:
         columns += squares.nansum(0)
     row_sizes, column = torch.cat(rows), int(columns.argmax())
     if row_sizes.max() > columns.max():
-        return f"Row {int(row_sizes.argmax())}"
+        return f"Row {row_name(row_sizes.argmax())}"
     if columns.max() < 4 * columns.median():
         return "An offset"
-    return f"Column {column}" + (f" ({column_names[column]!r})" if column_names else "")
+    return f"Column {column_name(column)}"

@@ -180,7 +180,7 @@ class NMFSolver(Solver):
         if not grown:
             return
         if 0 < self._detail_share < FINEST_DETAIL:
-            part = name_dominant_part(self.problem.x, self.problem.learned["column_names_"])
+            part = name_dominant_part(self.problem.x)
             raise ValueError(
                 f"{part} is over {FINEST_DETAIL**-0.5:.0e} times larger than the rest of the data, which NMF "
                 "then cannot fit. Rescale it or leave it out."

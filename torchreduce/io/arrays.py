@@ -1,9 +1,7 @@
-"""Each kind of file, through its usual library."""
+"""Files of arrays, each through its usual library."""
 
-import importlib
 import zipfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,31 +10,10 @@ import scipy.io
 import scipy.sparse
 import torch
 
-from torchreduce.inputs.tables import listing
 from torchreduce.io.files import read_tensors
+from torchreduce.io.parts import choose_part, optional
 from torchreduce.io.table import Table
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xls")
-
-
-def read_workbook(path: Path, sheet: Any) -> list[list[Any]]:
-    """The cells of the named sheet, or of the only one with anything on it."""
-    if path.suffix.lower() == ".xls":
-        optional("xlrd", "xls")
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
-    chosen = _choose({name: cells for name, cells in sheets.items() if cells.size}, sheet, (), path)
-    # As text, True is not 1 and a date is as a CSV file would have it.
-    return [[cell if type(cell) in (int, float) else str(cell) for cell in row] for row in chosen.to_numpy()]
-
-
-def read_parquet(path: Path) -> pd.DataFrame:
-    optional("pyarrow", "parquet")
-    frame = pd.read_parquet(path).rename(columns=str)
-    return (
-        frame
-        if isinstance(frame.index, pd.RangeIndex)
-        else frame.reset_index(names=[name or "" for name in frame.index.names])
-    )
+from torchreduce.io.tenx import read_tenx_h5, read_tenx_matrix
 
 
 def read_npy(path: Path, key: Any) -> Table:
@@ -61,6 +38,8 @@ def read_pt(path: Path, key: Any) -> Table:
 
 
 def read_matrix_market(path: Path, key: Any) -> Table:
+    if (cells := read_tenx_matrix(path)) is not None:
+        return cells
     matrix = scipy.io.mmread(path)
     return Table(scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix)
 
@@ -68,11 +47,17 @@ def read_matrix_market(path: Path, key: Any) -> Table:
 def read_h5ad(path: Path, key: Any) -> Table:
     data = optional("anndata", "h5ad").read_h5ad(path)
     matrices = {"X": data.X, **data.layers, **data.obsm}
-    values = _choose({name: v for name, v in matrices.items() if name and v is not None}, key, ("X",), path)
+    values = choose_part(
+        {name: v for name, v in matrices.items() if name and v is not None}, key, ("X",), path
+    )
     values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else np.asarray(values)
     features = None if key in data.obsm else list(data.var_names)
     return Table(
-        values, data.obs_names.to_numpy(object), features=features, extras=data.obs.reset_index(drop=True)
+        values,
+        data.obs_names.to_numpy(object),
+        features=features,
+        extras=data.obs.reset_index(drop=True),
+        source=data,
     )
 
 
@@ -82,16 +67,8 @@ ARRAY_READERS = {
     ".pt": read_pt,
     ".mtx": read_matrix_market,
     ".h5ad": read_h5ad,
+    ".h5": read_tenx_h5,
 }
-
-
-def optional(package: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise ValueError(
-            f"This needs the package {package} (the '{extra}' extra): pip install {package}"
-        ) from error
 
 
 def _as_array(value: Any) -> Any:
@@ -103,7 +80,7 @@ def _as_array(value: Any) -> Any:
 
 def _from_arrays(arrays: dict[str, np.ndarray], key: Any, path: Path) -> Table:
     """The matrix or the images. Vectors with an entry for each row can be labels."""
-    values = _choose(
+    values = choose_part(
         {name: array for name, array in arrays.items() if array.ndim >= 2}, key, ("x", "X"), path
     )
     vectors = {name: array for name, array in arrays.items() if array.shape == values.shape[:1]}
@@ -115,13 +92,3 @@ def _from_arrays(arrays: dict[str, np.ndarray], key: Any, path: Path) -> Table:
         image_shape=values.shape[1:] if values.ndim > 2 else None,
         extras=pd.DataFrame({name: vector for name, vector in vectors.items() if name != "features"}),
     )
-
-
-def _choose(parts: dict[str, Any], key: Any, usual: tuple[str, ...], path: Path) -> Any:
-    if not parts:
-        raise ValueError(f"{path} holds no table of rows and columns.")
-    wanted = [str(key)] if key is not None else list(parts) if len(parts) == 1 else usual
-    for name in wanted:
-        if name in parts:
-            return parts[name]
-    raise ValueError(f"{path} holds {listing(list(parts))}. Choose one with data.key=NAME.")

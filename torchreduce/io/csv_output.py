@@ -1,0 +1,34 @@
+"""Writing CSV that a spreadsheet will not run, and taking that escape back."""
+
+import os
+import re
+from typing import Any
+
+import pandas as pd
+
+from torchreduce.io.files import atomic_path
+
+# A sign that opens a formula, unless all that follows is a number or punctuation, as in -5 and -/-.
+_FORMULA = re.compile(r"'*\s*(=.|[-+@](?!(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$).*[\w(])", re.DOTALL)
+
+
+def write_csv(columns: pd.DataFrame, path: str | os.PathLike[str]) -> list[str]:
+    """Write a frame without its index. Gives the texts that got a leading apostrophe."""
+    changed: dict[str, None] = {}
+
+    def escaped(cell: Any) -> Any:
+        if not (isinstance(cell, str) and _FORMULA.match(cell)):
+            return cell
+        changed[cell] = None
+        return f"'{cell}"
+
+    safe = columns.apply(
+        lambda column: column.astype(object).map(escaped) if column.dtype.kind == "O" else column
+    )
+    with atomic_path(path) as draft:
+        safe.rename(columns=escaped).to_csv(draft, index=False)
+    return list(changed)
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

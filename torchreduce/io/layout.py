@@ -1,0 +1,167 @@
+"""Finding the table in a sample of a file's rows: past titles and empty rows, under its header if it has one.
+
+Notes and errors give a line's number and never its cells, which may be in a column that is to be dropped.
+"""
+
+import collections
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torchreduce.io.cells import Kind, is_number, is_word, read_numbers
+from torchreduce.io.csv_output import unescaped
+from torchreduce.io.row_names import is_called_id
+from torchreduce.io.sheet import Sheet
+
+SAMPLE_COLUMNS = 200
+Row = tuple[int, list[str]]  # the number of the line that it ends on, and its trimmed cells
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[].*[)\]]|")
+
+
+class Layout(NamedTuple):
+    names: list[str]
+    has_header: bool
+    skipped_lines: int  # before the body
+    fullest: int  # the most cells that a row fills
+
+
+def find_layout(sample: list[Row], header: Any, transposed: bool, notes: list[str]) -> Layout:
+    head = [(line, row) for line, row in sample if any(row)]
+    if not head:
+        raise ValueError("The file holds no data.")
+    counts = collections.Counter(
+        len(row) for _, row in head if not row[0].startswith("#") or row is head[-1][1]
+    )
+    width = max(counts, key=lambda length: (counts[length], length))
+    fullest, skipped = max(len(row) - row.count("") for _, row in head if len(row) == width), 0
+    while len(head) > 1 and is_remark(head[0][1], fullest):
+        notes.append(f"Skipped line {(skipped := head.pop(0)[0])} as a title.")
+    body = [row[:SAMPLE_COLUMNS] for _, row in head[1:] if len(row) == width]
+    if header == "auto":
+        header = len(head[0][1]) != width or _is_header(head[0][1][:SAMPLE_COLUMNS], body)
+    if not header:
+        return Layout([f"V{column + 1}" for column in range(width)], False, skipped, fullest)
+    names, skipped = _names(head[0], width, [row for _, row in head[1:] if len(row) == width]), head[0][0]
+    if len(body) > 1 and (second := head[1][1])[:SAMPLE_COLUMNS] == body[0] and _is_words_over_numbers(body):
+        above = [names[place] for place in _numeric_columns(body[1:])]
+        is_unnamed = not second[0] and all(row[0] for row in body[1:])
+        if (
+            all(above)
+            and len(set(above)) == len(above)
+            and (is_unnamed or all(map(_UNIT.fullmatch, second[1:])))
+        ):
+            notes.append(f"Skipped line {(skipped := head[1][0])} as a row of units.")
+        elif not transposed or not second[0]:  # else it is a feature of the samples, such as their group
+            raise ValueError(
+                f"The header has two rows, on lines {head[0][0]} and {head[1][0]}. Join them into one."
+            )
+    return Layout(names, True, skipped, fullest)
+
+
+def is_remark(row: list[str], fullest: int) -> bool:
+    """A title, comment or footnote: words that fill far fewer cells than the table's rows do."""
+    filled = [cell for cell in row if cell]
+    if not is_word(filled[0]) or (len(filled) == fullest and not filled[0].startswith("# ")):
+        return False
+    if filled[0].startswith("#"):
+        return len(filled) != fullest or not is_called_id(filled[0])
+    is_name_of_second_column = fullest == 2 and not row[0]
+    return (len(filled) == 1 and not is_name_of_second_column) or len(row) < fullest - 1
+
+
+def tidied(sheet: Sheet, notes: list[str]) -> Sheet:
+    """Without empty rows, repeats of the header, or empty columns that have no name."""
+    idle = np.flatnonzero((sheet.kinds == Kind.MISSING).all(0))
+    idle = [row for row in idle if not any(sheet.row_text(row))]
+    if sheet.has_header and sheet.names[-1] and any(map(is_word, sheet.names[1:])):
+        alike = np.flatnonzero(
+            pc.equal(sheet.columns[-1].cast(pa.string()), sheet.names[-1]).fill_null(False)
+        )
+        if repeats := [row for row in alike if sheet.row_text(row) == sheet.names]:
+            notes.append(f"Skipped {len(repeats)} row(s) that repeat the header.")
+            idle += repeats
+    sheet = sheet.take_rows(np.delete(np.arange(len(sheet)), idle)) if idle else sheet
+    if len(sheet) == 0:
+        raise ValueError("The file has a header but no data.")
+    empty = np.flatnonzero((sheet.kinds == Kind.MISSING).all(1))
+    if blank := [p for p in empty if not (sheet.has_header and sheet.names[p]) and not any(sheet.text(p))]:
+        notes.append(f"Skipped {len(blank)} empty column(s) with no name.")
+        names, sheet = sheet.names, sheet.take_columns(np.delete(np.arange(len(sheet.names)), blank))
+        sheet.names = sheet.names if sheet.has_header else names[: len(sheet.names)]
+    first = int((sheet.kinds[:, -1] != Kind.MISSING).argmax())
+    if (
+        _SUMMARY.fullmatch(word := sheet.row_text(len(sheet) - 1, [first])[0])
+        and sheet.text(first).count(word) == 1
+    ):
+        raise ValueError(
+            f"The last row, {word!r}, looks like a summary of the others. Delete it, or rename it."
+        )
+    return sheet
+
+
+def _numeric_columns(body: list[list[str]]) -> list[int]:
+    columns = enumerate(zip(*body[:20], strict=True))
+    return [place for place, cells in columns if sum(map(is_number, cells)) > sum(map(is_word, cells))]
+
+
+def _is_words_over_numbers(body: list[list[str]]) -> bool:
+    cells = [body[0][place] for place in _numeric_columns(body[1:])]
+    return not any(map(is_number, body[0])) and sum(map(is_word, cells)) > (
+        len(cells) / 2 if body[0][0] else 0
+    )
+
+
+def _is_header(first: list[str], body: list[list[str]]) -> bool:
+    if not body:
+        return not any(map(is_number, first))
+    columns = list(zip(*body, strict=True))
+    numeric = _numeric_columns(body)
+    if any(is_word(first[place]) for place in numeric):
+        return True
+    if not numeric:  # all text: a header's names do not come again in their own columns
+        return not any(name and name in cells for name, cells in zip(first, columns, strict=True))
+    names_rows = all(columns[0]) and len(set(columns[0])) == len(body)
+    corner, rest = first[0], first[1:]
+    if names_rows and (is_called_id(corner) or rest[: len(body)] == list(columns[0][: len(rest)])):
+        return True
+    # Numbers can be names too: pandas' 0, 1, 2, or years, or wavelengths.
+    numeric = [place for place in numeric if place or corner]
+    values = read_numbers(pa.array([row[place] for row in (first, *body) for place in numeric], pa.string()))[
+        0
+    ]
+    values = values.reshape(1 + len(body), -1)
+    steps = np.diff(values, axis=1)
+    counts_up = len(numeric) > 1 and values[0, 0] in (0, 1) and (steps[0] == 1).all()
+    if not corner and names_rows and (counts_up or is_word(columns[0][0])):
+        return True
+    if counts_up and values[0, 0] == 0 and (values[1:] % 1 > 0).any(0).all():
+        return True
+    in_order = len(numeric) > 2 and (steps[0] > 0).all() and (steps[1:] > 0).all(1).mean() < 0.5
+    apart = ((values[0] > values[1:]) | np.isnan(values[1:])).all(0) | (values[0] < values[1:]).all(0)
+    if (
+        counts_up
+        or (in_order and (np.allclose(steps[0], steps[0, 0]) or apart.all()))
+        or (not corner and names_rows)
+    ):
+        raise ValueError(
+            "The first row could be data or the columns' names. Set data.header=true or data.header=false."
+        )
+    return False
+
+
+def _names(header: Row, width: int, body: list[list[str]]) -> list[str]:
+    line, names = header[0], list(map(unescaped, header[1]))
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) == width - 1:
+        ends_with_delimiter = not any(row[-1] for row in body)
+        return [*names, ""] if ends_with_delimiter else ["", *names]  # R's write.table leaves out the corner
+    if len(names) != width:
+        raise ValueError(
+            f"The header, on line {line}, has {len(names)} names, but the rows have {width} cells."
+        )
+    return names

@@ -1,0 +1,94 @@
+"""The body of a table as its file has it, before anything is decided about its columns."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from torchreduce.io.cells import MISSING, Kind, read_numbers
+from torchreduce.io.csv_output import unescaped
+from torchreduce.io.table import as_text
+
+CHUNK_CELLS = 2**18
+
+
+@dataclass
+class Sheet:
+    """`values` and `kinds` are what `read_numbers` makes of the cells, with a row for each column."""
+
+    columns: list[Any]  # Arrow arrays: text, or the types of a file that has them
+    names: list[str]  # "" where the header has none
+    values: np.ndarray
+    kinds: np.ndarray
+    has_header: bool = True
+    comma_likely: bool = False  # as the decimal mark
+
+    @classmethod
+    def of(cls, columns: list[Any], names: list[str], **facts: bool) -> "Sheet":
+        n = len(columns[0])
+        values, kinds = np.empty((len(columns), n)), np.empty((len(columns), n), np.int8)
+
+        def read(places: np.ndarray) -> None:
+            cells = pa.concat_arrays([chunk for place in places for chunk in columns[place].chunks])
+            values[places], kinds[places] = (part.reshape(-1, n) for part in read_numbers(cells))
+
+        is_text = np.array([column.type == pa.string() for column in columns])
+        texts, width = np.flatnonzero(is_text), max(1, CHUNK_CELLS // n)
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list(pool.map(read, (texts[start : start + width] for start in range(0, len(texts), width))))
+        for place in np.flatnonzero(~is_text):
+            column, kind = columns[place], columns[place].type
+            is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+            values[place] = column.cast(pa.float64(), safe=False).to_numpy() if is_numeric else np.nan
+            missing = column.is_null(nan_is_null=True).to_numpy()
+            kinds[place] = np.where(missing, Kind.MISSING, Kind.NUMBER if is_numeric else Kind.WORD)
+        return cls(columns, names, values, kinds, **facts)
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def text(self, column: int) -> list[str]:
+        cells = self.columns[column].cast(pa.string()).fill_null("")
+        return [unescaped(cell.strip()) for cell in cells.to_pylist()]
+
+    def row_text(self, row: int, columns: Any = None) -> list[str]:
+        cells = (
+            self.columns[place][row].as_py()
+            for place in (range(len(self.names)) if columns is None else columns)
+        )
+        return ["" if cell is None else unescaped(as_text(cell)) for cell in cells]
+
+    def take_rows(self, rows: np.ndarray) -> "Sheet":
+        columns = [column.take(rows) for column in self.columns]
+        return dataclasses.replace(
+            self, columns=columns, values=self.values[:, rows], kinds=self.kinds[:, rows]
+        )
+
+    def take_columns(self, places: Any) -> "Sheet":
+        if len(places) == len(self.names):
+            return self
+        # A run of columns needs no copy.
+        run = (
+            slice(places[0], places[-1] + 1)
+            if len(places) and places[-1] - places[0] + 1 == len(places)
+            else places
+        )
+        columns, names = ([part[place] for place in places] for part in (self.columns, self.names))
+        return dataclasses.replace(
+            self, columns=columns, names=names, values=self.values[run], kinds=self.kinds[run]
+        )
+
+    def as_text_frame(self, places: Any) -> pd.DataFrame:
+        return pd.DataFrame(
+            {self.names[place]: without_missing(self.text(place)) for place in places},
+            range(len(self)),
+            dtype=object,
+        )
+
+
+def without_missing(cells: Any) -> list[str | None]:
+    return [None if pd.isna(cell) or as_text(cell) in MISSING else as_text(cell) for cell in cells]

@@ -1,0 +1,51 @@
+"""Workbooks and Parquet files to a `Sheet`. Their cells come with types."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from torchreduce.io.delimited import SAMPLE_LINES
+from torchreduce.io.layout import find_layout, tidied
+from torchreduce.io.parts import choose_part, optional
+from torchreduce.io.sheet import Sheet
+from torchreduce.io.table import as_text
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+
+
+def read_workbook(path: Path, key: Any, header: Any, transposed: bool, notes: list[str]) -> Sheet:
+    """The named sheet, or the only one with anything on it."""
+    if path.suffix.lower() == ".xls":
+        optional("xlrd", "xls")
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    if not (filled := {name: cells for name, cells in sheets.items() if cells.size}):
+        raise ValueError(f"The workbook {path} is empty.")
+    cells = choose_part(filled, key, (), path).to_numpy()
+    sample = [(line, list(map(as_text, row))) for line, row in enumerate(cells[:SAMPLE_LINES], 1)]
+    layout = find_layout(sample, header, transposed, notes)
+    if layout.skipped_lines == len(cells):
+        raise ValueError("The file has a header but no data.")
+    columns = [_as_column(column) for column in cells[layout.skipped_lines :].T]
+    return tidied(Sheet.of(columns, layout.names, has_header=layout.has_header), notes)
+
+
+def _as_column(cells: Any) -> pa.ChunkedArray:
+    """As text, True is not 1 and a date is as a CSV file would have it."""
+    if all(type(cell) in (int, float) or cell == "" for cell in cells):
+        return pa.chunked_array([[None if cell == "" else float(cell) for cell in cells]], pa.float64())
+    return pa.chunked_array([list(map(as_text, cells))], pa.string())
+
+
+def read_parquet(path: Path) -> Sheet:
+    frame = pd.read_parquet(path).rename(columns=str)
+    names = list(frame.columns)
+    if not isinstance(frame.index, pd.RangeIndex):
+        names = [*(str(name or "") for name in frame.index.names), *names]
+        frame = frame.reset_index(names=list(range(frame.index.nlevels)))
+    if frame.empty:
+        raise ValueError("The file holds no data.")
+    columns = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).columns
+    texts = (pa.string(), pa.large_string())
+    return Sheet.of([c.cast(pa.string()).fill_null("") if c.type in texts else c for c in columns], names)

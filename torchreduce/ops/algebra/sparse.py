@@ -1,0 +1,91 @@
+"""Passes over a sparse (CSR) matrix that never transpose or copy it."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.matrices import SparseRows, dense_rows, is_sparse, with_values
+from torchreduce.runtime.dispatch import operation
+
+
+def row_sums(x: Tensor) -> Tensor:
+    """In float64, without NaN."""
+    return sums_between(x.values(), x.crow_indices())
+
+
+@operation(cpu=2**20)
+def sums_between(values: Tensor, starts: Tensor) -> Tensor:
+    return torch.segment_reduce(values.double().nan_to_num(), "sum", offsets=starts.long(), unsafe=True)
+
+
+def scaled_rows(x: Tensor, factors: Tensor | None) -> Tensor:
+    """Dense or sparse rows, each times its factor if there are any."""
+    if factors is None:
+        return x
+    if not is_sparse(x):
+        return x * factors.to(x.dtype)[:, None]
+    return with_values(x, scale_between(x.values(), x.crow_indices(), factors.to(x.dtype)))
+
+
+@operation(cpu=2**20)
+def scale_between(values: Tensor, starts: Tensor, factors: Tensor) -> Tensor:
+    return values * factors.repeat_interleave(starts.diff(), output_size=len(values))
+
+
+def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each column's count, mean and variance (n - 1) over its cells that are not NaN, in float64."""
+    origin, sums = None, torch.zeros((), device="cpu")
+    for tile in tiles:
+        if origin is None:  # a real value: from it a constant column sums to exactly 0
+            origin = dense_rows(tile, slice(0, 16)).double().nanmedian(0).values.nan_to_num()
+        if is_sparse(tile):
+            stored = stored_moments(tile.values(), tile.col_indices(), origin)
+            zeros = tile.shape[0] - stored[0] - stored[3]
+            sums = sums + stored[:3] + zeros * torch.stack([origin**0, -origin, origin**2])
+        else:
+            offsets = tile - origin
+            sums = sums + torch.stack(
+                [(~offsets.isnan()).sum(0), offsets.nansum(0), offsets.square().nansum(0)]
+            )
+    counts, first, second = sums
+    return (
+        counts,
+        origin + first / counts,
+        (second - first * (first / counts)).clamp_min(0) / (counts - 1).clamp_min(1),
+    )
+
+
+@operation(cpu=2**20)
+def stored_moments(values: Tensor, columns: Tensor, origin: Tensor) -> Tensor:
+    """Each column's count, sum and sum of squares of entries, measured from `origin`; and its NaNs apart."""
+    offsets = values.double() - origin[columns]
+    terms = torch.stack(
+        [~offsets.isnan(), offsets.nan_to_num(), offsets.nan_to_num().square(), offsets.isnan()], dim=1
+    )
+    order = columns.argsort(stable=True)  # atomic adds would differ from run to run
+    lengths = torch.bincount(columns, minlength=len(origin))
+    return torch.segment_reduce(terms[order], "sum", lengths=lengths, unsafe=True).T.nan_to_num()
+
+
+@operation(cpu=2**20)
+def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
+    """`x` with these `values`, and each column j moved to `places[j]`, or left out where that is -1."""
+    columns = places[x.col_indices()]
+    kept = columns >= 0
+    starts = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[x.crow_indices()]
+    return SparseRows(starts, columns[kept], values[kept])
+
+
+@operation(cpu=2**13)
+def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
+    """x @ dense, in the dtype of `dense`."""
+    return with_values(x, x.values().to(dense.dtype)) @ dense
+
+
+@operation(cpu=2**13)
+def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    """With T = x @ dense - shift: xᵀT and the column sums of T, both in float64."""
+    x = with_values(x, x.values().to(dense.dtype))
+    scores = x @ dense - shift
+    return (x.t() @ scores).double(), scores.sum(0, dtype=torch.float64)

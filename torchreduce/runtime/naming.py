@@ -1,0 +1,38 @@
+"""The names of the rows and columns at hand, so that a message from any depth can give them."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+_names: ContextVar[tuple[Any, Any, Any]] = ContextVar("names", default=(None, None, None))
+
+
+@contextlib.contextmanager
+def naming(rows: Any, columns: Any, places: Any = None) -> Iterator[None]:
+    """Either may be None, or any sequence."""
+    token = _names.set((rows, columns, places))
+    try:
+        yield
+    finally:
+        _names.reset(token)
+
+
+def naming_some(places: Any) -> Any:
+    """A context in which row i is the present row `places[i]`."""
+    return naming(*_names.get()[:2], places)
+
+
+def row_name(row: Any) -> str:
+    """Its position from 0, and its name if it has another: 7 ('Utah')."""
+    rows, _, places = _names.get()
+    return _named(int(row if places is None else places[row]), rows)
+
+
+def column_name(column: Any) -> str:
+    return _named(int(column), _names.get()[1])
+
+
+def _named(place: int, names: Any) -> str:
+    has_name = names is not None and place < len(names) and str(names[place]) != str(place)
+    return f"{place} ({str(names[place])!r})" if has_name else str(place)
