@@ -161,6 +161,15 @@ def gower(data: Data) -> Case:
     )
 
 
+def csv(path: str) -> Case:
+    return Case(path, "cells", np.prod, {"torchreduce": who.our_csv, "pandas": who.their_csv})
+
+
+def counts(data: Data) -> Case:
+    fits: dict[str, Any] = {"torchreduce": who.our_counts, "scanpy": who.scanpy_counts}
+    return Case(data.tenx_file(), "variance kept", lambda z: z.var(0, dtype=float).sum(), fits)
+
+
 CASES: dict[str, Callable[[Data], Case]] = {
     "tsne_5k": lambda data: tsne(data.some(5000), ("openTSNE", "scikit-learn", "TorchDR (GPU)")),
     "tsne_70k": lambda data: tsne(data.reduced),
@@ -177,6 +186,9 @@ CASES: dict[str, Callable[[Data], Case]] = {
     "sammon_70k": partial(large_mds, kind="sammon"),
     "nonmetric_mds_70k": partial(large_mds, kind="nonmetric"),
     "gower": gower,
+    "csv_floats": lambda data: csv(data.csv_file("floats", 10_000, 1000, counts=False)),
+    "csv_counts": lambda data: csv(data.csv_file("counts", 100, 20_000, counts=True)),
+    "counts_to_pca": counts,
     "kernel_pca_10k": lambda data: kernel_pca(data.some(10_000), True),
     "kernel_pca_70k": lambda data: kernel_pca(data.reduced, False),
     "ica": lambda data: ica(data.reduced),

@@ -82,3 +82,27 @@ def search(x: np.ndarray, device: str) -> np.ndarray:
     """The 90 neighbours that t-SNE uses."""
     space = importlib.import_module("torchreduce.analysis.spaces").data_space(x)
     return space.neighbours(90)[1].int().cpu().numpy()
+
+
+def our_csv(path: str, device: str) -> tuple[int, int]:
+    return importlib.import_module("torchreduce.io.reader").FileReader(path).read().values.shape
+
+
+def their_csv(path: str, device: str) -> tuple[int, int]:
+    return importlib.import_module("pandas").read_csv(path, index_col=0).shape
+
+
+def our_counts(path: str, device: str) -> np.ndarray:
+    counts = importlib.import_module("torchreduce.io.reader").FileReader(path).read().named()
+    steps = importlib.import_module("torchreduce").Preprocess(10_000, log1p=True, top_features=2000)
+    return ours("PCA", steps.fit_transform(counts), device, n_components=50)
+
+
+def scanpy_counts(path: str, device: str) -> np.ndarray:
+    scanpy = importlib.import_module("scanpy")
+    data = scanpy.read_10x_h5(path)
+    scanpy.pp.normalize_total(data, target_sum=10_000)
+    scanpy.pp.log1p(data)
+    scanpy.pp.highly_variable_genes(data, n_top_genes=2000)
+    scanpy.pp.pca(data, 50)
+    return data.obsm["X_pca"]

@@ -3,8 +3,10 @@
 import functools
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 import torchreduce as tr
 from torchreduce.data.images import MNIST, FashionMNIST
@@ -60,6 +62,43 @@ class Data:
         return pd.DataFrame(
             columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)}
         )
+
+    def csv_file(self, name: str, rows: int, columns: int, counts: bool) -> str:
+        if not (path := self.root / f"{name}_{self.shrink}.csv").exists():
+            rng, shape = np.random.default_rng(0), (max(2, rows // self.shrink), columns)
+            values = rng.poisson(rng.gamma(0.5, 20, columns), shape) if counts else rng.normal(size=shape)
+            pd.DataFrame(values).add_prefix("x").rename("s{}".format).to_csv(path)
+        return str(path)
+
+    def tenx_file(self, cells: int = 100_000, genes: int = 30_000) -> str:
+        """About 2,000 genes a cell, from 20 types of cell, packed as Cell Ranger packs them."""
+        if (path := self.root / f"cells_{self.shrink}.h5").exists():
+            return str(path)
+        rng, cells, parts = np.random.default_rng(0), cells // self.shrink, []
+        usual = rng.lognormal(0, 2, genes)
+        for kind in np.array_split(np.arange(cells), 20):
+            rates = usual * np.where(rng.random(genes) < 0.03, rng.lognormal(0, 1.5, genes), 1)
+            reads = rng.choice(genes, (len(kind), 3700), p=rates / rates.sum()).astype(np.int32)
+            starts = np.arange(0, reads.size + 1, reads.shape[1], dtype=np.int32)
+            parts.append(
+                scipy.sparse.csr_array(
+                    (np.ones(reads.size, np.int32), reads.ravel(), starts), (len(kind), genes)
+                )
+            )
+            parts[-1].sum_duplicates()
+        counts = scipy.sparse.vstack(parts)
+        names = {"id": np.arange(genes).astype("S"), "feature_type": np.full(genes, b"Gene Expression")}
+        names |= {"name": np.char.add(b"gene", names["id"]), "genome": np.full(genes, b"GRCh38")}
+        with h5py.File(path, "w") as file:
+            for name, values in {"data": counts.data, "indices": counts.indices.astype(np.int64)}.items():
+                file.create_dataset(
+                    f"matrix/{name}", data=values, chunks=(80_000,), compression="gzip", shuffle=True
+                )
+            file["matrix"].update(
+                {"indptr": counts.indptr, "shape": (genes, cells), "barcodes": np.arange(cells).astype("S")}
+            )
+            file["matrix"].update({f"features/{name}": values for name, values in names.items()})
+        return str(path)
 
     def _images(self, kind: type[MNIST]) -> Table:
         module = kind(str(self.root))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy.spatial.distance import cdist
 import torchreduce as tr
 from tests.support import assert_near, blobs, numpy, quick
 from tests.training.support import embedding, run
-from torchreduce.dissimilarities.coding import METRICS
+from torchreduce.dissimilarities.coding import EUCLIDEAN, METRICS
 
 R_CASES = [
     ("usarrests", "weighted_euclidean_sd", "euclidean_sd"),
@@ -84,9 +86,7 @@ def test_symmetry_and_range(metric, seed, device):
     assert torch.equal(d, d.T)
     assert not d.diagonal().any()
     assert d.min() >= 0
-    assert d.max() <= (
-        np.inf if "eucl" in metric or metric == "manhattan" else 2 if metric[0:2] == "co" else 1
-    )
+    assert d.max() <= (np.inf if metric in (*EUCLIDEAN, "manhattan") else 2 if metric[0:2] == "co" else 1)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -101,7 +101,7 @@ def test_every_metric_serves_every_method_as_its_matrix_does(name, metric, devic
     z = direct.fit_transform(x)
     assert_near(ready.fit_transform(d[np.triu_indices(45, 1)]), z, 2e-3)
     assert_near(ready.transform(d[7:9]), z[7:9], 2e-3)
-    if metric != "euclidean_sd" and name != "tsne":  # the deviations change; t-SNE's few neighbours tie
+    if metric not in ("euclidean_sd", "chisquare") and name != "tsne":  # their scales change; t-SNE ties
         assert_near(ready.transform(tr.dissimilarity(new, x, metric)), direct.transform(new), 5e-3)
     assert np.isfinite(direct.transform(new)).all()
 
@@ -208,3 +208,42 @@ def test_a_new_file_is_read_by_the_fitted_types(tmp_path):
 def test_a_level_never_seen_gets_a_warning():
     with pytest.warns(UserWarning, match="Column 'stage' holds '3', which the fit never saw"):
         tr.ClassicalMDS(metric="gower").fit(CODES).transform(CODES[:1].assign(stage="3"))
+
+
+@pytest.mark.parametrize("metric", ["hellinger", "chisquare", "aitchison"])
+def test_shares_of_dune_equal_vegans(metric, read, shared, device):
+    wanted = json.loads((shared / "data" / "dune_expected.json").read_text())["first_row_to_next_five"][
+        metric
+    ]
+    d = tr.dissimilarity(read("dune"), metric=metric, device=device)
+    np.testing.assert_allclose(numpy(d)[0, 1:6], wanted, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("metric", ["hellinger", "chisquare", "aitchison"])
+def test_shares_ignore_a_rows_total_and_map_new_rows(metric, tmp_path):
+    x = blobs(30)
+    model = tr.ClassicalMDS(5 - (metric != "hellinger"), metric).fit(x)
+    model.save(tmp_path / "model.pt")
+    assert_near(tr.dissimilarity(model.embedding_), tr.dissimilarity(x, metric=metric), 1e-9)
+    assert_near(
+        tr.load(tmp_path / "model.pt").transform(x * np.arange(1, 31)[:, None]), model.embedding_, 1e-9
+    )
+
+
+@pytest.mark.parametrize("name", ["classical_mds", "metric_mds", "tsne", "parametric"])
+def test_a_function_serves_as_the_metric(name, tmp_path):
+    def blocks(a, b):
+        return torch.cdist(a, b, p=1)
+
+    x = blobs() + np.random.default_rng(0).random((60, 5))
+    model, ours = quick(name, metric=blocks).fit(x), quick(name, metric="manhattan").fit(x)
+    assert_near(tr.dissimilarity(x[:3], x, blocks), tr.dissimilarity(x[:3], x, "manhattan"), 1e-12)
+    assert_near(model.transform(x + 0.1), ours.transform(x + 0.1), 1e-3)
+    model.save(tmp_path / "model.pt")
+    with pytest.raises(ValueError, match=r"load\(path, metric=\.\.\.\)"):
+        tr.load(tmp_path / "model.pt")
+    assert_near(
+        tr.load(tmp_path / "model.pt", metric=blocks).transform(x + 0.1), model.transform(x + 0.1), 1e-12
+    )
+    with pytest.raises(ValueError, match="a value for each pair"):
+        quick(name, metric=lambda a, b: (a.sum() - b.sum()).abs()).fit(x)

@@ -2,7 +2,7 @@
 
 import torch
 
-from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative
+from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, sparse
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, stress
@@ -94,7 +94,31 @@ def kernel_matrix_cases():
             yield kernel_functions.products_both_ways, (rand(m, n, dtype=dtype), *vectors)
 
 
-CASES = [*distance_cases(), *kernel_matrix_cases(), *force_cases(), *stress_cases(), *matrix_cases()]
+def sparse_cases():
+    for dtype in FLOATS:
+        for n, p, width in ((1, 1, 1), (70, 33, 17), (2500, 40, 40), (19, 300, 131)):
+            x = (rand(n, p, dtype=dtype) - 0.6).clamp_min(0).to_sparse_csr()
+            values, starts, dense = x.values(), x.crow_indices(), rand(p, width, dtype=dtype)
+            holed, places = (
+                values.where(values < 0.39, torch.nan),
+                (torch.arange(p) // 3).where(torch.arange(p) % 3 == 0, -1),
+            )
+            yield sparse.sums_between, (holed, starts)
+            yield sparse.scale_between, (values, starts, rand(n, dtype=dtype))
+            yield sparse.stored_moments, (holed, x.col_indices(), rand(p).double())
+            yield sparse.select_columns, (values, x, places)
+            yield sparse.sparse_product, (dense, x)
+            yield sparse.centred_gram_product, (dense, x, dense[0])
+
+
+CASES = [
+    *sparse_cases(),
+    *distance_cases(),
+    *kernel_matrix_cases(),
+    *force_cases(),
+    *stress_cases(),
+    *matrix_cases(),
+]
 
 
 def thread_cases():
@@ -127,5 +151,9 @@ def assert_matches_definition(operation, kernel, arguments):
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
         digits = 2e-5 if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
         torch.testing.assert_close(
-            got, want, rtol=0, atol=digits * float(want.nan_to_num().abs().max()), equal_nan=True
+            got,
+            want,
+            rtol=0,
+            atol=digits * float(want.nan_to_num().abs().max() if want.numel() else 0),
+            equal_nan=True,
         )

@@ -1,4 +1,3 @@
-import copy
 import gc
 import importlib.util
 import multiprocessing
@@ -159,7 +158,9 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
     for operation, arguments in [*CASES, *THREAD_CASES]:
         results = []
         for count in (1, 2, 5):
-            own = copy.deepcopy(arguments)  # some kernels write to theirs
+            own = [
+                part.clone() if isinstance(part, torch.Tensor) else part for part in arguments
+            ]  # some are written to
             written = [part for part in own if isinstance(part, torch.Tensor)]
             results.append([on_threads(count, operation.cpu_kernel, *own), written])
         for other in results[1:]:

@@ -7,7 +7,7 @@ from torchreduce.core.solver import Fitted
 
 
 def upgraded(plain: Fitted, tensors: dict[str, Tensor]) -> Fitted:
-    """The plain attributes; `tensors` gains what it lacks. A `state_dict` has no version, so its keys tell."""
+    """The plain attributes; `tensors` gains what it lacks. Its keys tell a `state_dict`'s version."""
     if not plain or "approximation_" in plain:
         return plain
     shortcut = "fitted to a sample of the pairs" if plain.get("stress_is_estimate_") else None

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.objects import Named, column_names, is_pair_matrix, names_of, understood
-from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
+from torchreduce.ops.algebra.matrices import csr, dense_rows, is_sparse, stored_values
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
@@ -155,10 +155,10 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
 
 def refuse_empty(matrix: Tensor, kind: str) -> None:
     """Refuse a "row" or a "column" in which every value is missing."""
-    if is_sparse(matrix) or not matrix.sum().isnan():
+    if not stored_values(matrix).sum().isnan():
         return
-    gaps = (matrix[tile].isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
-    empty = joined(gaps, len(matrix)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
+    gaps = (dense_rows(matrix, tile).isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
+    empty = joined(gaps, matrix.shape[0]) if kind == "row" else functools.reduce(torch.logical_and, gaps)
     if empty.any():
         name = (row_name if kind == "row" else column_name)(empty.nonzero()[0])
         raise ValueError(f"Every value of {kind} {name} is missing (NaN). Drop the {kind}.")

@@ -21,6 +21,8 @@ from torchreduce.runtime.memory import require_memory
 
 SAMPLE_LINES, FEWEST_SAMPLE_LINES, SAMPLE_BYTES = 100, 6, 2**17
 MEMORY_PER_BYTE = 3  # the text, its cells and their numbers
+# Arrow would build a matcher of these spellings for every column.
+_AS_IT_STANDS = {"check_utf8": False, "null_values": [], "true_values": [], "false_values": []}
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -59,7 +61,9 @@ def read_delimited(
     layout = find_layout(split_lines(lines, delimiter), header, transposed, notes)
     start = sum(len(line.encode()) for line in lines[: layout.skipped_lines])
     columns = parse_body(data, start, delimiter, layout, notes)
-    sheet = Sheet.of(columns, layout.names, has_header=layout.has_header, comma_likely=delimiter == ";")
+    sheet = Sheet.of(
+        columns, layout.names, has_header=layout.has_header, comma_likely=delimiter == ";", is_text_file=True
+    )
     return tidied(sheet, notes)
 
 
@@ -126,7 +130,7 @@ def _parse(body: pa.Buffer, delimiter: str, width: int, is_quoted: bool) -> tupl
         pyarrow.csv.ParseOptions(
             delimiter=delimiter, newlines_in_values=is_quoted, invalid_row_handler=set_aside
         ),
-        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), **_AS_IT_STANDS),
     )
     return table, irregular
 

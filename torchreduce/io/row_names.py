@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from torchreduce.inputs.tables import listing
 from torchreduce.io.cells import Kind
@@ -52,11 +53,17 @@ def find_ids(
     if ids is False:
         return None, []
     names, is_text = sheet.names, (sheet.kinds == Kind.WORD).mean(1) > 0.5
+    any_name = "|".join(f"(?i:{pattern.pattern})" for pattern in (_ID, _NAME, _UNNAMED, _COUNTER))
+    may_name = pc.match_substring_regex(names, f"^(?:{any_name})$").to_pylist()  # at once, for a wide table
     places: list[int] = []
     for place, name in enumerate(names):
         # Text is taken for names up front, after nothing but counters and indices.
         leading = len(places) == place and not is_text[places].any()
-        if name not in spared and _names_rows(sheet, place, leading, is_text[place], transposed):
+        if (
+            (leading or may_name[place])
+            and name not in spared
+            and _names_rows(sheet, place, leading, is_text[place], transposed)
+        ):
             places.append(place)
     if len(sheet) >= FEWEST_TELLING_ROWS and not is_text[places].any():
         texts = (place for place in np.flatnonzero(is_text) if names[place] not in spared)
@@ -143,5 +150,5 @@ def _refuse_doubtful_first_column(sheet: Sheet) -> None:
     if 0 < DOMINANT * rest < first.var(ddof=1):
         raise ValueError(
             f"The first column, {name!r}, holds different whole numbers that would outweigh "
-            f"all the others. Set data.ids={quoted(name)} if they are ids, or data.ids=false if they are data."
+            f"all the others. Set data.ids={quoted(name)} if they are ids, or else data.ids=false."
         )

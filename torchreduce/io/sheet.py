@@ -26,6 +26,7 @@ class Sheet:
     kinds: np.ndarray
     has_header: bool = True
     comma_likely: bool = False  # as the decimal mark
+    is_text_file: bool = False  # which may be a CSV file of ours, with its escapes
 
     @classmethod
     def of(cls, columns: list[Any], names: list[str], **facts: bool) -> "Sheet":
@@ -53,14 +54,17 @@ class Sheet:
 
     def text(self, column: int) -> list[str]:
         cells = self.columns[column].cast(pa.string()).fill_null("")
-        return [unescaped(cell.strip()) for cell in cells.to_pylist()]
+        return [self._plain(cell.strip()) for cell in cells.to_pylist()]
 
     def row_text(self, row: int, columns: Any = None) -> list[str]:
         cells = (
             self.columns[place][row].as_py()
             for place in (range(len(self.names)) if columns is None else columns)
         )
-        return ["" if cell is None else unescaped(as_text(cell)) for cell in cells]
+        return ["" if cell is None else self._plain(as_text(cell)) for cell in cells]
+
+    def _plain(self, cell: str) -> str:
+        return unescaped(cell) if self.is_text_file else cell
 
     def take_rows(self, rows: np.ndarray) -> "Sheet":
         columns = [column.take(rows) for column in self.columns]

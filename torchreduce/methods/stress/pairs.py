@@ -83,7 +83,7 @@ class Pairs:
         if (originals := self.merge(originals)).any():
             raise ValueError(
                 f"No chain of known pairs with positive weight links row {row_name(0)} to row "
-                f"{row_name(originals.max())}, so their distance would be arbitrary. Map the groups separately."
+                f"{row_name(originals.max())}, so their distance would be arbitrary. Map each group alone."
             )
 
     def with_near_duplicates(self, originals: Tensor, space: Space, gap: float) -> Tensor:

@@ -107,7 +107,7 @@ class Centred:
 
     @property
     def suits_float32(self) -> bool:
-        """Sparse data is centred after its products, which costs digits where a mean exceeds the deviation."""
+        """Sparse data is centred after its products, which costs digits where a mean is large."""
         if self.x.dtype != torch.float32 or not is_sparse(self.x):
             return self.x.dtype == torch.float32
         return bool(

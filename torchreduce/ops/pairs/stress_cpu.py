@@ -23,12 +23,22 @@ def stress_and_gradient(
     coordinates[:k, :n] = coordinates[:k, n : 2 * n] = points.T
     # Each share of the offsets has a gradient to itself, so the sum does not depend on the threads.
     shares = 1 << min(4, (targets.numel() >> 18).bit_length())
-    sums, gradients = np.zeros(shares), np.zeros((shares, *coordinates.shape), points.dtype)
+    sums, gradients = np.zeros(shares), np.empty((shares, *coordinates.shape), points.dtype)
     pairs = array(offsets), array(targets), array(targets[:0] if weights is None else weights)
     in_parallel(_stress, shares, targets.numel() * k / 4, coordinates, *pairs, sammon, sums, gradients)
-    gradient = gradients.sum(0)[:k]
+    in_parallel(_add_to_first, gradients[0].size, gradients.size / 4, gradients.reshape(shares, -1))
+    gradient = gradients[0, :k]
     gradient = np.ascontiguousarray(2 * (gradient[:, :n] + gradient[:, n : 2 * n]).T)
     return torch.from_numpy(np.array(sums.sum())), torch.from_numpy(gradient)
+
+
+@kernel
+def _add_to_first(start: int, stop: int, parts: np.ndarray) -> None:
+    first = parts[0, start:stop]
+    for share in range(1, len(parts)):
+        other = parts[share, start:stop]
+        for i in range(len(first)):
+            first[i] += other[i]
 
 
 @kernel
@@ -48,6 +58,7 @@ def _stress(
     last = np.empty((2, LANES), y.dtype)  # the final targets and weights of a row, padded
     for share in range(start, stop):
         g, own = gradients[share], range(share * m // len(sums), (share + 1) * m // len(sums))
+        g[:] = 0
         for block in range(0, whole, BLOCK):
             for s in own:
                 errors, offset, points = zeros(y), offsets[s], range(block, min(block + BLOCK, whole), LANES)

@@ -160,8 +160,8 @@ class Run:
     def write_result(self, result: Result, folder: Path) -> None:
         if escaped := list(dict.fromkeys(result.write(folder, self.config["output"]))):
             self.say(
-                f"In the CSV files, {listing(escaped)} got a leading apostrophe, so that a spreadsheet does not "
-                "run them. torchreduce reads them back as they were, and output=parquet needs none."
+                f"In the CSV files, {listing(escaped)} got a leading apostrophe, so that no spreadsheet "
+                "runs them. torchreduce reads them back as they were, and output=parquet needs none."
             )
 
     def finish(
