@@ -56,6 +56,7 @@ FORMS = {
     "Excel's hint": lambda frame: "sep=;\n" + with_comma(frame),
     "trailing delimiters": lambda frame: frame.to_csv().replace("\n", ",\n"),
     "a row of units": lambda frame: frame.to_csv().replace("\n", "\n" + ",[g]" * frame.shape[1] + "\n", 1),
+    "units of a dash": lambda frame: frame.to_csv().replace("\n", "\n" + ",-" * frame.shape[1] + "\n", 1),
     "no header": lambda frame: frame.to_csv(header=False),
 }
 
@@ -89,6 +90,7 @@ def test_gzip_excel_and_parquet(frame, tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         frame.to_excel(book, sheet_name="data", startrow=2, startcol=1)
         book.sheets["data"]["A1"] = "A title"
+        book.book.create_sheet("Read me")["A1"] = "Measured in May"
     for name in ("t.tsv.gz", "t.parquet", "t.xlsx"):
         assert_same(load(tmp_path / name, is_pair_matrix=frame is MATRIX), frame)
 

@@ -110,9 +110,9 @@ def _numeric_columns(body: list[list[str]]) -> list[int]:
 
 def _is_words_over_numbers(body: list[list[str]]) -> bool:
     cells = [body[0][place] for place in _numeric_columns(body[1:])]
-    return not any(map(is_number, body[0])) and sum(map(is_word, cells)) > (
-        len(cells) / 2 if body[0][0] else 0
-    )
+    if any(map(is_number, body[0])):
+        return False
+    return sum(map(is_word, cells)) > len(cells) / 2 if body[0][0] else any(cells)
 
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool:

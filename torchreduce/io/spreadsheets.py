@@ -16,12 +16,15 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 
 
 def read_workbook(path: Path, key: Any, header: Any, transposed: bool, notes: list[str]) -> Sheet:
-    """The named sheet, or the only one with anything on it."""
+    """The named sheet, or the only one that holds a table."""
     if path.suffix.lower() == ".xls":
         optional("xlrd", "xls")
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     if not (filled := {name: cells for name, cells in sheets.items() if cells.size}):
         raise ValueError(f"The workbook {path} is empty.")
+    tables = [name for name, cells in filled.items() if min(cells.shape) > 1]
+    if key is None and len(tables) == 1 < len(filled):  # the others are notes
+        notes.append(f"Read the sheet {(key := tables[0])!r}, the only one that holds a table.")
     cells = choose_part(filled, key, (), path).to_numpy()
     sample = [(line, list(map(as_text, row))) for line, row in enumerate(cells[:SAMPLE_LINES], 1)]
     layout = find_layout(sample, header, transposed, notes)
