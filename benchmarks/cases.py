@@ -142,14 +142,31 @@ def parametric_mds(data: Data, kind: str) -> Case:
     return Case((train, test), "test stress", lambda maps: measures.stress(kind, test, maps[1]), fits)
 
 
-def search(x: np.ndarray) -> Case:
-    rows = measures.queries(len(x))
+def search(x: np.ndarray, k: int, metric: str = "euclidean", with_peer: bool = True) -> Case:
+    rows, peers = measures.queries(len(x)), {"rinnd": who.rinnd} if with_peer else {}
     return Case(
         x,
         "true neighbours found",
-        lambda found: measures.overlap(measures.neighbours(x, rows, 90), found[rows]),
-        {"torchreduce": who.search},
+        lambda found: measures.overlap(measures.neighbours(_as_points(x, metric), rows, k), found[rows]),
+        {
+            name: partial(find, k=k, metric=metric)
+            for name, find in ({"torchreduce": who.search} | peers).items()
+        },
     )
+
+
+def _as_points(x: np.ndarray, metric: str) -> np.ndarray:
+    return x / np.linalg.norm(x, axis=1, keepdims=True) if metric == "cosine" else x
+
+
+def umap(x: np.ndarray, with_peer: bool = True, **params: Any) -> Case:
+    peers: dict[str, Any] = {"umap-learn": partial(who.umap_learn, **params)} if with_peer else {}
+    judge = partial(measures.recall, _as_points(x, params.get("metric", "euclidean")))
+    return Case(x, "recall", judge, ours("UMAP", **params) | peers)
+
+
+def pacmap(x: np.ndarray) -> Case:
+    return Case(x, "recall", partial(measures.recall, x), ours("PaCMAP") | {"pacmap": who.pacmap})
 
 
 def gower(data: Data) -> Case:
@@ -177,7 +194,17 @@ CASES: dict[str, Callable[[Data], Case]] = {
     "tsne_3d": lambda data: tsne(data.reduced, (), n_components=3),
     "tsne_new_rows": lambda data: placement(data, data.reduced, "TSNE"),
     "tsne_1m": lambda data: tsne(data.shifted(1_000_000), ()),
-    "neighbours_1m": lambda data: search(data.shifted(1_000_000)),
+    "umap_5k": lambda data: umap(data.some(5000)),
+    "umap_70k": lambda data: umap(data.reduced),
+    "umap_fashion": lambda data: umap(data.fashion()),
+    "umap_5d_cosine": lambda data: umap(data.reduced, n_components=5, metric="cosine"),
+    "umap_new_rows": lambda data: placement(data, data.reduced, "UMAP"),
+    "umap_1m": lambda data: umap(data.shifted(1_000_000), with_peer=False),
+    "pacmap_70k": lambda data: pacmap(data.reduced),
+    "neighbours_15": lambda data: search(data.reduced, 15),
+    "neighbours_90": lambda data: search(data.reduced, 90),
+    "neighbours_15_pixels": lambda data: search(data.mnist.values, 15),
+    "neighbours_1m": lambda data: search(data.shifted(1_000_000), 90, with_peer=False),
     "pca": pca,
     "metric_mds_5k": lambda data: mds(data.some(5000), "stress"),
     "sammon_5k": lambda data: mds(data.some(5000), "sammon"),

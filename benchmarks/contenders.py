@@ -78,10 +78,22 @@ def converged_sammon(x: np.ndarray, device: str) -> np.ndarray:
     return ours("Sammon", x.astype(float), device, tol=1e-13, max_iter=20_000)
 
 
-def search(x: np.ndarray, device: str) -> np.ndarray:
-    """The 90 neighbours that t-SNE uses."""
-    space = importlib.import_module("torchreduce.analysis.spaces").data_space(x)
-    return space.neighbours(90)[1].int().cpu().numpy()
+def search(x: np.ndarray, device: str, k: int, metric: str) -> np.ndarray:
+    return importlib.import_module("torchreduce").neighbors(x, k, metric, device=device).indices
+
+
+def rinnd(x: np.ndarray, device: str, k: int, metric: str) -> np.ndarray:
+    index = importlib.import_module("rinnd").RINND(x, metric=metric, n_neighbors=k + 1, graph_only=True)
+    return index.neighbor_graph[0][:, 1:]
+
+
+def umap_learn(x: np.ndarray, device: str, **params: Any) -> np.ndarray:
+    """Its quickest form: the new layout, and no seed, which would hold it to one thread."""
+    return importlib.import_module("umap").UMAP(compatibility_layout=False, **params).fit_transform(x)
+
+
+def pacmap(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("pacmap").PaCMAP().fit_transform(x)
 
 
 def our_csv(path: str, device: str) -> tuple[int, int]:

@@ -22,11 +22,13 @@ preprocess: # in this order; all are saved with the model
   impute: null # mean or median
   top_features: null # keep this many of the most dispersed columns
   standardize: false
-  pca: auto # a count, a share of variance, or null; auto is 50 for Euclidean t-SNE of over 50 rows and columns
+  pca: auto # a count, a share of variance, or null; auto is 50 for a Euclidean graph method on over 50 rows and columns
 
 cluster:
-  method: kmeans # hierarchical, or null
-  k: null # by default the number of labels, or else the best silhouette
+  method: kmeans # hierarchical, hdbscan, leiden, or null
+  k: null # for the first two: by default the number of labels, or else the best silhouette
+  min_cluster_size: null # for hdbscan: by default 1% of the rows
+  resolution: 1.0 # for leiden: raising it gives more clusters
 
 checkpoint:
   minutes: 5

@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchreduce import analysis, exceptions, losses, plot
     from torchreduce.dissimilarities.matrix import dissimilarity
+    from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
     from torchreduce.methods import (
         ICA,
         NMF,
         PCA,
         TSNE,
+        UMAP,
         Autoencoder,
         ClassicalMDS,
         KernelPCA,
         MetricMDS,
         NonmetricMDS,
+        PaCMAP,
         ParametricMap,
         Preprocess,
         Sammon,
@@ -28,11 +31,14 @@ __all__ = [
     "NMF",
     "PCA",
     "TSNE",
+    "UMAP",
     "Autoencoder",
     "ClassicalMDS",
     "KernelPCA",
     "MetricMDS",
+    "NeighborGraph",
     "NonmetricMDS",
+    "PaCMAP",
     "ParametricMap",
     "Preprocess",
     "Sammon",
@@ -41,11 +47,17 @@ __all__ = [
     "exceptions",
     "load",
     "losses",
+    "neighbors",
     "plot",
 ]
 
 _SUBMODULES = ("analysis", "exceptions", "losses", "plot")
-_HOMES = {"dissimilarity": "dissimilarities.matrix"}  # all else is in `methods`
+# All else is in `methods`.
+_HOMES = {
+    "dissimilarity": "dissimilarities.matrix",
+    "neighbors": "graph.neighbor_graph",
+    "NeighborGraph": "graph.neighbor_graph",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,5 @@
 # @package _global_
-# All eleven methods on 2,500 digits, with k-means on each map and on the raw pixels.
+# Eleven methods on 2,500 digits, with k-means on each map and on the raw pixels.
 defaults:
   - override /task: compare
   - override /data: mnist_sample

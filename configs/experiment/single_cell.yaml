@@ -1,10 +1,12 @@
 # @package _global_
-# From raw counts to a map. Give data.path: an .h5ad, or an .h5 or a folder from 10x Genomics.
+# From raw counts to a map and its clusters. Give data.path: an .h5ad, or an .h5 or a folder from 10x Genomics.
 defaults:
-  - override /method: tsne
+  - override /method: umap
   - override /data: file
 
 preprocess:
   normalize: 10000
   log1p: true
   top_features: 2000
+cluster:
+  method: leiden

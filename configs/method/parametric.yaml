@@ -4,6 +4,8 @@ loss: tsne
 metric: euclidean
 types: null
 perplexity: 30
+n_neighbors: 15
+min_dist: 0.1
 reconstruction: 0.0
 hidden: auto
 image_shape: null

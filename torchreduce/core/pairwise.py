@@ -1,7 +1,7 @@
 """What methods that work from dissimilarities share: reading them, and placing new rows among old."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from sklearn.utils import Tags
@@ -12,9 +12,11 @@ from torchreduce.core.search import SearchReducer
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
+from torchreduce.graph.neighbours import nearest_rows, with_far_gaps
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.algebra.matrices import csr, is_sparse, pick_rows, stored_values
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import naming_some, row_name
@@ -27,37 +29,51 @@ SAME_ROW = 1e-3
 class PairwiseReducer(SearchReducer):
     """A method defines `_place`, and a `_solver` that works on `problem.space` and gives `embedding_`."""
 
+    keeps_sparse: ClassVar[bool] = False  # else sparse input is made dense
+    neighbours_to_place: ClassVar[int] = 1
+
     metric: Any
     types: Mapping[Any, Any] | None
 
     embedding_: Tensor
-    training_rows_: Tensor  # encoded; it has no rows for a precomputed matrix
+    training_rows_: Tensor  # encoded; a sparse table's stored values; no rows for a precomputed matrix
     fingerprints_: Tensor
     coding_: dict[str, Any]
     unit_: float
     same_row_gap_: float
 
-    def _place(self, space: Space, queries: Tensor) -> Tensor:
-        """The positions of rows that are not training rows."""
+    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+        """The positions of rows that are not training rows. `nearest` is as `nearest_rows` gives it."""
         raise NotImplementedError
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         if learned is None:
-            return self._coding(self.coding_).encode(x)
+            coding = self._coding(self.coding_)
+            return coding.keep_sparse(x) if hasattr(self.tensors, "training_starts_") else coding.encode(x)
         coding = Coding.learn(x, self.metric, self.types)
         learned["coding_"] = coding.saved()
-        return coding.encode_all(x)
+        return coding.encode_all(x, self.keeps_sparse)
 
     def solver_for(self, problem: Problem) -> Solver:
         x, coding = problem.x, self._coding(problem.learned["coding_"])
         ready = coding.metric == "precomputed"
         if not ready:  # the model keeps the rows, and the fit works on scaled copies
-            require_memory(4 * x.nbytes, x.device, type(self).__name__, "Reduce the columns with PCA first.")
+            require_memory(
+                4 * stored_values(x).nbytes,
+                x.device,
+                type(self).__name__,
+                "Reduce the columns with PCA first.",
+            )
         with full_precision():
             problem.space = space = space_of_rows(x, coding)
             check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
+            if is_sparse(x):
+                problem.learned |= {
+                    "training_starts_": x.crow_indices().clone(),
+                    "training_columns_": x.col_indices().clone(),
+                }
             problem.learned |= {
-                "training_rows_": (x[:0] if ready else x).clone(),
+                "training_rows_": (x[:0] if ready else stored_values(x)).clone(),
                 "fingerprints_": fingerprints(x),
                 "unit_": space.unit,
                 "same_row_gap_": SAME_ROW * _usual_gap(space),
@@ -66,7 +82,7 @@ class PairwiseReducer(SearchReducer):
 
     def own_space(self, x: Any) -> Space | None:
         coding = self._coding(self.coding_)
-        return None if coding.metric == "euclidean" else space_of(x, coding, self._home)
+        return None if coding.metric == "euclidean" else space_of(x, coding, self._home, self.keeps_sparse)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield Keeps(
@@ -80,19 +96,24 @@ class PairwiseReducer(SearchReducer):
         positions = self.tensors.embedding_[known]
         if len(new := (known < 0).nonzero()[:, 0]):
             space = self._space()
-            gaps, nearest = (column[:, 0] for column in space.neighbours(1, x[new]))
+            indices, distances = nearest_rows(space, self.neighbours_to_place, pick_rows(x, new))
+            gaps, nearest = distances[:, 0], indices[:, 0]
             if gaps.isinf().any():
                 raise ValueError(
                     f"Row {row_name(new[gaps.argmax()])} has no finite dissimilarity to any training row."
                 )
             positions[new] = self.tensors.embedding_[nearest]
-            if len(new := new[gaps > self.same_row_gap_]):
+            if len(new := new[is_apart := gaps > self.same_row_gap_]):
+                found = indices[is_apart], with_far_gaps(distances[is_apart])
                 with naming_some(new):
-                    positions[new] = self._place(space, x[new]).to(positions.dtype)
+                    positions[new] = self._place(space, pick_rows(x, new), found).to(positions.dtype)
         return positions
 
     def _space(self) -> Space:
         coding, rows = self._coding(self.coding_), self.tensors.training_rows_
+        if hasattr(fitted := self.tensors, "training_starts_"):
+            shape = len(fitted.embedding_), self.n_features_in_
+            rows = csr(fitted.training_starts_, fitted.training_columns_, rows[:, 0], shape)
         return (
             MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else space_of_rows(rows, coding)
         )
@@ -128,6 +149,8 @@ def given_start(init: Any, problem: Problem, n_components: int) -> Tensor:
 
 def _usual_gap(space: Space) -> float:
     """The median, over some rows, of the dissimilarity to the nearest different row."""
-    gaps = space.to_rows(space.rows[:: max(1, space.n // 15)])
+    gaps = space.to_rows(
+        space.take(torch.arange(0, space.n, max(1, space.n // 15), device=space.rows.device))
+    )
     gaps = gaps.where(gaps > 0, torch.inf).amin(1)
     return float(gaps.median().nan_to_num(posinf=0))

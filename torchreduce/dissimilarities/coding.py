@@ -11,11 +11,13 @@ from torchreduce.dissimilarities import mixed
 from torchreduce.inputs.objects import is_pair_matrix, names_of
 from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
 from torchreduce.inputs.parameters import MAPPING, NONE, Rule, one_of
-from torchreduce.inputs.tables import as_matrix, check_columns, refuse_empty
+from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, with_values
+from torchreduce.ops.algebra.sparse import row_sums
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
-from torchreduce.runtime.naming import row_name
+from torchreduce.runtime.naming import naming_some, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
 
 COLUMN_RULES = {
@@ -70,10 +72,10 @@ class Coding:
         if callable(metric):
             return cls("function", function=metric)
         if metric in ("chisquare", "aitchison"):
-            matrix = as_matrix(x, non_negative_for=f"metric={metric!r}").detach()
+            matrix = as_matrix(x, sparse=True, non_negative_for=f"metric={metric!r}").detach()
             if metric == "aitchison":
-                return cls(metric, pseudocount=float(matrix.min() == 0))
-            sums = matrix.sum(0, dtype=torch.float64)
+                return cls(metric, pseudocount=float(is_sparse(matrix) or matrix.min() == 0))
+            sums = Centred(matrix).mean
             return cls(metric, factors=(sums.sum() / sums).sqrt().where(sums > 0, 0).tolist())
         if metric in MIXED:
             frame = mixed.as_frame(x)
@@ -81,15 +83,35 @@ class Coding:
             return cls(metric, columns=mixed.learn_columns(frame, declared))
         if metric not in SCALED:
             return cls(metric)
-        matrix = as_matrix(x).detach()
+        matrix = as_matrix(x, sparse=True).detach()
         data = Centred(matrix)
-        spans = matrix.amax(0).double() - matrix.amin(0).double()
+        ends = torch.stack(
+            [torch.stack(dense_rows(matrix, tile).aminmax(dim=0)) for tile in tiles_of(matrix, 256)]
+        ).double()
+        spans = ends[:, 1].amax(0) - ends[:, 0].amin(0)
         scale = data.deviation if metric == "euclidean_sd" else spans
         return cls(metric, data.mean.tolist(), (1 / scale).where(spans > 0, 0).tolist())
 
-    def encode_all(self, x: Any) -> Tensor:
-        """As `encode`, for rows that are to be compared with each other."""
+    def encode_all(self, x: Any, sparse: bool = False) -> Tensor:
+        """As `encode`, for rows that are to be compared with each other. With `sparse`, as `keep_sparse`."""
+        if sparse and self.metric not in ("precomputed", *MIXED) and is_large_and_sparse(x):
+            return self.keep_sparse(x)
         return as_dissimilarities(x) if self.metric == "precomputed" else self.encode(x)
+
+    def keep_sparse(self, x: Any) -> Tensor:
+        """Checked rows that are not encoded, for a `SparseSpace`."""
+        rows = as_matrix(x, sparse=True, missing=True).detach()
+        rows = rows if is_sparse(rows) else rows.to_sparse_csr()
+        with names_of(x):
+            # Only empty rows and odd values can fail, so only the tiles that have those are tried.
+            suspect = (rows.crow_indices().diff() == 0) | (
+                row_sums(with_values(rows, (~(rows.values() > 0)).float())) > 0
+            )
+            for tile in tiles_of(rows):
+                if suspect[tile].any():
+                    with naming_some(range(tile.start, tile.stop)):
+                        self._encode(dense_rows(rows, tile))
+        return rows
 
     def encode(self, x: Any) -> Tensor:
         """Checked rows that `rules` compare. They may share memory with `x`."""

@@ -11,14 +11,20 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
 from torchreduce.inputs.parameters import resolve_device
-from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows, with_values
+from torchreduce.ops.algebra.matrices import (
+    dense_rows,
+    is_sparse,
+    pick_rows,
+    stored_values,
+    take_rows,
+    with_values,
+)
 from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
-from torchreduce.ops.search.neighbours import nearest_neighbours, smallest_in_rows
+from torchreduce.ops.search.neighbours import Index, build_index
 from torchreduce.runtime.naming import row_name
-from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.tiles import row_tiles, tiles_of
 
 
 class Space(abc.ABC):
@@ -57,16 +63,20 @@ class Space(abc.ABC):
         other.dtype = dtype
         return other
 
-    def neighbours(
-        self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
-    ) -> tuple[Tensor, Tensor]:
-        """As `nearest_neighbours`. An undefined dissimilarity counts as infinite."""
-        asked = self.rows if queries is None else queries
+    def index(self, query_count: int) -> Index:
+        """Its queries come from `for_index`, and its distances go through `from_index`."""
 
-        def matrix_rows(tile: slice) -> Tensor:
-            return self.to_rows(asked[tile]).nan_to_num_(torch.inf)
+        def distances_from(rows: Tensor, queries: Tensor | None) -> Tensor:
+            asked = self.take(rows) if queries is None else pick_rows(queries, rows)
+            return self.to_rows(asked).nan_to_num_(torch.inf)
 
-        return smallest_in_rows(matrix_rows, (len(asked), self.n), k, self.rows, queries is None, shard)
+        return Index(self.n, torch.empty(0, dtype=self.dtype, device=self.rows.device), distances_from)
+
+    def for_index(self, queries: Tensor) -> Tensor:
+        return queries
+
+    def from_index(self, distances: Tensor) -> Tensor:
+        return distances
 
 
 class TableSpace(Space):
@@ -91,14 +101,14 @@ class TableSpace(Space):
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
 
-    def neighbours(
-        self, k: int, queries: Tensor | None = None, shard: Shard = ALONE
-    ) -> tuple[Tensor, Tensor]:
-        if not self.has_coordinates:
-            return super().neighbours(k, queries, shard)
-        asked = None if queries is None else self._scale(queries)
-        found, indices = nearest_neighbours(self._scaled, k, asked, shard)
-        return self._finish(found), indices
+    def index(self, query_count: int) -> Index:
+        return build_index(self._scaled, query_count) if self.has_coordinates else super().index(query_count)
+
+    def for_index(self, queries: Tensor) -> Tensor:
+        return self._scale(queries) if self.has_coordinates else queries
+
+    def from_index(self, distances: Tensor) -> Tensor:
+        return self._finish(distances)
 
     def as_type(self, dtype: torch.dtype) -> Space:
         other = super().as_type(dtype)
@@ -170,34 +180,51 @@ class FunctionSpace(Space):
 
 
 class SparseSpace(Space):
-    """Plain distances between sparse rows, from their products in float64. Queries are dense."""
+    """Sparse rows as they were given, which are encoded a tile at a time. Such rows can be queries too.
 
-    def __init__(self, rows: Tensor) -> None:
-        self.rows, self.n = rows, rows.shape[0]
+    Euclidean and cosine distances come from sparse products, in float64.
+    """
+
+    def __init__(self, rows: Tensor, coding: Coding) -> None:
+        self.rows, self.n, self.coding = rows, rows.shape[0], coding
         self.known_to = self.dtype = rows.dtype
-        self._wide = with_values(rows, rows.values().double())
-        self._squares = row_sums(with_values(rows, self._wide.values().square()))
-        self.unit = float(power_of_two_unit(self._squares.max().sqrt()))
+        self._squares = row_sums(with_values(rows, rows.values().double().square()))
+        self.is_euclidean = coding.metric == "euclidean"
+        has_units = coding.metric in ("euclidean", "manhattan")
+        self.unit = float(power_of_two_unit(self._squares.max().sqrt())) if has_units else 1.0
 
     def take(self, rows: slice | Tensor) -> Tensor:
-        return (
-            take_rows(self.rows, rows) if isinstance(rows, slice) else pick_rows(self.rows, rows)
-        ).to_dense()
+        return take_rows(self.rows, rows) if isinstance(rows, slice) else pick_rows(self.rows, rows)
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        rows = self._wide if among is None else pick_rows(self._wide, among)
-        queries = queries.double()
-        sizes = (self._squares if among is None else self._squares[among]) + queries.square().sum(
-            1, keepdim=True
-        )
-        squares = sizes - 2 * sparse_product(queries.T, rows).T
-        return (squares.where(squares > 1e-14 * sizes, 0).sqrt_() / self.unit).to(self.dtype)
+        rows = self.rows if among is None else pick_rows(self.rows, among)
+        result = torch.empty(queries.shape[0], rows.shape[0], dtype=self.dtype, device=rows.device)
+        for tile in tiles_of(queries, 64):
+            asked = self.coding.encode(dense_rows(queries, tile))
+            if self.coding.metric in ("euclidean", "cosine"):
+                result[tile] = self._by_products(
+                    asked.double(), rows, self._squares if among is None else self._squares[among]
+                )
+                continue
+            for some in tiles_of(rows, 64):
+                space = space_of_rows(self.coding.encode(dense_rows(rows, some)), self.coding)
+                result[tile, some] = space.to_rows(asked.to(space.rows.dtype)) * (space.unit / self.unit)
+        return result
+
+    def _by_products(self, queries: Tensor, rows: Tensor, squares: Tensor) -> Tensor:
+        products = sparse_product(queries.T, rows).T
+        if self.coding.metric == "cosine":
+            gaps = 1 - products / (squares.sqrt() * queries.norm(dim=1, keepdim=True))
+            return gaps.where(gaps > 1e-14, 0)
+        sizes = squares + queries.square().sum(1, keepdim=True)
+        gaps = sizes - 2 * products
+        return gaps.where(gaps > 1e-14 * sizes, 0).sqrt_() / self.unit
 
 
 def euclidean_space(rows: Tensor) -> Space:
     """Plain distances. With missing cells, those over the columns that both rows have, scaled up to all."""
     if not stored_values(rows).sum().isnan():
-        return SparseSpace(rows) if is_sparse(rows) else TableSpace(rows, Coding("euclidean"))
+        return space_of_rows(rows, Coding("euclidean"))
     rows = rows.to_dense()
 
     def over_known_cells(first: Tensor, second: Tensor) -> Tensor:
@@ -210,12 +237,14 @@ def euclidean_space(rows: Tensor) -> Space:
 
 def space_of_rows(rows: Tensor, coding: Coding) -> Space:
     """`rows` are what `coding.encode_all` gives."""
+    if is_sparse(rows):
+        return SparseSpace(rows, coding)
     if coding.metric == "function":
         return FunctionSpace(rows, coding.compare)
     return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding)
 
 
-def space_of(x: Any, coding: Coding, device: torch.device | None = None) -> Space:
+def space_of(x: Any, coding: Coding, device: torch.device | None = None, sparse: bool = False) -> Space:
     """The space of a table, or of a ready matrix, as a user passes it."""
-    rows = coding.encode_all(x).detach()
+    rows = coding.encode_all(x, sparse).detach()
     return space_of_rows(rows.to(device or resolve_device("auto", rows.device)), coding)

@@ -1,50 +1,104 @@
 """The second stage of every graph method: from the neighbours' distances to symmetric weights."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from torchreduce.dissimilarities.spaces import Space
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.neighbours import Neighbours, with_far_gaps
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.ops.search.affinities import conditional_probabilities, joint_probabilities, locality_order
-from torchreduce.runtime.memory import require_memory
+from torchreduce.ops.search.affinities import (
+    conditional_probabilities,
+    memberships,
+    merged_edges,
+    reversed_edges,
+)
+from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.tiles import row_tiles
 
-BYTES_PER_NEIGHBOUR = 48  # at the peak, while the probabilities are made symmetric
+# The dissimilarity of rows with nothing in common, which says nothing of where they belong.
+GREATEST = {
+    "cosine": 2,
+    "correlation": 2,
+    "jaccard": 1,
+    "czekanowski": 1,
+    "braycurtis": 1,
+    "hellinger": math.sqrt(2),
+}
 
 
 class Affinities(NamedTuple):
-    """Point i is row `order[i]`. The order keeps neighbours near each other in memory."""
+    """Point i is row `order[i]`. `weights` has this process's share of the points, and a column for each."""
 
     order: Tensor
     weights: SparseRows
 
 
-def check_perplexity(perplexity: float, space: Space) -> None:
-    """Refuse a perplexity that the rows cannot give, or whose neighbours do not fit in memory."""
-    if not 1 <= perplexity <= space.n - 1:
+def check_perplexity(perplexity: float, n: int) -> None:
+    if not 1 <= perplexity <= n - 1:
         raise ValueError(
-            f"perplexity must be between 1 and {space.n - 1} for {space.n} rows; got {perplexity:g}. "
-            f"Try {min(30, max(1, (space.n - 1) // 3))}."
+            f"perplexity must be between 1 and {n - 1} for {n} rows; got {perplexity:g}. "
+            f"Try {min(30, max(1, (n - 1) // 3))}."
         )
-    needed = (
-        BYTES_PER_NEIGHBOUR * space.n * min(space.n, 3 * perplexity)
-        + 4 * space.rows.nbytes * space.has_coordinates
-    )
-    task = f"t-SNE of {space.n:,} rows at perplexity {perplexity:g}"
-    require_memory(needed, space.rows.device, task, "Use fewer rows or a lower perplexity.")
 
 
 def neighbour_count(perplexity: float) -> int:
     return math.ceil(3 * perplexity)
 
 
-def perplexity_affinities(neighbours: Neighbours, perplexity: float) -> Affinities:
-    """t-SNE's P."""
-    order = locality_order(neighbours.indices)
-    conditional = conditional_probabilities(neighbours.distances, perplexity).index_select(0, order)
-    indices = neighbours.indices.index_select(0, order)
-    del neighbours
+def perplexity_affinities(neighbours: Neighbours, perplexities: Sequence[float], shard: Shard) -> Affinities:
+    """t-SNE's P. With several perplexities, the mean of theirs."""
+    distances, n = with_far_gaps(neighbours.distances), len(neighbours.order)
+    conditional = conditional_probabilities(distances, float(perplexities[0]))
+    for perplexity in perplexities[1:]:
+        conditional += conditional_probabilities(distances, float(perplexity))
+    return symmetric(neighbours.order, neighbours.indices, conditional.div_(2 * n * len(perplexities)), shard)
+
+
+def fuzzy_affinities(neighbours: Neighbours, metric: str, shard: Shard) -> Affinities:
+    """UMAP's graph."""
+    distances = neighbours.distances
+    if metric in GREATEST:
+        distances = distances.where(distances < GREATEST[metric] * (1 - 1e-6), torch.inf)
+    total = math.log2(distances.shape[1] + 1)
+    weights = torch.empty_like(distances, dtype=torch.float32)
+    for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
+        weights[tile] = memberships(distances[tile], total)
+    return symmetric(neighbours.order, neighbours.indices, weights, shard, is_fuzzy=True)
+
+
+def symmetric(
+    order: Tensor, indices: Tensor, weights: Tensor, shard: Shard, is_fuzzy: bool = False
+) -> Affinities:
+    """A + Aᵀ, less their product if `is_fuzzy`. A has `weights` from our points to the rows `indices`."""
+    n, incoming = len(order), None
     indices = order.argsort().int().index_select(0, indices.flatten()).view_as(indices)
-    return Affinities(order, joint_probabilities(indices, conditional))
+    for first, *part in zip(shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True):
+        more = reversed_edges(*part, first, shard.share(n))
+        incoming = more if incoming is None else merged_edges(more.starts, incoming, more, n, False)
+    assert incoming
+    outgoing = SparseRows.from_neighbours(indices, weights)
+    return Affinities(order, merged_edges(outgoing.starts, outgoing, incoming, n, is_fuzzy))
+
+
+def whole_graph(own: SparseRows, shard: Shard, on_every_process: bool = False) -> SparseRows:
+    """Every process's rows, in the first process. The others get none, unless `on_every_process`."""
+    if shard.world == 1:
+        return own
+    keeps = on_every_process or shard.rank == 0
+    counts, columns, values = (
+        torch.cat([part if keeps else part[:0].clone() for part in shard.each(field)])
+        for field in (own.starts.diff(), own.columns, own.values)
+    )
+    return SparseRows(torch.nn.functional.pad(counts.cumsum(0), (1, 0)), columns, values)
+
+
+def own_rows_of(whole: SparseRows, n: int, shard: Shard) -> SparseRows:
+    """This process's rows of a graph from a checkpoint, which kernels will index with unchecked."""
+    starts, columns, values = whole
+    is_shaped = len(starts) == n + 1 and starts[0] == 0 and starts[-1] == len(columns) == len(values)
+    if not is_shaped or (starts.diff() < 0).any() or ((columns < 0) | (columns >= n)).any():
+        raise ValueError("The checkpoint's neighbour graph is damaged.")
+    return whole if shard.world == 1 else SparseRows(*(part.clone() for part in whole.take(shard.share(n))))

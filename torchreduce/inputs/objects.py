@@ -1,5 +1,6 @@
 """The kinds of object that users pass as data. Each is understood, or refused by its type's name."""
 
+import contextlib
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,7 @@ _ADVICE = "Pass an array, a tensor, a sparse matrix, a data frame, an AnnData or
 
 def names_of(x: Any) -> Any:
     """A context in which messages name the rows and columns of `x`."""
-    return naming(x.index, x.columns) if isinstance(x, pd.DataFrame | Named) else naming(None, None)
+    return naming(x.index, x.columns) if isinstance(x, pd.DataFrame | Named) else contextlib.nullcontext()
 
 
 def is_from_torch(x: Any) -> bool:

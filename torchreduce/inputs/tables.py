@@ -1,6 +1,7 @@
 """Turning what users pass as data into checked float tensors, and results back into their kind."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,7 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
 
+MOST_CELLS_MADE_DENSE = 2**22
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
 LARGEST = {torch.float32: 1e30, torch.float64: 1e140}
 
@@ -43,6 +45,13 @@ def as_matrix(
         matrix = matrix.to_dense()
     check_values(matrix.detach(), x, missing, non_negative_for)
     return matrix
+
+
+def is_large_and_sparse(x: Any) -> bool:
+    """Whether a dense copy would be larger than a few tiles."""
+    values = x.values if isinstance(x, Named) else x
+    is_stored_sparse = is_sparse(values) if isinstance(values, Tensor) else scipy.sparse.issparse(values)
+    return is_stored_sparse and math.prod(values.shape) > MOST_CELLS_MADE_DENSE
 
 
 def flat_rows(rows: Tensor) -> Tensor:

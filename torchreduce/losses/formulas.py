@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from torchreduce.graph.closeness import pair_costs
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import pair_errors
-from torchreduce.ops.search.affinities import log_precisions, relative_squares
+from torchreduce.ops.search.affinities import log_precisions, memberships, relative_squares
 
 
 def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
@@ -49,6 +50,19 @@ def kl_divergence(z: Tensor, d: Tensor, perplexity: float) -> Tensor:
     p = (p / p.sum().clamp_min(1e-300)).to(z.dtype)
     log_w = -torch.pdist(z).square().log1p()
     return (p * (p.clamp_min(torch.finfo(p.dtype).tiny).log() - log_w.log_softmax(0))).sum()
+
+
+def umap_loss(z: Tensor, d: Tensor, n_neighbors: int, a: float, b: float) -> Tensor:
+    """What UMAP's sampling minimises: the mean cost of an edge, and of a stranger to one of its ends."""
+    n, k = len(z), min(n_neighbors, len(z)) - 1
+    absent = d.isnan() | torch.eye(n, dtype=torch.bool, device=d.device)
+    nearest, columns = d.masked_fill(absent, torch.inf).topk(k, largest=False)
+    one_way = z.new_zeros(n, n).scatter(1, columns, memberships(nearest, math.log2(k + 1), z.dtype))
+    weights = one_way + one_way.T - one_way * one_way.T
+    degrees = weights.sum(1)
+    pulls, pushes = pair_costs(torch.pdist(z).square(), a, b)
+    costs = 2 * _condensed(weights) * pulls + _condensed(degrees[:, None] + degrees) / (n - 1) * pushes
+    return costs.sum() / degrees.sum().clamp_min(1e-30)
 
 
 def _condensed(matrix: Tensor) -> Tensor:

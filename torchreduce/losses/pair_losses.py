@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.matrix import dissimilarity
+from torchreduce.graph.closeness import fit_curve
 from torchreduce.inputs.pair_matrices import as_dissimilarities
-from torchreduce.inputs.parameters import at_least, one_of
+from torchreduce.inputs.parameters import FROM_0_TO_1, at_least, integer, one_of
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.losses import formulas
 
@@ -89,6 +90,25 @@ class TSNELoss(PairLoss):
 
     def formula(self, z: Tensor, d: Tensor) -> Tensor:
         return formulas.kl_divergence(z, d, self.perplexity)
+
+
+class UMAPLoss(PairLoss):
+    """UMAP's cross-entropy on the batch's own neighbour graph, with repulsion weighted as in `UMAP`."""
+
+    def __init__(
+        self,
+        n_neighbors: int = 15,
+        min_dist: float = 0.1,
+        metric: str = "euclidean",
+        types: Mapping[Any, Any] | None = None,
+    ) -> None:
+        super().__init__(metric, types)
+        integer(2).check("n_neighbors", n_neighbors)
+        FROM_0_TO_1.check("min_dist", min_dist)
+        self.n_neighbors, self.min_dist, self._curve = n_neighbors, min_dist, fit_curve(min_dist, 1.0)
+
+    def formula(self, z: Tensor, d: Tensor) -> Tensor:
+        return formulas.umap_loss(z, d, self.n_neighbors, *self._curve)
 
 
 def _targets(x: Any, n: int, metric: str, types: Mapping[Any, Any] | None) -> Tensor:

@@ -7,7 +7,9 @@ from torchreduce.core.saving import load
 from torchreduce.methods.linear.ica import ICA
 from torchreduce.methods.linear.nmf import NMF
 from torchreduce.methods.linear.pca import PCA
+from torchreduce.methods.neighbors.pacmap import PaCMAP
 from torchreduce.methods.neighbors.tsne import TSNE
+from torchreduce.methods.neighbors.umap import UMAP
 from torchreduce.methods.networks.autoencoder import Autoencoder
 from torchreduce.methods.networks.parametric import ParametricMap
 from torchreduce.methods.spectral.classical_mds import ClassicalMDS
@@ -26,6 +28,8 @@ METHODS = register(
     sammon=Sammon,
     nonmetric_mds=NonmetricMDS,
     tsne=TSNE,
+    umap=UMAP,
+    pacmap=PaCMAP,
     autoencoder=Autoencoder,
     parametric=ParametricMap,
 )

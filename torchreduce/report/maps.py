@@ -46,14 +46,14 @@ def embedding(z: Any, labels: Any = None, *, names: Any = None, tree: Any = None
 
 
 def embeddings(maps: Mapping[str, Any], labels: Any = None) -> Figure:
-    """Several maps of the same rows, side by side under their titles."""
+    """Several maps of the same rows, side by side. `labels` may be a dict with labels for each title."""
     drawing, axes = panels(len(maps), 4, (3.3, 3.2))
     for ax, (title, z) in zip(axes, maps.items(), strict=True):
-        z, own_labels = aligned(z=z, labels=labels)
+        z, own_labels = aligned(z=z, labels=labels[title] if isinstance(labels, dict) else labels)
         handles = draw_map(ax, plane(z), own_labels, 0.3)
         ax.set_title(literal(title, 60), fontsize=10)
         ax.set_axis_off()
-    _legend(drawing, handles)
+    _legend(drawing, [] if isinstance(labels, dict) else handles)
     return drawing
 
 

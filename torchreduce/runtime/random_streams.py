@@ -34,6 +34,11 @@ class Purpose(enum.IntEnum):
     SHUFFLED_COLUMNS = 21
     CONSENSUS_ROWS = 22
     NMF_DETAIL = 23
+    PARTITION = 24
+    RECALL_SAMPLE = 25
+    LAYOUT_START = 26
+    LAYOUT_NEGATIVES = 27
+    MID_NEAR_PAIRS = 28
 
 
 class RandomStream:

@@ -1,6 +1,8 @@
 """A process's share of the work of a fit."""
 
-from typing import Any
+import copy
+from collections.abc import Iterator
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -13,10 +15,26 @@ class Shard:
 
     rank = 0
     world = 1
+    burden = 0.0  # work that the first process has to itself, relative to all the shared work
 
     def share(self, n: int) -> slice:
         """This process's range of `n` items. It may be empty."""
-        return slice(n * self.rank // self.world, n * (self.rank + 1) // self.world)
+        return slice(*self.edges(n)[self.rank : self.rank + 2])
+
+    def edges(self, n: int) -> list[int]:
+        if not self.burden or self.world == 1:
+            return [n * rank // self.world for rank in range(self.world + 1)]
+        first = int(n * max(0, (1 + self.burden) / self.world - self.burden))
+        return [0, *(first + (n - first) * rank // (self.world - 1) for rank in range(self.world))]
+
+    def with_burden(self, burden: float) -> Self:
+        other = copy.copy(self)
+        other.burden = burden
+        return other
+
+    def each(self, part: Tensor) -> Iterator[Tensor]:
+        """Every process's part in turn, so that none need hold them all. Their lengths may differ."""
+        yield part
 
     def sum(self, part: Tensor) -> Tensor:
         return part

@@ -1,4 +1,4 @@
-"""Vectors of eight or sixteen floats for numba kernels.
+"""Vectors of floats for numba kernels.
 
 They are LLVM's portable vectors, which it lowers to AVX, NEON or scalar code as the machine allows.
 Arithmetic mixes vectors and scalars. Offsets count cells of a C-ordered array, and are not checked.
@@ -11,10 +11,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
 WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
+# Six of these fill most of the registers. Only speed may depend on it.
+BROAD = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 16
 _INDEX = ir.IntType(32)
 
 
@@ -78,6 +81,7 @@ def _sources(lanes: int) -> tuple[Any, Any]:
 
 zeros, load = _sources(LANES)
 wide_zeros, wide_load = _sources(WIDE)
+broad_zeros, broad_load = _sources(BROAD)
 
 
 @intrinsic
@@ -101,31 +105,71 @@ def cell(_: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), build
 
 
+def _pair_gatherer(lanes: int) -> Any:
+    @intrinsic
+    def gather_pairs(_: Any, points: Any, column: Any, width: Any, rows: Any, offset: Any) -> Any:
+        """Two adjacent float32 columns of the points `rows[offset : offset + lanes]`, one load a point."""
+        assert points.dtype == types.float32
+        vector, pair = Vector(types.float32, lanes), ir.IntType(64)
+        result = types.UniTuple(vector, 2)
+
+        def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            first_cell = _address(context, builder, points, *values[:2])
+            first_row = _address(context, builder, rows, *values[3:])
+            halves = []
+            # This order lets the shuffles below stay inside 128-bit lanes.
+            for side in (0, 2):
+                half = ir.VectorType(pair, lanes // 2)(ir.Undefined)
+                for lane, member in enumerate(four + side + i for four in range(0, lanes, 4) for i in (0, 1)):
+                    row = builder.sext(builder.load(builder.gep(first_row, [_INDEX(member)])), pair)
+                    address = builder.gep(first_cell, [builder.mul(row, values[2])])
+                    both = builder.load(builder.bitcast(address, pair.as_pointer()), align=4)
+                    half = builder.insert_element(half, both, _INDEX(lane))
+                halves.append(builder.bitcast(half, context.get_value_type(vector)))
+            firsts = [four + i for four in range(0, lanes, 4) for i in (0, 2, lanes, lanes + 2)]
+            columns = [_shuffle(builder, halves[0], halves[1], [i + c for i in firsts]) for c in (0, 1)]
+            return context.make_tuple(builder, result, columns)
+
+        return result(points, types.intp, types.intp, rows, types.intp), build
+
+    return gather_pairs
+
+
+gather_pairs, wide_gather_pairs = _pair_gatherer(LANES), _pair_gatherer(WIDE)
+
+
 @intrinsic
-def gather_pairs(_: Any, points: Any, column: Any, width: Any, rows: Any, offset: Any) -> Any:
-    """Two adjacent float32 columns of the points `rows[offset : offset + 8]`, one load a point."""
-    assert points.dtype == types.float32
-    vector, pair = Vector(types.float32), ir.IntType(64)
-    result = types.UniTuple(vector, 2)
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
 
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        first_cell = _address(context, builder, points, *values[:2])
-        first_row = _address(context, builder, rows, *values[3:])
-        halves = []
-        # This order lets the shuffles below stay inside 128-bit lanes.
-        for members in ((0, 1, 4, 5), (2, 3, 6, 7)):
-            half = ir.VectorType(pair, 4)(ir.Undefined)
-            for lane, member in enumerate(members):
-                row = builder.sext(builder.load(builder.gep(first_row, [_INDEX(member)])), pair)
-                address = builder.gep(first_cell, [builder.mul(row, values[2])])
-                both = builder.load(builder.bitcast(address, pair.as_pointer()), align=4)
-                half = builder.insert_element(half, both, _INDEX(lane))
-            halves.append(builder.bitcast(half, context.get_value_type(vector)))
-        firsts = (0, 2, 8, 10, 4, 6, 12, 14)
-        columns = [_shuffle(builder, halves[0], halves[1], [i + c for i in firsts]) for c in (0, 1)]
-        return context.make_tuple(builder, result, columns)
 
-    return result(points, types.intp, types.intp, rows, types.intp), build
+@intrinsic
+def split_float(_: Any, vector: Any) -> Any:
+    """For positive float32 lanes m · 2ᵉ with m in [1, 2): m, and e as a float."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole, floats = ir.VectorType(_INDEX, vector.lanes), values[0].type
+        bits = builder.bitcast(values[0], whole)
+        mantissa = builder.or_(
+            builder.and_(bits, whole([2**23 - 1] * vector.lanes)), whole([127 << 23] * vector.lanes)
+        )
+        exponent = builder.sub(builder.lshr(bits, whole([23] * vector.lanes)), whole([127] * vector.lanes))
+        parts = builder.bitcast(mantissa, floats), builder.sitofp(exponent, floats)
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(vector, 2)(vector), build
+
+
+@intrinsic
+def two_to_the(_: Any, vector: Any) -> Any:
+    """For whole float32 lanes from -126 to 127."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        whole = ir.VectorType(_INDEX, vector.lanes)
+        biased = builder.add(builder.fptosi(values[0], whole), whole([127] * vector.lanes))
+        return builder.bitcast(builder.shl(biased, whole([23] * vector.lanes)), values[0].type)
+
+    return vector(vector), build
 
 
 @intrinsic
@@ -167,10 +211,15 @@ def _lanewise(instruction: Callable[..., Any], result: Any = None) -> Any:
 
 
 def _any_at_most(builder: Any, left: Any, right: Any) -> Any:
+    return builder.icmp_unsigned("!=", _lanes_at_most(builder, left, right), ir.IntType(64)(0))
+
+
+def _lanes_at_most(builder: Any, left: Any, right: Any) -> Any:
     lanes = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(left.type.count))
-    return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+    return builder.zext(lanes, ir.IntType(64))
 
 
+lanes_at_most = _lanewise(_lanes_at_most, types.uint64)  # as bits
 any_at_most = _lanewise(_any_at_most, types.boolean)
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
@@ -190,7 +239,7 @@ def _unary(name: str) -> Any:
     return apply
 
 
-absolute, root = _unary("fabs"), _unary("sqrt")
+absolute, root, floor = _unary("fabs"), _unary("sqrt"), _unary("floor")
 
 
 def _overload_arithmetic(instruction: str, *operators: Any) -> None:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Score, iteration_count
-from torchreduce.core.pairwise import PairwiseReducer, first_duplicates, given_start
+from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts
+from torchreduce.core.pairwise import first_duplicates, given_start
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import check_perplexity, neighbour_count, perplexity_affinities
-from torchreduce.graph.neighbours import find_neighbours
 from torchreduce.inputs.parameters import (
     ARRAY,
     AUTO,
@@ -34,23 +34,22 @@ from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.forces import attraction
 from torchreduce.ops.layout.repulsion_plan import plan_repulsion
 from torchreduce.ops.search.affinities import conditional_probabilities
-from torchreduce.ops.search.neighbours import search_is_exact
 
 PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
 PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
 
 
-class TSNE(PairwiseReducer):
+class TSNE(GraphReducer):
     """t-distributed stochastic neighbour embedding: a map in which each row's nearest stay near it.
 
     Parameters
     ----------
     n_components : int, default 2
         1, 2 or 3. A third keeps more neighbours, and takes longer.
-    perplexity : float, default 30
+    perplexity : float or list of float, default 30
         The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
-        layout and less fine detail, and takes longer.
+        layout and less fine detail, and takes longer. A list keeps the structure at each of its scales.
     metric : str, default "euclidean"
         Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
     types : mapping or None, default None
@@ -80,11 +79,21 @@ class TSNE(PairwiseReducer):
         The map. Equal rows share a point.
     kl_divergence_ : float
         KL(P‖Q), with P over each row's 3 × perplexity nearest neighbours.
+    neighbor_recall_ : float
+        The share of the true neighbours that the search found.
+
+    Notes
+    -----
+    `fit(X, graph=graph)` takes the neighbours from a `NeighborGraph`.
     """
 
     rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
         "n_components": Rule("1, 2 or 3 (at most 3)", lambda v: integer(1).allows(v) and v <= 3),
-        "perplexity": POSITIVE,
+        "perplexity": POSITIVE
+        | Rule(
+            "a list of them",
+            lambda v: isinstance(v, list | tuple) and len(v) > 0 and all(map(POSITIVE.allows, v)),
+        ),
         "init": one_of("pca", "random") | ARRAY,
         "early_exaggeration": at_least(1),
         "early_iter": integer(0),
@@ -92,6 +101,7 @@ class TSNE(PairwiseReducer):
         "learning_rate": AUTO | POSITIVE,
     }
     advice = Advice(pca_first=50)
+    neighbours_to_place = neighbour_count(PLACEMENT_PERPLEXITY)
 
     kl_divergence_: Tensor
     perplexity_: float
@@ -100,7 +110,7 @@ class TSNE(PairwiseReducer):
     def __init__(
         self,
         n_components: int = 2,
-        perplexity: float = 30,
+        perplexity: Any = 30,
         metric: str = "euclidean",
         *,
         types: Mapping[Any, Any] | None = None,
@@ -124,8 +134,19 @@ class TSNE(PairwiseReducer):
         yield Score("kl_divergence", float(self.kl_divergence_), meaning)
         yield iteration_count(self.n_iter_)
 
+    def neighbours_needed(self) -> int:
+        return neighbour_count(max(self.perplexities))
+
+    @property
+    def perplexities(self) -> list[float]:
+        return list(self.perplexity) if isinstance(self.perplexity, list | tuple) else [self.perplexity]
+
+    def solver_for(self, problem: Problem) -> Solver:
+        for perplexity in self.perplexities:
+            check_perplexity(perplexity, problem.x.shape[0])
+        return super().solver_for(problem)
+
     def _solver(self, problem: Problem) -> Solver:
-        check_perplexity(self.perplexity, problem.space)
         if self.max_iter <= self.early_iter and self.early_exaggeration > 1:
             raise ValueError(
                 f"max_iter={self.max_iter} would end the fit during the early_iter={self.early_iter} "
@@ -133,11 +154,11 @@ class TSNE(PairwiseReducer):
             )
         return TSNESolver(self, problem)
 
-    def _place(self, space: Space, queries: Tensor) -> Tensor:
+    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
         """Minimise each row's own KL divergence against the frozen map."""
         frozen = at_least_two_columns(self.tensors.embedding_.float())
         perplexity = min(PLACEMENT_PERPLEXITY, self.perplexity_)
-        indices, distances = find_neighbours(space, neighbour_count(perplexity), queries)
+        indices, distances = (part[:, : neighbour_count(perplexity)] for part in nearest)
         p = conditional_probabilities(distances, perplexity)
         # Start on the neighbour that suits the others best: their mean may lie between clusters.
         near = frozen[indices]
@@ -158,35 +179,34 @@ class TSNESolver(TSNELayout):
 
     def __init__(self, tsne: TSNE, problem: Problem) -> None:
         super().__init__(
-            Schedule(tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate), problem
+            Schedule(tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate),
+            problem,
+            tsne.n_components,
         )
         self.tsne, self.space = tsne, problem.space
 
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
-        start, perplexity = self._start()[first_duplicates(self.problem)], self.tsne.perplexity
-        count, shard = neighbour_count(perplexity), self.problem.shard
-        self.begin(perplexity_affinities(find_neighbours(self.space, count, shard=shard), perplexity), start)
+        start = self._start()[first_duplicates(self.problem)]
+        neighbours = neighbours_for(self.problem, self.tsne.neighbours_needed(), self.shard)
+        self.recall = neighbours.recall
+        self.begin(perplexity_affinities(neighbours, self.tsne.perplexities, self.shard), start)
 
     def result(self) -> Fitted:
         y = super().result()["embedding_"][first_duplicates(self.problem)]
         y = (y - y.mean(0))[:, : self.tsne.n_components]
-        shortcuts = [plan_repulsion(self.y).approximation]
-        if self.space.has_coordinates and not search_is_exact(self.space.rows):
-            shortcuts.append("about 98% of the true neighbours")
-        return {
+        return search_facts(self.recall, plan_repulsion(self.y).approximation) | {
             "embedding_": y.to(self.problem.x.dtype),
             "kl_divergence_": self.divergence(at_least_two_columns(y[self.order])),
-            "perplexity_": float(self.tsne.perplexity),
+            "perplexity_": float(min(self.tsne.perplexities)),
             "n_iter_": self.iteration,
-            "approximation_": "; ".join(filter(None, shortcuts)) or None,
         }
 
     def _start(self) -> Tensor:
         init, k, problem = self.tsne.init, self.tsne.n_components, self.problem
         if isinstance(init, str):
-            start = classical_start(self.space, k, problem.seed, problem.shard)
+            start = classical_start(self.space, k, problem.seed, problem.shard, is_rough=True)
             warn_of_rank(int(start.any(0).sum()), k)
             return shrunken_start(start, problem.seed, is_random=init == "random")
         start = given_start(init, problem, k)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchreduce.core.solver import Fitted, Problem, Saved, Solver
+from torchreduce.core.solver import Problem, Saved
 from torchreduce.graph.affinities import Affinities
-from torchreduce.methods.neighbors.workload import Workload
+from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.forces import attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
@@ -22,7 +22,7 @@ START_SPREAD = 1e-4
 MOMENTUM = 0.8
 LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
-PAIRS_PER_EDGE = 3.3  # the cost of one attraction, in repulsions
+GRID_BURDEN, FEWEST_GRID_ROWS = 0.7, 5000  # the grid's usual cost, relative to all the attraction
 
 
 @dataclass(frozen=True)
@@ -35,52 +35,51 @@ class Schedule:
     learning_rate: Any = "auto"
 
 
-class TSNELayout(Solver):
-    """After `begin`, each step takes ten iterations. Points are held in the order of the affinities."""
+class TSNELayout(GraphLayout):
+    """After `begin`, each step takes ten iterations. A grid is the first process's work alone."""
 
     version = 2
     log_every = 5
-    iteration: Saved[int] = -1
-    order: Saved[Tensor]
-    p: Saved[list[Tensor]]  # of `SparseRows`
     active_axes: Saved[Tensor]  # not those past the data's rank, nor a line's second
-    y: Saved[Tensor]
     velocity: Saved[Tensor]
     gains: Saved[Tensor]
 
-    def __init__(self, schedule: Schedule, problem: Problem) -> None:
-        self.schedule, self.problem, self.device = schedule, problem, problem.x.device
+    def __init__(self, schedule: Schedule, problem: Problem, n_components: int) -> None:
+        has_grid = n_components < 3 and problem.x.shape[0] >= FEWEST_GRID_ROWS
+        super().__init__(problem, problem.shard.with_burden(GRID_BURDEN * has_grid))
+        self.schedule = schedule
         self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
-        self.workload = Workload(problem.shard, self.device)
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         start = at_least_two_columns(start.float())
-        self.order, self.p = affinities.order, list(affinities.weights)
+        self.order, self.edges = affinities.order, list(affinities.weights)
         self.y, self.active_axes = start[self.order], start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
         self.iteration = 0
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"active_axes": state.pop("live")} | state
+        return {"active_axes": state.pop("live"), "edges": state.pop("p"), "recall": math.nan} | state
 
     def step(self) -> None:
         schedule, shard, y, n = self.schedule, self.problem.shard, self.y, len(self.y)
-        plan, p = plan_repulsion(y), SparseRows(*self.p)
-        pushed, pulled = self.workload.divide(n, plan.grid_cost / (PAIRS_PER_EDGE * len(p.values)))
-        p, active = p.take(pulled), None if self.active_axes.all() else self.active_axes
+        plan, p, active = (
+            plan_repulsion(y),
+            SparseRows(*self.edges),
+            None if self.active_axes.all() else self.active_axes,
+        )
+        pushed = (slice(0, n) if shard.rank == 0 else None) if plan.grid_cost else shard.share(n)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             exaggeration = schedule.early_exaggeration if self.iteration < schedule.early_iter else 1
             rate = n / exaggeration if schedule.learning_rate == "auto" else schedule.learning_rate
             if self.iteration == schedule.early_iter:
                 self._release()
             move = torch.zeros_like(y)
-            with self.workload.timing("attraction"):
-                move[pulled].sub_(attraction(y[pulled], y, p), alpha=rate * exaggeration)
+            move[self.own].sub_(attraction(y[self.own], y, p), alpha=rate * exaggeration)
             if pushed is not None:
-                with self.workload.timing("repulsion"):
-                    push, potential = plan.field_of(y)(y[pushed])
-                    normaliser = self._normaliser(potential, ALONE if plan.grid_cost else shard)
-                    move[pushed] += push.mul_(rate / normaliser)
+                push, potential = plan.field_of(y)(y[pushed])
+                move[pushed] += push.mul_(
+                    rate / self._normaliser(potential, ALONE if plan.grid_cost else shard)
+                )
             move = shard.sum(move if active is None else move.mul_(active))
             momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
             self.iteration += 1
@@ -88,9 +87,6 @@ class TSNELayout(Solver):
 
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
-
-    def result(self) -> Fitted:
-        return {"embedding_": self.y[self.order.argsort()]}
 
     def _release(self) -> None:
         """End the exaggeration, under which a tight cluster can shrink to one float32 value."""
@@ -105,7 +101,10 @@ class TSNELayout(Solver):
     def divergence(self, y: Tensor) -> Tensor:
         shard = self.problem.shard
         _, potential = plan_repulsion(y).field_of(y)(y[shard.share(len(y))])
-        return log_ratio(y, SparseRows(*self.p)) + self._normaliser(potential, shard).log()
+        return (
+            shard.sum(log_ratio(y[self.own], y, SparseRows(*self.edges)))
+            + self._normaliser(potential, shard).log()
+        )
 
 
 def at_least_two_columns(y: Tensor) -> Tensor:

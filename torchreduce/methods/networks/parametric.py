@@ -10,11 +10,20 @@ from torch.nn.functional import pad
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of
-from torchreduce.graph.affinities import Affinities, check_perplexity, neighbour_count, perplexity_affinities
+from torchreduce.graph.affinities import (
+    check_perplexity,
+    fuzzy_affinities,
+    neighbour_count,
+    perplexity_affinities,
+    whole_graph,
+)
+from torchreduce.graph.closeness import fit_curve, pair_costs
+from torchreduce.graph.neighbor_graph import require_graph_memory
 from torchreduce.graph.neighbours import find_neighbours
-from torchreduce.inputs.parameters import POSITIVE, Rule, at_least, one_of
+from torchreduce.inputs.parameters import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.losses import formulas
 from torchreduce.methods.neighbors.tsne_layout import Schedule, TSNELayout, shrunken_start
+from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
 from torchreduce.methods.spectral.classical_start import classical_start
@@ -22,13 +31,13 @@ from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-TSNE_GAIN = 20.0  # a t-SNE map is far wider than a young network's output
+MAP_GAIN = 20.0  # a map of neighbours is far wider than a young network's output
 EXAGGERATION, EXAGGERATED_SHARE = 4.0, 0.25
 GUIDED_ROWS, GUIDED_SHARE = 2000, 0.8
 
 
 class ParametricMap(NetworkReducer):
-    """A network that maps rows in one pass, trained on the objective of t-SNE or of an MDS.
+    """A network that maps rows in one pass, trained on the objective of t-SNE, UMAP or an MDS.
 
     The fitted modules are frozen until `unfreeze`.
 
@@ -36,7 +45,7 @@ class ParametricMap(NetworkReducer):
     ----------
     n_components : int, default 2
         The dimensions of the map. More keep more of the structure.
-    loss : "tsne", "stress", "sammon" or "nonmetric", default "tsne"
+    loss : "tsne", "umap", "stress", "sammon" or "nonmetric", default "tsne"
         The method whose objective is used.
     metric : str, default "euclidean"
         The `dissimilarity` that the map must keep. The network itself reads the table's numbers.
@@ -45,6 +54,10 @@ class ParametricMap(NetworkReducer):
     perplexity : float, default 30
         The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
         layout and less fine detail, and takes longer.
+    n_neighbors : int, default 15
+        For "umap": the neighbours of a row, with the row itself. Raising it keeps more of the overall layout.
+    min_dist : float, default 0.1
+        For "umap": how tightly points may pack. Raising it spreads the clusters out.
     reconstruction : float, default 0
         The weight of a decoder's error in the loss. Raising it keeps more of the data in the map.
     hidden : sequence of int or "auto", default "auto"
@@ -83,10 +96,12 @@ class ParametricMap(NetworkReducer):
     """
 
     rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
-        "loss": one_of("tsne", "stress", "sammon", "nonmetric"),
+        "loss": one_of("tsne", "umap", "stress", "sammon", "nonmetric"),
         "metric": one_of(*METRICS) | FUNCTION,
         "types": METRIC_RULES["types"],
         "perplexity": POSITIVE,
+        "n_neighbors": integer(2),
+        "min_dist": FROM_0_TO_1,
         "reconstruction": at_least(0),
     }
 
@@ -98,6 +113,8 @@ class ParametricMap(NetworkReducer):
         metric: str = "euclidean",
         types: Mapping[Any, Any] | None = None,
         perplexity: float = 30,
+        n_neighbors: int = 15,
+        min_dist: float = 0.1,
         reconstruction: float = 0.0,
         hidden: Any = "auto",
         image_shape: Any = None,
@@ -113,6 +130,7 @@ class ParametricMap(NetworkReducer):
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.loss, self.metric, self.types, self.perplexity = loss, metric, types, perplexity
+        self.n_neighbors, self.min_dist = n_neighbors, min_dist
         self.reconstruction, self.hidden, self.image_shape = reconstruction, hidden, image_shape
         self.encoder, self.max_epochs, self.batch_size = encoder, max_epochs, batch_size
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
@@ -128,7 +146,9 @@ class ParametricMap(NetworkReducer):
 
     def _solver(self, problem: Problem) -> Solver:
         space = self._space(problem.x, problem.learned["column_names_"])
-        return (NeighbourSolver if self.loss == "tsne" else StressNetworkSolver)(self, problem, space)
+        return (NeighbourSolver if self.loss in ("tsne", "umap") else StressNetworkSolver)(
+            self, problem, space
+        )
 
 
 class PairSolver(NetworkSolver):
@@ -188,14 +208,17 @@ class NeighbourSolver(PairSolver):
 
     Those pairs estimate the attraction -Σ p log w without bias, and the batch's other pairs estimate
     log Σ w. On large data such noisy forces sort the clusters too slowly, so the network first learns
-    to copy a quick t-SNE of the same rows.
+    to copy a quick map of the same rows.
     """
 
     graph: Saved[list[Tensor]]  # each row's place in P, then P's starts, columns, order and running sum
     guide: Saved[Tensor | None]
 
     def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
-        check_perplexity(network.perplexity, space)
+        if network.loss == "tsne":
+            check_perplexity(network.perplexity, space.n)
+        count = network.n_neighbors if network.loss == "umap" else neighbour_count(network.perplexity)
+        require_graph_memory(space, count, 48, "The neighbour graph")
         super().__init__(network, problem, space)
         self.graph, self.guide = [], None
 
@@ -205,13 +228,17 @@ class NeighbourSolver(PairSolver):
         progress = self.iteration / self.iterations
         if self.guide is not None and progress < GUIDED_SHARE:
             code, reconstruction = self.encode(rows)
-            return (code * TSNE_GAIN - self.guide[rows]).square().sum(1).add(1).sqrt().mean() + reconstruction
+            return (code * MAP_GAIN - self.guide[rows]).square().sum(1).add(1).sqrt().mean() + reconstruction
         partners, weights = self._draw_partners(rows)
         both, m = torch.cat([rows, partners]), len(rows)
         code, reconstruction = self.encode(both)
-        y = code.T * TSNE_GAIN
+        y = code.T * MAP_GAIN
         spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), rows[:, None] != both
         strangers.diagonal(m).fill_(False)
+        if self.network.loss == "umap":
+            pulls, pushes = pair_costs(spreads - 1, *fit_curve(self.network.min_dist, 1.0))
+            repulsion = (pushes * strangers).sum() / strangers.sum().clamp_min(1)
+            return (weights * pulls.diagonal(m)).mean() + repulsion + reconstruction
         exaggeration = EXAGGERATION if self.guide is None and progress < EXAGGERATED_SHARE else 1
         attraction = exaggeration * (weights * spreads.diagonal(m).log()).mean()
         return (
@@ -222,22 +249,32 @@ class NeighbourSolver(PairSolver):
 
     def _find_neighbours(self) -> None:
         k, n, problem = self.network.n_components, self.space.n, self.problem
-        perplexity = self.network.perplexity
+        network, hashes = self.network, fingerprints(self.space.rows)
+        is_umap, layout = network.loss == "umap", self._layout()
         with full_precision():
-            neighbours = find_neighbours(self.space, neighbour_count(perplexity), shard=problem.shard)
-            affinities = order, (starts, columns, values) = perplexity_affinities(neighbours, perplexity)
-            self.guide = self._quick_map(affinities) if n >= GUIDED_ROWS and k <= 3 else None
+            count = network.n_neighbors - 1 if is_umap else neighbour_count(network.perplexity)
+            neighbours = find_neighbours(self.space, count, layout.shard, seed=problem.seed)
+            if is_umap:
+                affinities = fuzzy_affinities(neighbours, str(network.metric), layout.shard)
+            else:
+                affinities = perplexity_affinities(neighbours, [network.perplexity], layout.shard)
+            if n >= GUIDED_ROWS and (k <= 3 or is_umap):
+                start = classical_start(self.space, k, problem.seed, problem.shard, is_rough=True)
+                if isinstance(layout, UMAPLayout):
+                    layout.begin_from(affinities, start, is_smoothed=True)
+                else:
+                    layout.begin(affinities, shrunken_start(start, problem.seed)[first_match(hashes, hashes)])
+                while not layout.done:
+                    layout.step()
+                self.guide = layout.result()["embedding_"][:, :k]
+        starts, columns, values = whole_graph(affinities.weights, layout.shard, on_every_process=True)
         running = pad(values.double().cpu().cumsum(0), (1, 0)).to(self.device)
-        self.graph = [order.argsort(), starts, columns, order, running]
+        self.graph = [affinities.order.argsort(), starts, columns, affinities.order, running / running[-1]]
 
-    def _quick_map(self, affinities: Affinities) -> Tensor:
-        k, problem, hashes = self.network.n_components, self.problem, fingerprints(self.space.rows)
-        start = shrunken_start(classical_start(self.space, k, problem.seed, problem.shard), problem.seed)
-        layout = TSNELayout(Schedule(max_iter=500), problem)
-        layout.begin(affinities, start[first_match(hashes, hashes)])
-        while not layout.done:
-            layout.step()
-        return layout.result()["embedding_"][:, :k]
+    def _layout(self) -> UMAPLayout | TSNELayout:
+        if self.network.loss == "umap":
+            return UMAPLayout(self.problem, usual_epochs(self.space.n), self.network.min_dist, 1.0)
+        return TSNELayout(Schedule(max_iter=500), self.problem, self.network.n_components)
 
     def _draw_partners(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """A neighbour for each row, and the row's share of P relative to the average."""
@@ -247,8 +284,12 @@ class NeighbourSolver(PairSolver):
         chances = RandomStream(
             self.problem.seed, Purpose.BATCH_NEIGHBOURS, self.iteration, self.problem.shard.rank
         ).uniform(len(rows), like=mass)
-        entries = (torch.searchsorted(running, running[first] + chances * mass) - 1).clamp(first, last - 1)
+        entries = (
+            (torch.searchsorted(running, running[first] + chances * mass) - 1)
+            .clamp(first, last - 1)
+            .clamp_min(0)
+        )
         return order[columns[entries]], (mass * self.space.n).float()
 
     def result(self) -> Fitted:
-        return self.scaled_result(TSNE_GAIN)
+        return self.scaled_result(MAP_GAIN)

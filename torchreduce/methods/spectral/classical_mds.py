@@ -142,7 +142,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
             x = self._coding(self.coding_).encode(x)
         return project(x, self.tensors.offset_, self.tensors.weights_)
 
-    def _place(self, space: Space, queries: Tensor) -> Tensor:
+    def _place(self, space: Space, queries: Tensor, nearest: Any) -> Tensor:
         """Gower's formula for adding a point."""
         space = space.as_type(torch.float64)
         positions = queries.new_empty(len(queries), self.n_components_, dtype=torch.float64)

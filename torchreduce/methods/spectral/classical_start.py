@@ -8,6 +8,7 @@ from torchreduce.methods.linear.projection import project
 from torchreduce.methods.spectral.kernel_scaling import NOISE, double_centred
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs
+from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.shard import Shard
@@ -19,22 +20,28 @@ START_LANDMARKS = 1000
 def principal_scores(x: Tensor, k: int, seed: int, shard: Shard) -> Tensor:
     """The float64 scores on the first `k` principal axes; zero past the rank."""
     data = Centred(x, shard=shard)
-    directions = principal_axes(data, k, seed=seed).directions
-    return joined((project(x[tile].double(), data.mean, directions) for tile in tiles_of(x)), len(x))
+    return scores_on(x, data.mean, principal_axes(data, k, seed=seed).directions)
 
 
-def classical_start(space: Space, k: int, seed: int, shard: Shard) -> Tensor:
+def scores_on(x: Tensor, mean: Tensor, directions: Tensor) -> Tensor:
+    if is_sparse(x):
+        return project(with_values(x, x.values().double()), mean, directions)
+    return joined((project(x[tile].double(), mean, directions) for tile in tiles_of(x)), len(x))
+
+
+def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: bool = False) -> Tensor:
     """A float64 start in the space's unit, with columns of zeros past the data's rank.
 
     Where the rows are not points, landmarks are scaled and the rest placed from them. A missing
-    dissimilarity is replaced by the shortest route through a third landmark.
+    dissimilarity is replaced by the shortest route through a third landmark. If a rough start
+    will do, as for a graph method, rows under an angular metric count as points.
     """
-    if space.is_euclidean:
+    if space.is_euclidean or (is_rough and space.has_coordinates):
         return principal_scores(space.rows, k, seed, shard) / space.unit
     landmarks = (
         RandomStream(seed).subset(space.n, max(START_LANDMARKS, 2 * k), space.rows.device).sort().values
     )
-    among = space.to_rows(space.rows[landmarks], landmarks)
+    among = space.to_rows(space.take(landmarks), landmarks)
     among = _bridge_gaps(among, among)
     inner = among.double().square().mul_(-0.5)
     means, centred = inner.mean(0), double_centred(inner)
@@ -43,7 +50,7 @@ def classical_start(space: Space, k: int, seed: int, shard: Shard) -> Tensor:
     weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
     start = weights.new_empty(space.n, k)
     for tile in row_tiles(space.n, len(landmarks), means.device):
-        rows = _bridge_gaps(space.to_rows(space.rows[tile], landmarks), among)
+        rows = _bridge_gaps(space.to_rows(space.take(tile), landmarks), among)
         start[tile] = (rows.double().square() * -0.5 - means) @ weights
     return start - start.mean(0)
 

@@ -82,7 +82,7 @@ class StressMDS(PairwiseReducer):
         """A new row's target distances and weights, from its dissimilarities."""
         return d, torch.ones_like(d)
 
-    def _place(self, space: Space, queries: Tensor) -> Tensor:
+    def _place(self, space: Space, queries: Tensor, nearest: Any) -> Tensor:
         anchors = self.tensors.embedding_[self.tensors.anchors_].double() / self.unit_
         positions = anchors.new_empty(len(queries), anchors.shape[1])
         for tile in row_tiles(len(queries), 4 * anchors.numel(), anchors.device):

@@ -38,7 +38,7 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @operation()
-def log_ratio(points: Tensor, p: SparseRows) -> Tensor:
+def log_ratio(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σ pᵢⱼ log(pᵢⱼ / wᵢⱼ) in float64. With log Σ wᵢⱼ added, it is KL(P‖Q)."""
-    squares = (points[p.rows()] - points[p.columns]).square().sum(1)
+    squares = (points[p.rows()] - sources[p.columns]).square().sum(1)
     return torch.xlogy(p.values, p.values * (1 + squares)).sum(dtype=torch.float64)

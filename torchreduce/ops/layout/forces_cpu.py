@@ -116,9 +116,11 @@ def _repel(
             force[i, 2] = total(fz)
 
 
-def log_ratio(points: Tensor, p: SparseRows) -> Tensor:
+def log_ratio(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     sums = np.zeros(len(points))
-    in_parallel(_log_ratios, len(points), 5 * len(p.values), array(points), *map(array, p), sums)
+    in_parallel(
+        _log_ratios, len(points), 5 * len(p.values), array(points), array(sources), *map(array, p), sums
+    )
     return torch.from_numpy(sums).sum()
 
 
@@ -127,6 +129,7 @@ def _log_ratios(
     start: int,
     stop: int,
     points: np.ndarray,
+    sources: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
@@ -137,5 +140,5 @@ def _log_ratios(
             if values[entry] > 0:
                 spread = 1.0
                 for axis in range(points.shape[1]):
-                    spread += (points[i, axis] - points[columns[entry], axis]) ** 2
+                    spread += (points[i, axis] - sources[columns[entry], axis]) ** 2
                 sums[i] += values[entry] * math.log(values[entry] * spread)

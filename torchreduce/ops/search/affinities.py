@@ -1,4 +1,4 @@
-"""t-SNE's probabilities in the data: from neighbours' distances to a sparse symmetric matrix."""
+"""From neighbours' distances to the weights of t-SNE or UMAP, and to a sparse symmetric matrix."""
 
 import math
 
@@ -44,17 +44,49 @@ def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor
     return middle
 
 
+def memberships(distances: Tensor, total: float, dtype: torch.dtype = torch.float32) -> Tensor:
+    """UMAP's exp(-(d - ρᵢ) / σᵢ), with each row's σ set so that they sum to `total`.
+
+    ρ is the least positive distance, and σ at least a thousandth of the mean. Infinity has no weight.
+    """
+    known = distances.isfinite()
+    d = distances.where(known, 0)
+    mean = d.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp_min(1)
+    d = (d / mean.where(mean > 0, 1)).to(dtype)
+    d = (d - d.where(d > 0, torch.inf).amin(1, keepdim=True)).clamp_min(0)
+    rate, known = torch.zeros_like(d[:, :1]), known.to(dtype)
+    for _ in range(10):  # Newton's method on the log of the sum, which is convex, climbs straight to its root
+        weights = (d * -rate).clamp_min(-40).exp() * known
+        sums, slopes = (part.sum(1, keepdim=True).clamp_min(1e-12) for part in (weights, weights * d))
+        rate = (rate + (sums / total).log() * sums / slopes).clamp(0, 1000)
+    return (d * -rate).clamp_min(-40).exp() * known
+
+
 @operation()
-def joint_probabilities(indices: Tensor, conditional: Tensor) -> SparseRows:
-    """pᵢⱼ = (p(j|i) + p(i|j)) / 2n, from each row's neighbours and their probabilities."""
-    n, indices = len(indices), indices.long()
-    rows = torch.arange(n, device=indices.device)[:, None]
-    keys = torch.cat([rows * n + indices, indices * n + rows]).flatten()
+def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) -> SparseRows:
+    """Those `rows` of the transposed graph, for a part of it whose first row is number `first`."""
+    entries = ((indices >= rows.start) & (indices < rows.stop)).flatten().nonzero()[:, 0]
+    targets, order = indices.flatten()[entries].sort(stable=True)
+    starts = torch.searchsorted(targets, torch.arange(rows.start, rows.stop + 1, device=targets.device).int())
+    return SparseRows(
+        starts, (first + entries[order] // indices.shape[1]).int(), weights.flatten()[entries[order]]
+    )
+
+
+@operation()
+def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
+    """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
+    keys = torch.cat([part.rows() * n + part.columns for part in (one, other)])
     keys, entry = keys.unique(return_inverse=True)
-    # An entry sums at most two terms, so the order of atomic adds cannot change it.
-    values = conditional.new_zeros(len(keys)).index_add_(0, entry, conditional.flatten().repeat(2))
-    starts = torch.searchsorted(keys, torch.arange(n + 1, device=keys.device) * n)
-    return SparseRows(starts, (keys % n).int(), values / (2 * n))
+    # An entry gets one term that is not 0 from each side, so the order of atomic adds cannot change it.
+    a, b = (
+        part.values.new_zeros(len(keys)).index_add_(0, places, part.values)
+        for part, places in zip((one, other), entry.split([len(one.values), len(other.values)]), strict=True)
+    )
+    values = a + b - a * b if is_fuzzy else a + b
+    keys, values = keys[values != 0], values[values != 0]
+    starts = torch.searchsorted(keys, torch.arange(len(starts), device=keys.device) * n)
+    return SparseRows(starts, (keys % n).int(), values)
 
 
 @operation()

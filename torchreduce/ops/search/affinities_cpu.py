@@ -1,6 +1,7 @@
 """Perplexity search by Newton's method, and symmetrising without a sort."""
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -61,19 +62,78 @@ def _calibrate(
             p[i, j] = weights[j] / total if weights[j] > 1e-20 else 0.0
 
 
-@interruptible
-def joint_probabilities(indices: Tensor, conditional: Tensor) -> SparseRows:
-    n = len(indices)
-    starts, columns, values = map(array, SparseRows.from_neighbours(indices, conditional))
-    if len(values) < 2**30:
-        starts = starts.astype(np.int32)  # or scipy widens the columns to match
-    one_way = scipy.sparse.csr_array((values, columns, starts), shape=(n, n))
-    joint = one_way + one_way.T.tocsr()
-    return SparseRows(
-        torch.from_numpy(joint.indptr).long(),
-        torch.from_numpy(joint.indices).int(),
-        torch.from_numpy(joint.data).div_(2 * n),
+def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) -> SparseRows:
+    starts, given = (
+        np.zeros(rows.stop - rows.start + 2, np.int64),
+        (array(indices), array(weights), first, rows.start),
     )
+    _reverse(*given, starts, given[0][:0].ravel(), given[1][:0].ravel())
+    starts = starts.cumsum()
+    columns, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    if len(values):
+        _reverse(*given, starts, columns, values)
+    return SparseRows(*map(torch.from_numpy, (starts[:-1], columns, values)))
+
+
+@kernel
+def _reverse(
+    indices: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    top: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """A counting sort. With no room for the entries, it counts them."""
+    for source in range(len(indices)):
+        for slot in range(indices.shape[1]):
+            row = indices[source, slot] - top
+            if 0 <= row < len(starts) - 2:
+                if len(values):
+                    columns[starts[row + 1]], values[starts[row + 1]] = first + source, weights[source, slot]
+                starts[row + 1 + (len(values) == 0)] += 1
+
+
+def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
+    m, given = len(starts) - 1, (tuple(map(array, one)), tuple(map(array, other)), n, is_fuzzy)
+    new_starts, cost = np.zeros(m + 1, np.int64), 5 * (len(one.values) + len(other.values))
+    in_parallel(_merge, m, cost, *given, new_starts, np.empty(0, np.int32), np.empty(0, np.float32))
+    new_starts = new_starts.cumsum()
+    result = new_starts, np.empty(new_starts[-1], np.int32), np.empty(new_starts[-1], np.float32)
+    in_parallel(_merge, m if new_starts[-1] else 0, cost, *given, *result)
+    return SparseRows(*map(torch.from_numpy, result))
+
+
+@kernel
+def _merge(
+    start: int,
+    stop: int,
+    one: Any,
+    other: Any,
+    n: int,
+    is_fuzzy: bool,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """With no room for the entries, count them."""
+    sums = np.zeros(n, np.float32)
+    for row in range(start, stop):
+        for part in (one, other):
+            for entry in range(part[0][row], part[0][row + 1]):
+                column, value = np.uint32(part[1][entry]), part[2][entry]
+                sums[column] += value - sums[column] * value if is_fuzzy else value
+        slot = starts[row] if len(values) else 0
+        for part in (one, other):
+            for entry in range(part[0][row], part[0][row + 1]):
+                column = np.uint32(part[1][entry])
+                if sums[column] != 0:
+                    if len(values):
+                        columns[slot], values[slot] = column, sums[column]
+                    slot, sums[column] = slot + 1, 0
+        if not len(values):
+            starts[row + 1] = slot
 
 
 @interruptible

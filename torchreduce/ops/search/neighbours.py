@@ -7,45 +7,48 @@ from torch import Tensor
 
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.dispatch import operation
-from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
 
-MOST_EXACT_ROWS = 200_000  # on the CPU
 
+class Index:
+    """Finds neighbours among `n` rows, here by looking at them all.
 
-def search_is_exact(x: Tensor) -> bool:
-    return not x.is_cpu or len(x) <= MOST_EXACT_ROWS
+    `distances_from` gives a new matrix from some queries, or some of the rows' numbers, to all the rows.
+    """
+
+    order: Tensor  # of the rows: one that keeps neighbours near each other in memory, if any is known
+
+    def __init__(
+        self, n: int, like: Tensor, distances_from: Callable[[Tensor, Tensor | None], Tensor]
+    ) -> None:
+        self.order, self.like, self.distances_from = torch.arange(n, device=like.device), like, distances_from
+
+    def search(
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        """Distances and int32 indices, nearest first: of `queries`, or else of `rows` among the other rows.
+
+        A `reach` below 1 allows an approximate search.
+        """
+        if rows is None:
+            rows = torch.arange(
+                len(self.order) if queries is None else queries.shape[0], device=self.order.device
+            )
+        values = self.like.new_empty(len(rows), k)
+        columns = torch.empty_like(values, dtype=torch.int32)
+        for tile in row_tiles(len(rows), len(self.order), rows.device, least=256):
+            block = self.distances_from(rows[tile], queries)
+            if queries is None:
+                block.scatter_(1, rows[tile, None], torch.nan)  # which sorts last
+            values[tile], columns[tile] = block.topk(k, dim=1, largest=False)
+        return values, columns
+
+    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
+        """The reach that finds this share of the true neighbours of `rows`; 1 if all are as quickly found."""
+        return 1.0
 
 
 @operation()
-def nearest_neighbours(
-    x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE
-) -> tuple[Tensor, Tensor]:
-    """Each query's `k` nearest rows of `x`: Euclidean distances, and int32 indices, nearest first.
-
-    Without `queries`, each row's nearest other rows. Squares must fit the dtype: scale `x` first.
-    The CPU kernel finds about 98% of those when there are more than 200,000 rows.
-    """
-    asked = x if queries is None else queries
-    shape = (len(asked), len(x))
-    return smallest_in_rows(lambda tile: euclidean(asked[tile], x), shape, k, x, queries is None, shard)
-
-
-def smallest_in_rows(
-    matrix_rows: Callable[[slice], Tensor],
-    shape: tuple[int, int],
-    k: int,
-    like: Tensor,
-    skip_diagonal: bool,
-    shard: Shard,
-) -> tuple[Tensor, Tensor]:
-    """The `k` smallest values of each row, and their columns, of a matrix made a tile at a time."""
-    own = shard.share(shape[0])
-    values = like.new_empty(own.stop - own.start, k)
-    columns = torch.empty_like(values, dtype=torch.int32)
-    for tile in row_tiles(len(values), shape[1], like.device, least=256):
-        block = matrix_rows(slice(own.start + tile.start, own.start + tile.stop))
-        if skip_diagonal:
-            block.diagonal(own.start + tile.start).fill_(torch.nan)  # which sorts last
-        values[tile], columns[tile] = block.topk(k, dim=1, largest=False)
-    return shard.gather(values, shape[0]), shard.gather(columns, shape[0])
+def build_index(x: Tensor, query_count: int) -> Index:
+    """For Euclidean distances, and about so many queries. Squares must fit the dtype: scale `x` first."""
+    return Index(len(x), x, lambda rows, queries: euclidean((x if queries is None else queries)[rows], x))

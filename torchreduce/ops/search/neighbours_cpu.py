@@ -1,222 +1,131 @@
-"""Neighbour search that abandons most pairs after a few coordinates.
+"""Neighbour search among the parts of a k-means partition, of which most are too far to need a look."""
 
-Rows are turned to their principal axes and sorted into the leaves of a k-d tree. Each leaf of queries
-visits the nearest leaves first, so its thresholds soon tighten; from then on the leading axes alone
-put most pairs out of reach. Past 200,000 rows, the search among the rows themselves stops after as
-many leaves as find 98% of the true neighbours in a sample.
-"""
-
-from collections.abc import Sequence
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.ops.layout.far_groups import GROUP
+from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.search.kd_tree import tree_order
-from torchreduce.ops.search.neighbours import search_is_exact
-from torchreduce.runtime.compiling import array, inline, kernel
-from torchreduce.runtime.interrupts import interruptible
-from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.ops.search.neighbours import Index
+from torchreduce.ops.search.scan_cpu import pack_parts, scan_parts, squares_to_centres
+from torchreduce.runtime.compiling import array
+from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import WIDE, any_at_most, cell, store, wide_load, wide_zeros
+from torchreduce.runtime.vectors import BROAD, WIDE
 
-LEAF = 128
-PANEL = WIDE  # rows compared at once with each of a group of queries
-GROUP = 4
-STAGE = 8  # coordinates added between tests of the thresholds
-LEADING = 32  # axes that shape the tree
-RECALL, PROBES = 0.98, 100  # the aim past that size, and the leaves searched exactly to set it
-BLOCK = 512  # rows turned in one product
+PART_ROWS = 192  # on average, or more for over 75,000 rows
+SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
+BLOCK = 384  # queries that share each part while it is in cache
 
 
-def nearest_neighbours(
-    x: Tensor, k: int, queries: Tensor | None = None, shard: Shard = ALONE
-) -> tuple[Tensor, Tensor]:
-    frame = _Frame(x)
-    rows = _Leaves(frame.express(x))
-    asked = rows if queries is None else _Leaves(frame.express(queries))
-    leaves = len(asked.points) // LEAF
-    turns = np.argsort(np.arange(leaves) % shard.world, kind="stable")  # dealt out, since their costs vary
-    groups, panels = asked.interleaved(GROUP).reshape(leaves, -1), rows.interleaved(PANEL)
-    own = (rows.order if queries is None else np.full(len(asked.points), -1)).reshape(leaves, LEAF)
+def build_index(x: Tensor, query_count: int) -> Index:
+    return PartitionedIndex(x, query_count)
 
-    def search(chosen: Sequence[int], most_visits: int) -> tuple[np.ndarray, np.ndarray]:
-        squares = array(x.new_full((len(chosen), LEAF, k), torch.inf))
-        indices = array(x.new_full(squares.shape, len(x), dtype=torch.int32))
 
-        def search_leaves(start: int, stop: int) -> None:
-            for slot in range(start, stop):
-                leaf = chosen[slot]
-                visits, floors = rows.nearest_first(asked, leaf)
-                _search_leaf(
-                    groups[leaf],
-                    own[leaf],
-                    panels,
-                    rows.order,
-                    visits[:most_visits],
-                    floors,
-                    squares[slot],
-                    indices[slot],
+class PartitionedIndex(Index):
+    def __init__(self, x: Tensor, query_count: int) -> None:
+        self.x, n = x.contiguous(), len(x)
+        count = max(1, n // max(PART_ROWS, int(0.7 * math.sqrt(n))))
+        self._find_centres(count if query_count > 2 * count else 1)
+        self.homes = self._homes_of(self.x)
+        self.order, self.sizes = (
+            self.homes.argsort(stable=True),
+            self.homes.bincount(minlength=len(self.centres)),
+        )
+        self.apart = euclidean(self.centres, self.centres)
+        starts = np.r_[0, (-(-array(self.sizes) // BROAD)).cumsum()]
+        members = np.full((starts[-1], BROAD), -1, np.int32)
+        gaps = BROAD * starts[:-1] - array(self.sizes.cumsum(0) - self.sizes)
+        members.flat[np.arange(n) + gaps.repeat(array(self.sizes))] = array(self.order)
+        panels, norms = (
+            array(x.new_empty(len(members), *shape, BROAD, dtype=torch.float32))
+            for shape in ([x.shape[1]], [])
+        )
+        part_of_panel = np.arange(len(self.centres)).repeat(np.diff(starts))
+        rows, centres = array(self.x), array(self.centres)
+        in_parallel(pack_parts, len(members), x.numel(), rows, centres, part_of_panel, members, panels, norms)
+        self._packed = rows, centres, array(self.apart), starts, members, panels, norms
+
+    def search(
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        asked = self.x if queries is None else queries.contiguous()
+        rows = torch.arange(len(asked), device="cpu") if rows is None else rows
+        homes = self.homes[rows] if queries is None else self._homes_of(asked)
+        turns, m, count = homes.argsort(stable=True), len(rows), len(self.centres)
+        chosen, homes = array(rows[turns]), array(homes[turns])
+        squares, indices = (
+            asked.new_full((m, k), torch.inf),
+            asked.new_full((m, k), len(self.x), dtype=torch.int32),
+        )
+        heaps = array(squares), array(indices)
+        # What an approximate search finds depends on its blocks, so those must not depend on the threads.
+        size = BLOCK if reach < 1 else max(GROUP, min(BLOCK, -(-m // torch.get_num_threads())))
+
+        def search_blocks(start: int, stop: int) -> None:
+            for block in (slice(size * place, size * (place + 1)) for place in range(start, stop)):
+                to_centres = self._squares_to_centres(asked, chosen[block])
+                visits = np.r_[np.unique(homes[block]), to_centres[:, :count].mean(0).argsort()]
+                found = (heap[block] for heap in heaps)
+                scan_parts(
+                    array(asked),
+                    chosen[block],
+                    queries is None,
+                    to_centres,
+                    homes[block],
+                    visits,
+                    self._packed,
+                    reach,
+                    *found,
                 )
 
-        in_parallel(search_leaves, len(chosen), len(chosen) * LEAF**2 * most_visits * (1 + x.shape[1] / 50))
-        return squares, indices
+        in_parallel(search_blocks, -(-m // size), m * (100 * k + reach * self.x.numel() / 50))
+        if not (turns.diff() > 0).all():
+            back = turns.argsort()
+            squares, indices = squares.index_select(0, back), indices.index_select(0, back)
+        return squares.sqrt_(), indices.clamp_max_(len(self.x) - 1)
 
-    visits = len(rows.centre)
-    if queries is None and not search_is_exact(x):
-        probes = range(0, leaves, max(1, leaves // PROBES))
-        visits = max(rows.visits_for_recall(probes, search(probes, visits)[1]), 2 + k // LEAF)
-    place = torch.from_numpy(turns.argsort()[asked.place // LEAF] * LEAF + asked.place % LEAF)
-    squares, indices = map(torch.from_numpy, search(turns[shard.share(leaves)].tolist(), visits))
-    squares = shard.gather(squares, leaves).flatten(0, 1).index_select(0, place)
-    indices = shard.gather(indices, leaves).flatten(0, 1).index_select(0, place)
-    return squares.sqrt_(), indices.clamp_max_(len(x) - 1)
+    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
+        homes = self.homes[rows]
+        squares = torch.from_numpy(self._squares_to_centres(self.x, array(rows))[:, : len(self.centres)])
+        needed = (squares - squares.gather(1, homes[:, None])) / (2 * self.apart[homes] * distances[:, -1:])
+        needed = needed.nan_to_num_(0, 2)
+        reach = float(needed.gather(1, self.homes[indices]).quantile(recall))
+        approximate, exact = (((needed <= limit) * self.sizes).sum() for limit in (reach, 1))
+        return reach if exact > 2 * approximate + 2000 * len(rows) else 1.0
 
-
-class _Frame:
-    """The principal axes of the data, where finding them pays."""
-
-    def __init__(self, x: Tensor) -> None:
-        sample = x[:: max(1, len(x) // 4096)].double()
-        self.origin = sample.median(dim=0).values
-        self.axes = None
-        if x.shape[1] > STAGE and len(x) >= max(2048, 8 * x.shape[1]):
-            scatter = interruptible(torch.cov)(sample.T)
-            self.axes = interruptible(torch.linalg.eigh)(scatter).eigenvectors.flip(1)
-
-    def express(self, x: Tensor) -> np.ndarray:
-        if self.axes is None:
-            return array(x)
-        result = x.new_empty(x.shape)
-        # A product of one shape rounds a row the same way in any batch, so ties break the same way.
-        block = self.origin.new_zeros(BLOCK, x.shape[1])
-        for given, turned in zip(x.split(BLOCK), result.split(BLOCK), strict=True):
-            block[: len(given)].copy_(given).sub_(self.origin)
-            turned.copy_((block @ self.axes)[: len(given)])
-        return array(result)
-
-
-class _Leaves:
-    """Points in k-d tree order, with the last leaf filled by repeats whose index is -1."""
-
-    def __init__(self, points: np.ndarray) -> None:
-        order = tree_order(np.ascontiguousarray(points[:, :LEADING]), LEAF)
-        padding = (0, -len(points) % LEAF)
-        self.place = np.argsort(order)
-        self.order = np.pad(order, padding, constant_values=-1)
-        self.points = points[np.pad(order, padding, mode="edge")]
-        leaves = self.points.reshape(-1, LEAF, points.shape[1])[:, :, :LEADING]
-        self.low, self.high, self.centre = leaves.min(1), leaves.max(1), leaves.mean(1)
-
-    def interleaved(self, rows: int) -> np.ndarray:
-        """Runs of `rows` points, a coordinate at a time: (runs, coordinates, rows)."""
-        runs = self.points.reshape(-1, rows, self.points.shape[1])
-        return np.ascontiguousarray(runs.transpose(0, 2, 1))
-
-    def nearest_first(self, asked: "_Leaves", leaf: int) -> tuple[np.ndarray, np.ndarray]:
-        """The order in which to visit the leaves, and a floor on each one's squared distance."""
-        offsets = self.centre - asked.centre[leaf]
-        gaps = np.maximum(self.low - asked.high[leaf], asked.low[leaf] - self.high).clip(min=0)
-        floors = 0.999 * np.einsum("ij,ij->i", gaps, gaps)  # below the kernel's sum, however rounded
-        return np.einsum("ij,ij->i", offsets, offsets).argsort(), floors
-
-    def visits_for_recall(self, probes: Sequence[int], true_neighbours: np.ndarray) -> int:
-        turns = [
-            self.nearest_first(self, leaf)[0].argsort()[self.place[found] // LEAF]
-            for leaf, found in zip(probes, true_neighbours, strict=True)
+    def _find_centres(self, count: int) -> None:
+        sample = self.x[
+            RandomStream(0, Purpose.PARTITION).subset(len(self.x), SAMPLE_PER_PART * count, self.x.device)
         ]
-        return int(np.quantile(turns, RECALL)) + 1
+        self._set_centres(sample[:count] if count > 1 else sample.median(0, keepdim=True).values)
+        for _ in range(ROUNDS if count > 1 else 0):
+            homes = self._homes_of(sample)
+            sizes = homes.bincount(minlength=count)
+            sums = torch.zeros_like(self.centres).index_add_(0, homes, sample - self.centres[homes])
+            self._set_centres(self.centres + sums / sizes.clamp_min(1)[:, None])
+        # In this order, nearby rows are near in memory too.
+        self._set_centres(self.centres[torch.from_numpy(tree_order(array(self.centres), 2))])
 
+    def _set_centres(self, centres: Tensor) -> None:
+        self.centres, padded = centres, torch.nn.functional.pad(centres, (0, 0, 0, -len(centres) % WIDE))
+        self._centre_panels = array(padded.unflatten(0, (-1, WIDE)).mT)
 
-@kernel
-def _search_leaf(
-    groups: np.ndarray,
-    own: np.ndarray,
-    panels: np.ndarray,
-    order: np.ndarray,
-    visits: np.ndarray,
-    floors: np.ndarray,
-    squares: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    found = np.empty((GROUP, PANEL), squares.dtype)
-    reach = np.inf
-    for visit in visits:
-        if floors[visit] > reach:
-            continue
-        reach = 0.0
-        for first in range(0, LEAF, GROUP):
-            for panel in range(visit * LEAF // PANEL, (visit + 1) * LEAF // PANEL):
-                if not _compare(groups, first, panels, panel, squares, found):
-                    continue
-                for member in range(GROUP):
-                    query = first + member
-                    for column in range(PANEL):
-                        square = found[member, column]
-                        if square > squares[query, 0]:
-                            continue
-                        index = order[panel * PANEL + column]
-                        closer = _before(square, index, squares[query, 0], indices[query, 0])
-                        if closer and index >= 0 and index != own[query]:
-                            _replace_top(squares, indices, query, squares.shape[1], square, index)
-            for query in range(first, first + GROUP):
-                reach = max(reach, squares[query, 0])
-    for query in range(LEAF):  # heap sort
-        for size in range(squares.shape[1] - 1, 0, -1):
-            square, index = squares[query, size], indices[query, size]
-            squares[query, size], indices[query, size] = squares[query, 0], indices[query, 0]
-            _replace_top(squares, indices, query, size, square, index)
+    def _squares_to_centres(self, asked: Tensor, rows: np.ndarray) -> np.ndarray:
+        squares = np.empty((len(rows), WIDE * len(self._centre_panels)), self._centre_panels.dtype)
+        squares_to_centres(0, len(rows), array(asked), rows, self._centre_panels, squares)
+        return squares
 
+    def _homes_of(self, asked: Tensor) -> Tensor:
+        homes, count = np.zeros(len(asked), np.int64), len(self.centres)
 
-@inline
-def _compare(
-    groups: np.ndarray,
-    first: int,
-    panels: np.ndarray,
-    panel: int,
-    squares: np.ndarray,
-    found: np.ndarray,
-) -> bool:
-    """Put a group's squared distances to a panel in `found`, unless all exceed their thresholds."""
-    width, k = panels.shape[1], squares.shape[1]
-    a = b = c = d = wide_zeros(panels)
-    for stage in range(0, width, STAGE):
-        for axis in range(stage, min(stage + STAGE, width)):
-            row, at = wide_load(panels, (panel * width + axis) * PANEL), first * width + axis * GROUP
-            p, q = row - cell(groups, at), row - cell(groups, at + 1)
-            r, s = row - cell(groups, at + 2), row - cell(groups, at + 3)
-            a, b, c, d = a + p * p, b + q * q, c + r * r, d + s * s
-        if not (
-            any_at_most(a, cell(squares, first * k))
-            | any_at_most(b, cell(squares, (first + 1) * k))
-            | any_at_most(c, cell(squares, (first + 2) * k))
-            | any_at_most(d, cell(squares, (first + 3) * k))
-        ):
-            return False
-    for member, sums in enumerate((a, b, c, d)):
-        store(found, member * PANEL, sums)
-    return True
+        def assign(start: int, stop: int) -> None:
+            for first in range(start, stop, BLOCK):
+                rows = np.arange(first, min(first + BLOCK, stop))
+                homes[rows] = self._squares_to_centres(asked, rows)[:, :count].argmin(1)
 
-
-@inline
-def _before(square: float, index: int, other_square: float, other_index: int) -> bool:
-    """Ties go to the earlier row, so that the result does not depend on the order of visits."""
-    return (square < other_square) | ((square == other_square) & (index < other_index))
-
-
-@inline
-def _replace_top(
-    squares: np.ndarray, indices: np.ndarray, query: int, size: int, square: float, index: int
-) -> None:
-    """Drop the farthest entry of a query's max-heap, and add a new one."""
-    heap, parent = query * squares.shape[1], 0
-    while 2 * parent + 1 < size:
-        left, right = heap + 2 * parent + 1, heap + min(2 * parent + 2, size - 1)
-        child = left + _before(
-            cell(squares, left), cell(indices, left), cell(squares, right), cell(indices, right)
-        )
-        if not _before(square, index, cell(squares, child), cell(indices, child)):
-            break
-        squares[query, parent], indices[query, parent] = cell(squares, child), cell(indices, child)
-        parent = child - heap
-    squares[query, parent], indices[query, parent] = square, index
+        in_parallel(assign, len(asked) * (count > 1), asked.numel() * count / 30)
+        return torch.from_numpy(homes)

@@ -25,6 +25,7 @@ from torchreduce.training.lightning.checkpoints import AtomicCheckpoints, Superv
 from torchreduce.training.lightning.modules import NetworkModule, SolverModule
 from torchreduce.training.run.preprocessing import after_step, fit_steps
 from torchreduce.training.run.run import Run
+from torchreduce.training.run.shared_search import SharedSearch
 
 
 @dataclass
@@ -41,7 +42,13 @@ class Fit:
     history: Any = ()
 
     @classmethod
-    def prepare(cls, run: Run, method: Reducer, earlier: dict[str, Any] | None = None) -> "Fit":
+    def prepare(
+        cls,
+        run: Run,
+        method: Reducer,
+        earlier: dict[str, Any] | None = None,
+        search: SharedSearch | None = None,
+    ) -> "Fit":
         """All that can go wrong with the settings or the data goes wrong here, before anything is written."""
         started, x = time.monotonic(), run.table.named()
         method.check_parameters()
@@ -51,13 +58,14 @@ class Fit:
                 x = after_step(step, x)
         else:
             steps, x = fit_steps(run, method)
-        problem = method.check_input(x, run.shard, run.device)
+        problem = method.check_input(x, run.shard, run.device, y=run.table.labels)
         if steps:  # the chain's first step checks the columns
             problem.learned["column_names_"] = None
         solver = method.solver_for(problem)
+        spared = search.supply(method, problem) if search else 0
         if earlier:
             solver.load_state_dict(earlier["solver"])
-        return cls(run, method, steps, problem, solver, earlier, time.monotonic() - started)
+        return cls(run, method, steps, problem, solver, earlier, time.monotonic() - started + spared)
 
     @property
     def model(self) -> Any:

@@ -28,7 +28,7 @@ class GroupShard(Shard):
     def gather(self, part: Tensor, n: int) -> Tensor:
         whole = part.new_empty(n, *part.shape[1:])
         whole[self.share(n)] = part
-        shares = whole.tensor_split([n * rank // self.world for rank in range(1, self.world)])
+        shares = whole.tensor_split(self.edges(n)[1:-1])
         # Unlike all_gather, broadcasts take shares of unequal size and copy nothing.
         requests = [
             dist.broadcast(rows, rank, async_op=True) for rank, rows in enumerate(shares) if rows.numel()
@@ -37,6 +37,15 @@ class GroupShard(Shard):
             assert request
             request.wait()
         return whole
+
+    def each(self, part: Tensor) -> Iterator[Tensor]:
+        lengths = torch.zeros(self.world, dtype=torch.int64, device=part.device)
+        lengths[self.rank] = len(part)
+        for rank, length in enumerate(self.sum(lengths).tolist()):
+            rows = part.contiguous() if rank == self.rank else part.new_empty(length, *part.shape[1:])
+            if rows.numel():
+                dist.broadcast(rows, rank)
+            yield rows
 
     def from_first(self, value: Any) -> Any:
         box = [value]

@@ -8,30 +8,39 @@ import numpy as np
 import pandas as pd
 
 from torchreduce import analysis, plot
+from torchreduce.analysis.clustering import check_clustering
+from torchreduce.analysis.communities import LEIDEN_NEIGHBOURS
 from torchreduce.core.chain import Chain
 from torchreduce.core.diagnostics import Loadings, Score
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.core.registry import name_of
+from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.pair_matrices import as_square
-from torchreduce.inputs.parameters import NONE, integer, one_of
 from torchreduce.io.results import Result
 from torchreduce.io.table import rows_at
+from torchreduce.methods.linear.pca import PCA
 from torchreduce.report.page import Report
+from torchreduce.training.run.preprocessing import after_step
 from torchreduce.training.run.run import Run
 
+LEIDEN_COLUMNS = 50
 COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
 
 
 def check_cluster_settings(run: Run) -> None:
-    (NONE | one_of("kmeans", "hierarchical")).check("cluster.method", run.config["cluster"]["method"])
-    (NONE | integer(1)).check("cluster.k", k := run.config["cluster"]["k"])
-    if k and k > len(run.table):
+    settings = run.config["cluster"]
+    if settings["method"] is not None:
+        check_clustering(**settings, prefix="cluster.")
+    if (k := settings["k"]) and k > len(run.table):
         raise ValueError(f"cluster.k={k} is more than the {len(run.table)} rows.")
 
 
-def find_clusters(run: Run, z: Any) -> analysis.Clustering | None:
-    method, k = run.config["cluster"]["method"], run.config["cluster"]["k"]
-    return method and analysis.cluster(z, k, run.table.labels, method=method, random_state=run.config["seed"])
+def find_clusters(run: Run, z: Any, graph: NeighborGraph | None = None) -> analysis.Clustering | None:
+    if (settings := run.config["cluster"])["method"] is None:
+        return None
+    return analysis.cluster(
+        z, labels=run.table.labels, graph=graph, random_state=run.config["seed"], **settings
+    )
 
 
 @dataclass
@@ -57,7 +66,26 @@ class Findings:
         )
         self.features = np.asarray(kept)
         self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // len(self.features))))
-        self.clustering = find_clusters(self.run, self.z) if len(table) > 2 else None
+        self.clustering = find_clusters(self.run, self.z, self._data_graph()) if len(table) > 2 else None
+
+    def _data_graph(self) -> NeighborGraph | None:
+        """For Leiden: the neighbours among the rows that the method saw, after PCA if they are wide."""
+        if self.run.config["cluster"]["method"] != "leiden":
+            return None
+        settings, seed, x = self.method.get_params(), self.run.config["seed"], self.run.table.named()
+        for step in self.model.steps()[:-1] if isinstance(self.model, Chain) else ():
+            x = after_step(step, x)
+        metric = settings.get("metric", "euclidean")
+        if metric == "euclidean" and min(x.shape) > LEIDEN_COLUMNS:
+            x = PCA(LEIDEN_COLUMNS, random_state=seed).fit_transform(x)
+        count = min(settings.get("n_neighbors", LEIDEN_NEIGHBOURS), len(self.z) - 1)
+        return neighbors(x, count, metric, types=settings.get("types"), random_state=seed)
+
+    def cluster_names(self) -> pd.Categorical:
+        """Missing for a row that is in no cluster."""
+        assert self.clustering
+        found = self.clustering.assignments
+        return pd.Categorical.from_codes(found, range(found.max() + 1))
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
         labels = self.run.table.labels
@@ -94,7 +122,8 @@ class Findings:
             "",
         )
         if self.clustering:
-            report.colourings["cluster"] = pd.Categorical(self.clustering.assignments)
+            report.colourings["cluster"] = clusters = self.cluster_names()
+            report.figures["clusters"] = plot.embedding(self.z, clusters, title="Clusters"), ""
             if (confusion := self.clustering.confusion) is not None and max(confusion.shape) <= 30:
                 report.figures["confusion"] = (
                     plot.confusion(confusion),

@@ -1,5 +1,6 @@
 """task=compare: several methods on one data set, side by side."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 import torch
 
 from torchreduce import plot
+from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
 from torchreduce.inputs.parameters import one_of
 from torchreduce.inputs.tables import as_matrix, listing
@@ -17,6 +19,7 @@ from torchreduce.training.errors import one_line
 from torchreduce.training.lightning.fitting import Fit
 from torchreduce.training.run.findings import Findings, check_cluster_settings, find_clusters
 from torchreduce.training.run.run import Run
+from torchreduce.training.run.shared_search import SharedSearch
 from torchreduce.training.settings.job import Job
 
 SHARED = ("n_components", "metric", "types", "random_state")  # taken from `method` for every method
@@ -48,6 +51,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         check_cluster_settings(run)
         run.begin()
         report, rows, maps, methods = run.report("Methods compared"), [], {}, []
+        search, clusters = SharedSearch(_most_neighbours(names, job.config["method"], settings)), {}
         for name in dict.fromkeys(names):
             run.say(f"Fitting {name}")
             earlier_warnings = len(run.warnings)
@@ -56,6 +60,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
                     run,
                     _build(name, job.config["method"], settings.get(name, {})),
                     run.folder / "methods" / name,
+                    search,
                 )
             except Exception as error:  # one method's failure must not cost the others' results
                 rows.append({"method": name, "error": one_line(error)})
@@ -65,12 +70,14 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
                 rows.append({"method": name} | findings.scores)
                 maps[name], last = findings.z, findings
                 methods.append(findings.method)
+                clusters |= {name: findings.cluster_names()} if findings.clustering else {}
                 report.maps[_caption(name, findings.scores)] = findings.z
             run.warnings[earlier_warnings:] = [f"{name}: {text}" for text in run.warnings[earlier_warnings:]]
         if not maps:
             raise ValueError(f"Every method failed. {rows[0]['method']}: {rows[0]['error']}")
         if (
             getattr(last.method, "metric", "euclidean") == "euclidean"
+            and job.config["cluster"]["method"] != "leiden"  # which always works on the data
             and len(last.rows) == len(table)
             and not (x := as_matrix(last.reference(last.rows), missing=True)).isnan().any()
             and (raw := find_clusters(run, x))
@@ -79,6 +86,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         results = pd.DataFrame(rows)
         report.tables["Scores"] = shown = results[[name for name in COLUMNS if name in results]]
         report.figures["maps"] = plot.embeddings(maps, table.labels), ""
+        if clusters:
+            report.figures["clusters"] = plot.embeddings(maps, clusters), "The clusters of each method."
         report.summary = f"{len(maps)} of {len(set(names))} methods gave a map."
         run.say(shown.drop(columns="error", errors="ignore").round(3).to_string(index=False, na_rep=""))
         scores = {
@@ -105,8 +114,17 @@ def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
     )
 
 
-def _fit_one(run: Run, method: Reducer, folder: Path) -> Findings:
-    fit = Fit.prepare(run, method)
+def _most_neighbours(names: list[str], chosen: dict[str, Any], settings: dict[str, Any]) -> int:
+    counts = [1]
+    for name in names:
+        with contextlib.suppress(ValueError, TypeError):  # reported when that method's turn comes
+            (method := _build(name, chosen, settings.get(name, {}))).check_parameters()
+            counts += [method.neighbours_needed()] if isinstance(method, GraphReducer) else []
+    return max(counts)
+
+
+def _fit_one(run: Run, method: Reducer, folder: Path, search: SharedSearch) -> Findings:
+    fit = Fit.prepare(run, method, search=search)
     folder.mkdir(parents=True, exist_ok=True)
     fit.train(folder / "last.ckpt")
     findings = Findings(run, fit.model, fit.positions())

@@ -1,0 +1,13 @@
+_target_: torchreduce.UMAP
+n_components: 2
+n_neighbors: 15
+min_dist: 0.1
+metric: euclidean
+types: null
+spread: 1.0
+n_epochs: auto
+init: spectral
+densmap: false
+supervised: false
+target_weight: 0.5
+random_state: ${seed}

@@ -1,0 +1,182 @@
+"""Pairwise controlled manifold approximation, and LocalMAP."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
+from torchreduce.core.graph_based import GraphReducer, neighbours_for
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.dissimilarities.coding import METRIC_RULES
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.graph.affinities import Affinities, symmetric
+from torchreduce.graph.neighbours import Neighbours, with_far_gaps
+from torchreduce.inputs.parameters import ARRAY, FLAG, Rule, integer, one_of
+from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbours
+from torchreduce.methods.neighbors.starts import scaled, unsmoothed_start
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout.sampled_forces import LOCALMAP_LAW, PACMAP_LAW, Epoch
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+
+EXTRA_CANDIDATES = 50
+MID_NEAR_SHARE, FAR_SHARE = 0.5, 2.0  # of `n_neighbors`
+PHASES = (100, 200, 450)  # the iteration that each ends at
+
+
+class PaCMAP(GraphReducer):
+    """Pairwise controlled manifold approximation: a map from near, mid-near and far pairs of rows.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        The dimensions of the map. More keep more neighbours.
+    n_neighbors : int, default 10
+        The near pairs of each row. Raising it keeps more of the overall layout and less fine detail.
+    metric : str, default "euclidean"
+        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
+    types : mapping or None, default None
+        For metric="gower", the types of columns that should not be inferred.
+    local : bool, default False
+        End as LocalMAP does, which parts clusters that touch.
+    init : "pca", "random" or array of shape (n, n_components), default "pca"
+        The start, which is rescaled. For other metrics "pca" is classical scaling.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n, n_components)
+        The map. Equal rows share a point.
+    neighbor_recall_ : float
+        The share of the true neighbours that the search found.
+
+    Notes
+    -----
+    `fit(X, graph=graph)` takes the neighbours from a `NeighborGraph`.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
+        "n_neighbors": integer(1),
+        "local": FLAG,
+        "init": one_of("pca", "random") | ARRAY,
+    }
+    advice = Advice(pca_first=50)
+    neighbours_to_place = 10
+
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        n_neighbors: int = 10,
+        metric: Any = "euclidean",
+        *,
+        types: Mapping[Any, Any] | None = None,
+        local: bool = False,
+        init: Any = "pca",
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.n_neighbors, self.metric, self.types, self.local = n_neighbors, metric, types, local
+        self.init, self.random_state = init, random_state
+
+    def neighbours_needed(self) -> int:
+        return self.n_neighbors + EXTRA_CANDIDATES
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from super().diagnostics()
+        yield iteration_count(self.n_iter_)
+
+    def _solver(self, problem: Problem) -> Solver:
+        return PaCMAPSolver(self, problem)
+
+    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+        return place_among_neighbours(self.tensors.embedding_.float(), *nearest, spread=2.0)
+
+
+class PaCMAPSolver(SampledLayout):
+    """Near pairs have a positive weight, and mid-near pairs a negative one. Each epoch draws far pairs."""
+
+    def __init__(self, pacmap: PaCMAP, problem: Problem) -> None:
+        super().__init__(problem, PHASES[-1])
+        self.pacmap, self.near_count = pacmap, min(pacmap.n_neighbors, max(1, (self.n - 1) // 4))
+
+    def step(self) -> None:
+        if self.iteration < 0:
+            return self._begin()
+        if self.iteration == PHASES[1]:  # the mid-near pairs have done their work
+            edges = SparseRows(*self.edges)
+            is_near = edges.values > 0
+            starts = torch.nn.functional.pad(is_near.cumsum(0), (1, 0))[edges.starts]
+            self.edges = [starts, edges.columns[is_near], edges.values[is_near]]
+        super().step()
+
+    def epoch(self, salt: int) -> Epoch:
+        law, runs, early = PACMAP_LAW, 2, self.iteration / PHASES[0]
+        near, mid_near = (2.0, 1000 * (1 - early) + 3 * early) if early < 1 else (3.0, 3.0)
+        if self.iteration >= PHASES[1]:
+            near, mid_near = 1.0, 0.0
+            law, runs = (LOCALMAP_LAW, 6) if self.pacmap.local else (law, runs)
+        # Fresh far pairs keep the points astir, so the rate must fall for them to settle.
+        rate = min(1.0, (PHASES[2] - self.iteration) / 150)
+        return Epoch(law, near, mid_near, runs, salt, rate, 0.9, 0.999)
+
+    def push(self) -> Tensor:
+        return self.y.new_full((self.own.stop - self.own.start,), 2 * FAR_SHARE * self.near_count)
+
+    def result(self) -> Fitted:
+        return self.final_map(self.pacmap.n_components)
+
+    def _begin(self) -> None:
+        pacmap, problem, shard = self.pacmap, self.problem, self.shard
+        start = unsmoothed_start(pacmap.init, problem, pacmap.n_components)
+        neighbours = neighbours_for(problem, pacmap.neighbours_needed(), shard)
+        order, self.recall = neighbours.order, neighbours.recall
+        near, weights = self._near_pairs(neighbours)
+        mid_near = self._mid_near_pairs(order)
+        near_edges = symmetric(order, near, weights, shard).weights
+        mid_edges = symmetric(order, mid_near, -torch.ones_like(mid_near, dtype=torch.float32), shard).weights
+        self.begin(
+            Affinities(order, _side_by_side(near_edges, mid_edges)), scaled(start[order], 0.01, problem.seed)
+        )
+
+    def _near_pairs(self, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+        """The nearest by d² / σᵢσⱼ, where σ is the mean distance to the fourth to sixth neighbours."""
+        d = with_far_gaps(neighbours.distances)
+        scales = self.shard.gather(d[:, min(3, d.shape[1] - 1) : 6].mean(1), self.n)[
+            neighbours.order.argsort()
+        ]
+        scales = scales.maximum(1e-6 * d.new_tensor(float(scales.median()) or 1))
+        costs = (d / scales.index_select(0, neighbours.indices.flatten()).view_as(d)).mul_(d)
+        best = costs.topk(self.near_count, largest=False).indices
+        return neighbours.indices.gather(1, best), neighbours.distances.gather(1, best).isfinite().float()
+
+    def _mid_near_pairs(self, order: Tensor) -> Tensor:
+        """Each is the second nearest of six random rows."""
+        count, draws = (
+            max(1, round(MID_NEAR_SHARE * self.near_count)),
+            RandomStream(self.problem.seed, Purpose.MID_NEAR_PAIRS),
+        )
+        circle = draws.subset(self.n, self.n, self.device)
+        places = circle.argsort()[order[self.own]]
+        offsets = torch.from_numpy(draws.generator.integers(1, self.n, 6 * count)).to(self.device)
+        d = self.problem.space.at_offsets(circle, offsets)[:, places].nan_to_num_(torch.inf)
+        second = d.T.unflatten(1, (count, 6)).topk(2, largest=False).indices[..., 1]
+        return circle[
+            (places[:, None] + offsets[second + 6 * torch.arange(count, device=self.device)]) % self.n
+        ].int()
+
+
+def _side_by_side(first: SparseRows, second: SparseRows) -> SparseRows:
+    """Each row's entries from both. A pair that is in both stays two entries."""
+    order = torch.cat([first.rows(), second.rows()]).argsort(stable=True)
+    columns, values = (torch.cat(parts)[order] for parts in zip(first[1:], second[1:], strict=True))
+    return SparseRows(first.starts + second.starts, columns, values)

@@ -1,0 +1,126 @@
+"""The layout that UMAP and PaCMAP share: Adam on neighbours' pulls and on pushes from sampled strangers."""
+
+import abc
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchreduce.core.graph_based import search_facts
+from torchreduce.core.pairwise import first_duplicates
+from torchreduce.core.solver import Fitted, Problem, Saved
+from torchreduce.graph.affinities import Affinities
+from torchreduce.methods.neighbors.layout import GraphLayout
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout.sampled_forces import RUN, Epoch, sampled_step, transposed_rows
+from torchreduce.ops.search.affinities import memberships
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.tiles import row_tiles
+
+EPOCHS_PER_STEP = 10
+
+
+class SampledLayout(GraphLayout):
+    """After `begin`, each step takes ten epochs. A method defines `epoch` and `push`."""
+
+    log_every = 5
+    moments: Saved[Tensor]
+
+    def __init__(self, problem: Problem, epochs: int) -> None:
+        super().__init__(problem, problem.shard)
+        self.epochs, self.most_steps = epochs, 1 + math.ceil(epochs / EPOCHS_PER_STEP)
+
+    @abc.abstractmethod
+    def epoch(self, salt: int) -> Epoch:
+        """The settings for the present iteration, with its rate before Adam's correction."""
+
+    @abc.abstractmethod
+    def push(self) -> Tensor:
+        """For each of this process's points, the weight of all its strangers together."""
+
+    def extra_gradient(self) -> Tensor | None:
+        return None
+
+    def begin(self, affinities: Affinities, start: Tensor) -> None:
+        """`start` is in the order of the affinities. The kernels take the axes in twos."""
+        self.order, self.edges = affinities.order, list(affinities.weights)
+        self.y = pad(start.float(), (0, start.shape[1] % 2)).contiguous()
+        self.moments, self.iteration = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1]), 0
+
+    def step(self) -> None:
+        edges, push = SparseRows(*self.edges), self._push
+        for _ in range(min(EPOCHS_PER_STEP, self.epochs - self.iteration)):
+            epoch, count = self.epoch(self._salts[self.iteration]), self.iteration + 1
+            epoch = epoch._replace(
+                rate=epoch.rate * math.sqrt(1 - epoch.memory**count) / (1 - epoch.momentum**count)
+            )
+            shuffled = transposed_rows(self.y, self._shuffle)
+            moved, self.moments = sampled_step(
+                self.y, shuffled, self.own.start, edges, push, self.extra_gradient(), self.moments, epoch
+            )
+            self.y, self.iteration = self.shard.gather(moved, self.n), count
+        self.done = self.iteration == self.epochs
+
+    def progress(self) -> dict[str, float]:
+        return {"iteration": self.iteration}
+
+    def final_map(self, n_components: int) -> Fitted:
+        """Centred, and with equal rows on one point."""
+        y = self.y[self.order.argsort()[first_duplicates(self.problem)], :n_components]
+        centre = y.mean(0, dtype=torch.float64).float()
+        return search_facts(self.recall) | {
+            "embedding_": (y - centre).to(self.problem.x.dtype),
+            "n_iter_": self.iteration,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"moments": self.shard.gather(self.moments, self.n)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.moments = self.moments[self.own].contiguous()
+
+    @functools.cached_property
+    def _push(self) -> Tensor:
+        return self.push()
+
+    @functools.cached_property
+    def _shuffle(self) -> Tensor:
+        order = RandomStream(self.problem.seed, Purpose.LAYOUT_NEGATIVES).subset(self.n, self.n, self.device)
+        return order[torch.arange(self.n + RUN, device=self.device) % self.n]
+
+    @functools.cached_property
+    def _salts(self) -> list[int]:
+        return (
+            RandomStream(self.problem.seed, Purpose.LAYOUT_NEGATIVES, 1)
+            .generator.integers(2**31, size=self.epochs)
+            .tolist()
+        )
+
+
+def place_among_neighbours(frozen: Tensor, indices: Tensor, distances: Tensor, spread: float) -> Tensor:
+    """Each new row at the heart of its neighbours on the map, where `spread` is a small gap.
+
+    No other row counts, and there is no repulsion, which would ring the clusters with new rows.
+    """
+    positions = frozen.new_empty(len(indices), frozen.shape[1])
+    for tile in row_tiles(len(indices), indices.shape[1] ** 2 * frozen.shape[1], frozen.device):
+        near, d = frozen[indices[tile]], distances[tile]
+        weights = memberships(d, math.log2(d.shape[1] + 1))[..., None]
+
+        def closeness(gaps: Tensor) -> Tensor:
+            return 1 / (1 + gaps.square().sum(-1, keepdim=True) / spread**2)
+
+        # Start on the neighbour that has most of the others around it: their mean may lie between clusters.
+        support = (weights[:, None] * closeness(near[:, :, None] - near[:, None])).sum(2)
+        y = near.gather(1, support.argmax(1, keepdim=True).expand(-1, -1, near.shape[2]))
+        for _ in range(8):
+            pulls = weights * closeness(near - y)
+            y = (pulls * near).sum(1, keepdim=True) / pulls.sum(1, keepdim=True)
+        # A row that is all but a training row belongs beside it.
+        likeness = (1 - 2 * d[:, :1] / d.mean(1, keepdim=True)).clamp_min(0).nan_to_num(1)
+        positions[tile] = y[:, 0].lerp(near[:, 0], likeness.to(y.dtype))
+    return positions

@@ -1,0 +1,83 @@
+"""The starts of UMAP and PaCMAP."""
+
+from typing import Any
+
+import scipy.special
+import torch
+from torch import Tensor
+
+from torchreduce.core.pairwise import given_start
+from torchreduce.core.solver import Problem
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.spectral.classical_start import classical_start, scores_on
+from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.matrices import SparseRows, csr
+from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.ops.algebra.sparse import row_sums, sparse_product
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.shard import ALONE, Shard
+
+SMOOTHING_TIME, SMOOTHING_TERMS = 30, 18
+SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**21
+GRAIN = 2**-12
+
+
+def unsmoothed_start(init: Any, problem: Problem, k: int) -> Tensor:
+    """The user's array, or else the classical map, or a random one on the axes within the data's rank."""
+    if not isinstance(init, str):
+        return given_start(init, problem, k)
+    start = rough_start(problem.space, k, problem.seed)
+    warn_of_rank(int(start.any(0).sum()), k)
+    if init == "random":
+        return RandomStream(problem.seed, Purpose.LAYOUT_START, 1).uniform(
+            *start.shape, like=start
+        ) * start.any(0)
+    return start
+
+
+def rough_start(space: Space, k: int, seed: int) -> Tensor:
+    """Scores on the axes of a sample, all in float64, so that `scaled` can round off what threads change."""
+    if not (space.has_coordinates or space.is_euclidean):
+        return classical_start(space, k, seed, ALONE)
+    rows = space.rows
+    size = min(SAMPLE_ROWS, max(256 + 2 * k, SAMPLE_CELLS // rows.shape[1]))
+    sample = space.take(RandomStream(seed).subset(space.n, size, rows.device)).to_dense()
+    data = Centred(sample.double())
+    axes = principal_axes(data, k, seed=seed)
+    if axes.rank < min(k, rows.shape[1]) and size < space.n:  # rare rows may hold the other axes
+        return classical_start(space, k, seed, ALONE, is_rough=True)
+    return scores_on(rows, data.mean, axes.directions)
+
+
+def scaled(start: Tensor, deviation: float, seed: int) -> Tensor:
+    """In float32, with this deviation on its widest axis. An outlier does not set the scale."""
+    start = start - start.median(0).values
+    some = start[:: 1 + start.numel() // 2**16].abs()
+    typical = some.where(some != 0, torch.nan).nanquantile(0.9, dim=0).nan_to_num().max()
+    typical = typical.where(typical > 0, start.abs().max())
+    start = (start / typical.clamp_min(1e-300) / GRAIN).round().mul(GRAIN).clamp(-4, 4).float()
+    noise = RandomStream(seed, Purpose.LAYOUT_START).normal(*start.shape, like=start) * start.any(0)
+    return (start + 1e-3 * noise) * (deviation / 1.645)
+
+
+def low_pass(start: Tensor, weights: SparseRows, shard: Shard) -> Tensor:
+    """exp(-tL) `start`: its part in the lowest eigenvectors of the graph's Laplacian, by Chebyshev's series.
+
+    Unlike those eigenvectors one by one, this needs no gap between their eigenvalues. A piece of the graph
+    that is apart from the rest keeps the place that `start` gave it.
+    """
+    n, own = len(start), shard.share(len(start))
+    graph = csr(weights.starts, weights.columns.long(), weights.values, (len(weights.starts) - 1, n))
+    degrees = row_sums(graph).float()[:, None]
+
+    def walked(y: Tensor) -> Tensor:
+        return shard.gather(torch.where(degrees > 0, sparse_product(y, graph) / degrees, y[own]), n)
+
+    coefficients = scipy.special.ive(range(SMOOTHING_TERMS), SMOOTHING_TIME).tolist()
+    before, now = start, walked(start)
+    result = coefficients[0] * before + 2 * coefficients[1] * now
+    for coefficient in coefficients[2:]:
+        before, now = now, walked(now).mul_(2).sub_(before)
+        result.add_(now, alpha=2 * coefficient)
+    return result

@@ -1,0 +1,197 @@
+"""Uniform manifold approximation and projection."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
+from torchreduce.core.graph_based import GraphReducer, neighbours_for
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver
+from torchreduce.dissimilarities.coding import METRIC_RULES
+from torchreduce.dissimilarities.spaces import Space
+from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
+from torchreduce.inputs.parameters import (
+    ARRAY,
+    AUTO,
+    FLAG,
+    FROM_0_TO_1,
+    NONE,
+    POSITIVE,
+    Rule,
+    at_least,
+    integer,
+    one_of,
+)
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
+from torchreduce.methods.neighbors.sampled_layout import place_among_neighbours
+from torchreduce.methods.neighbors.starts import unsmoothed_start
+from torchreduce.methods.neighbors.supervision import checked_targets, supervised
+from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
+from torchreduce.ops.algebra.matrices import SparseRows
+
+
+class UMAP(GraphReducer):
+    """Uniform manifold approximation and projection: a map of the graph of each row's nearest neighbours.
+
+    Parameters
+    ----------
+    n_components : int, default 2
+        From 1 to 100. More keep more neighbours, and suit clustering.
+    n_neighbors : int, default 15
+        The size of a neighbourhood, with the row itself. Raising it keeps more of the overall layout and
+        less fine detail.
+    min_dist : float, default 0.1
+        How tightly points may pack, at most `spread`. Raising it spreads the clusters out.
+    metric : str, default "euclidean"
+        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
+    types : mapping or None, default None
+        For metric="gower", the types of columns that should not be inferred.
+    spread : float, default 1
+        The scale of the map.
+    n_epochs : int or "auto", default "auto"
+        "auto" is 200 up to 10,000 rows and then 120, with 200 more for densMAP. More refine the map.
+    init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
+        The start, which is rescaled. "spectral" is the principal axes, smoothed over the graph.
+    densmap : bool, default False
+        Make the clusters' sizes on the map follow their sizes in the data.
+    supervised : bool, default False
+        Weaken the edges between rows whose `y` differ. Otherwise `y` is ignored.
+    target_weight : float, default 0.5
+        From 0 to 1. Raising it separates the classes more sharply.
+    random_state : int or None, default 0
+        The seed of the fit's own generator. None draws a new one.
+    device : "auto", "cpu" or a CUDA device, default "auto"
+        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
+    verbose : bool, default False
+        Show progress.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n, n_components)
+        The map. Equal rows share a point.
+    neighbor_recall_ : float
+        The share of the true neighbours that the search found.
+
+    Notes
+    -----
+    `fit(X, graph=graph)` takes the neighbours from a `NeighborGraph`.
+    """
+
+    rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
+        "n_components": Rule(
+            "an integer from 1 to 100 (at most 100)", lambda v: integer(1).allows(v) and v <= 100
+        ),
+        "n_neighbors": integer(2),
+        "min_dist": at_least(0),
+        "spread": POSITIVE,
+        "n_epochs": NONE | AUTO | integer(1),
+        "init": one_of("spectral", "pca", "random") | ARRAY,
+        "densmap": FLAG,
+        "supervised": FLAG,
+        "target_weight": FROM_0_TO_1,
+    }
+    extra_inputs: ClassVar[dict[str, Any]] = GraphReducer.extra_inputs | {"y": lambda y, problem: y}
+    advice = Advice(pca_first=50)
+    neighbours_to_place = 15
+
+    n_iter_: int
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        n_neighbors: int = 15,
+        min_dist: float = 0.1,
+        metric: Any = "euclidean",
+        *,
+        types: Mapping[Any, Any] | None = None,
+        spread: float = 1.0,
+        n_epochs: Any = "auto",
+        init: Any = "spectral",
+        densmap: bool = False,
+        supervised: bool = False,
+        target_weight: float = 0.5,
+        random_state: int | None = 0,
+        device: str | torch.device = "auto",
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(n_components, device, verbose)
+        self.n_neighbors, self.min_dist, self.metric, self.types = n_neighbors, min_dist, metric, types
+        self.spread, self.n_epochs, self.init, self.densmap = spread, n_epochs, init, densmap
+        self.supervised, self.target_weight, self.random_state = supervised, target_weight, random_state
+
+    @property
+    def graph_(self) -> Any:
+        """The symmetric weights, (n, n): a scipy matrix, or a sparse tensor after a fit on a tensor."""
+        if not hasattr(fitted := self.tensors, "edge_weights_"):
+            raise AttributeError("graph_")
+        order, n = fitted.edge_order_.cpu().numpy(), len(fitted.edge_order_)
+        values, columns, starts = (
+            part.cpu().numpy() for part in (fitted.edge_weights_, fitted.edge_columns_, fitted.edge_starts_)
+        )
+        graph = scipy.sparse.csr_matrix((values, order[columns], starts), shape=(n, n))[order.argsort()]
+        graph.sort_indices()
+        return graph if self.gives_arrays_ else as_matrix(graph, sparse=True).to(self._home)
+
+    def neighbours_needed(self) -> int:
+        return self.n_neighbors - 1
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from super().diagnostics()
+        yield iteration_count(self.n_iter_)
+
+    def _solver(self, problem: Problem) -> Solver:
+        if self.min_dist > self.spread:
+            raise ValueError(f"min_dist={self.min_dist:g} must not exceed spread={self.spread:g}.")
+        return UMAPSolver(self, problem)
+
+    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+        indices, distances = (part[:, : self.n_neighbors] for part in nearest)
+        return place_among_neighbours(self.tensors.embedding_.float(), indices, distances, self.spread)
+
+
+class UMAPSolver(UMAPLayout):
+    """The first step finds the neighbours, the weights and the start. The layout takes the rest."""
+
+    radii: Saved[Tensor | None] = None  # for densMAP: each point's standardised log radius in the data
+
+    def __init__(self, umap: UMAP, problem: Problem) -> None:
+        epochs = (
+            usual_epochs(problem.space.n) + DENSITY_EPOCHS * umap.densmap
+            if umap.n_epochs in (None, "auto")
+            else umap.n_epochs
+        )
+        super().__init__(problem, epochs, umap.min_dist, umap.spread)
+        self.umap = umap
+        self.targets = checked_targets(problem.extras.get("y"), problem) if umap.supervised else None
+
+    def step(self) -> None:
+        if self.iteration >= 0:
+            return super().step()
+        umap, problem, shard = self.umap, self.problem, self.shard
+        start = unsmoothed_start(umap.init, problem, umap.n_components)
+        neighbours = neighbours_for(problem, umap.neighbours_needed(), shard)
+        affinities = fuzzy_affinities(neighbours, problem.learned["coding_"]["metric"], shard)
+        if self.targets is not None:
+            affinities = supervised(affinities, self.targets, umap.target_weight, shard)
+        self.recall = neighbours.recall
+        self.radii = log_radii(neighbours, affinities, shard) if umap.densmap else None
+        self.begin_from(affinities, start, is_smoothed=isinstance(umap.init, str) and umap.init == "spectral")
+
+    def extra_gradient(self) -> Tensor | None:
+        if self.radii is None or self.iteration < (1 - DENSITY_SHARE) * self.epochs:
+            return None
+        return density_gradient(self.y, SparseRows(*self.edges), self.radii, self.a, self.b, self.shard)
+
+    def result(self) -> Fitted:
+        starts, columns, weights = whole_graph(SparseRows(*self.edges), self.shard)
+        graph = {
+            "edge_order_": self.order,
+            "edge_starts_": starts,
+            "edge_columns_": columns,
+            "edge_weights_": weights,
+        }
+        return self.final_map(self.umap.n_components) | graph

@@ -1,0 +1,43 @@
+"""UMAP's last stage: the settings of each epoch."""
+
+from torch import Tensor
+
+from torchreduce.core.solver import Problem
+from torchreduce.graph.affinities import Affinities
+from torchreduce.graph.closeness import REPULSION, fit_curve
+from torchreduce.methods.neighbors.sampled_layout import SampledLayout
+from torchreduce.methods.neighbors.starts import low_pass, scaled
+from torchreduce.ops.algebra.sparse import sums_between
+from torchreduce.ops.layout.sampled_forces import UMAP_LAW, Epoch
+
+RUNS = 2  # of strangers, for each point and epoch
+# Wider than the finished map, which then contracts with its parts still in their places.
+START_DEVIATION = 25.0
+
+
+def usual_epochs(n: int) -> int:
+    return 200 if n <= 10_000 else 120
+
+
+class UMAPLayout(SampledLayout):
+    """Every edge acts in every epoch, by its weight, which is how often umap-learn would sample it."""
+
+    def __init__(self, problem: Problem, epochs: int, min_dist: float, spread: float) -> None:
+        super().__init__(problem, epochs)
+        self.spread, (self.a, self.b) = spread, fit_curve(min_dist, spread)
+
+    def begin_from(self, affinities: Affinities, start: Tensor, is_smoothed: bool) -> None:
+        """`start` is in the order of the rows, and in any unit."""
+        deviation, seed = START_DEVIATION * self.spread, self.problem.seed
+        start = scaled(start[affinities.order], deviation, seed)
+        if is_smoothed:
+            start = scaled(low_pass(start, affinities.weights, self.shard), deviation, seed)
+        self.begin(affinities, start)
+
+    def epoch(self, salt: int) -> Epoch:
+        rate = 1.5 * self.spread * (1 - self.iteration / self.epochs) ** 1.5
+        return Epoch(UMAP_LAW, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
+
+    def push(self) -> Tensor:
+        starts, _, weights = self.edges
+        return REPULSION * sums_between(weights, starts).float()

@@ -1,0 +1,231 @@
+"""An epoch of UMAP or PaCMAP, sixteen pairs at a time."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout.sampled_forces import (
+    CLIP,
+    EPSILON,
+    LOCAL_RANGE,
+    LOCALMAP_LAW,
+    MIXERS,
+    RUN,
+    UMAP_LAW,
+    Epoch,
+)
+from torchreduce.runtime.compiling import array, inline, kernel
+from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.vectors import (
+    WIDE,
+    absolute,
+    cell,
+    floor,
+    if_positive,
+    maximum,
+    minimum,
+    root,
+    split_float,
+    store,
+    total,
+    two_to_the,
+    wide_gather_pairs,
+    wide_load,
+    wide_zeros,
+)
+
+_LANE_NUMBERS = np.arange(WIDE, dtype=np.float32)
+
+
+def sampled_step(
+    y: Tensor,
+    shuffled: Tensor,
+    first: int,
+    edges: SparseRows,
+    push: Tensor,
+    extra: Tensor | None,
+    moments: Tensor,
+    epoch: Epoch,
+) -> tuple[Tensor, Tensor]:
+    moved, updated = y.new_empty(len(push), y.shape[1]), torch.empty_like(moments)
+    given = (
+        array(y),
+        array(shuffled),
+        first,
+        *map(array, edges),
+        array(push),
+        array(y[:0] if extra is None else extra),
+    )
+    whole, real = (epoch.law, epoch.runs, epoch.salt), tuple(map(np.float32, (epoch.a, epoch.b, *epoch[5:])))
+    cost = (len(edges.values) + RUN * epoch.runs * len(push)) * y.shape[1] / 2
+    in_parallel(
+        _step,
+        len(push),
+        cost,
+        (*given, array(moments), array(moved), array(updated), _LANE_NUMBERS),
+        whole,
+        real,
+    )
+    return moved, updated
+
+
+@kernel
+def _step(start: int, stop: int, arrays: Any, whole: Any, real: Any) -> None:
+    # Constants let the compiler keep a plane's sums in registers, and drop the other laws.
+    if arrays[0].shape[1] == 2 and whole[0] == UMAP_LAW:
+        _move(start, stop, arrays, whole, real, UMAP_LAW, 2)
+    else:
+        _move(start, stop, arrays, whole, real, whole[0], arrays[0].shape[1])
+
+
+@inline
+def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, law: int, width: int) -> None:
+    y, shuffled, first, starts, columns, values, push, extra, moments, moved, updated, lane_numbers = arrays
+    (_, runs, salt), (a, b, rate, momentum, memory) = whole, real
+    stride, one = shuffled.shape[1], np.float32(1)
+    gaps, sums = (
+        np.empty((width, WIDE), np.float32),
+        np.empty((2, width, WIDE), np.float32),
+    )  # past the second axis
+    last_columns, last_values = np.zeros(WIDE, np.int32), np.zeros(WIDE, np.float32)
+    for row in range(start, stop):
+        at = (first + row) * width
+        x0, x1, end = cell(y, at), cell(y, at + 1), cell(starts, row + 1)
+        pull0 = pull1 = push0 = push1 = counted = wide_zeros(y)
+        for axis in range(2, width):
+            store(sums, axis * WIDE, wide_zeros(y)), store(sums, (width + axis) * WIDE, wide_zeros(y))
+        for entry in range(cell(starts, row), end, WIDE):
+            # Lanes past the row's end read the next rows' entries, and get no weight.
+            if entry + WIDE <= len(columns):
+                weights = wide_load(values, entry)
+                u, v = wide_gather_pairs(y, 0, width, columns, entry)
+                s = _further_gaps(y, at, width, columns, entry, gaps)
+            else:
+                for slot in range(end - entry):
+                    last_columns[slot], last_values[slot] = columns[entry + slot], values[entry + slot]
+                weights = wide_load(last_values, 0)
+                u, v = wide_gather_pairs(y, 0, width, last_columns, 0)
+                s = _further_gaps(y, at, width, last_columns, 0, gaps)
+            weights = if_positive(np.float32(end - entry) - wide_load(lane_numbers, 0), weights)
+            u, v = x0 - u, x1 - v
+            factors, weights = _pull(u * u + v * v + s, weights, law, a, b), absolute(weights)
+            pull0, pull1 = pull0 + weights * _term(u, factors, law), pull1 + weights * _term(v, factors, law)
+            for axis in range(2, width):
+                term = weights * _term(wide_load(gaps, axis * WIDE), factors, law)
+                store(sums, axis * WIDE, wide_load(sums, axis * WIDE) + term)
+        for run in range(runs):
+            place = _hashed((first + row) * runs + run, salt) * len(y) >> 32
+            u, v = x0 - wide_load(shuffled, place), x1 - wide_load(shuffled, stride + place)
+            s = u * u + v * v
+            for axis in range(2, width):
+                gap = cell(y, at + axis) - wide_load(shuffled, axis * stride + place)
+                s += gap * gap
+            if law == UMAP_LAW:
+                factors = 2 * b / ((0.001 + s) * (1 + a * _power(s + 1e-12, b)))
+            else:
+                factors = 2 / ((2 + s) * (2 + s))
+                if law == LOCALMAP_LAW:
+                    factors, counted = (
+                        if_positive(LOCAL_RANGE**2 - s, factors),
+                        counted + if_positive(LOCAL_RANGE**2 - s, 1),
+                    )
+            push0, push1 = push0 + _term(u, factors, law), push1 + _term(v, factors, law)
+            for axis in range(2, width):
+                term = _term(cell(y, at + axis) - wide_load(shuffled, axis * stride + place), factors, law)
+                store(sums, (width + axis) * WIDE, wide_load(sums, (width + axis) * WIDE) + term)
+        share = cell(push, row) / (
+            max(total(counted), one) if law == LOCALMAP_LAW else np.float32(RUN * runs)
+        )
+        updated[row, 0, 0], updated[row, 0, 1] = total(pull0 - share * push0), total(pull1 - share * push1)
+        for axis in range(2, width):
+            updated[row, 0, axis] = total(
+                wide_load(sums, axis * WIDE) - share * wide_load(sums, (width + axis) * WIDE)
+            )
+    for row in range(start, stop):  # apart, so that no row waits for the last one's root
+        for axis in range(width):
+            gradient = cell(updated, 2 * row * width + axis) + (
+                cell(extra, row * width + axis) if len(extra) else np.float32(0)
+            )
+            mean = momentum * cell(moments, 2 * row * width + axis) + (one - momentum) * gradient
+            size = memory * cell(moments, (2 * row + 1) * width + axis) + (one - memory) * gradient * gradient
+            own, place = np.uint64(row), np.uint64(axis)
+            updated[own, 0, place], updated[own, 1, place] = mean, size
+            moved[own, place] = cell(y, (first + row) * width + axis) - rate * mean / (
+                math.sqrt(size) + np.float32(EPSILON)
+            )
+
+
+@inline
+def _further_gaps(
+    y: np.ndarray, at: int, width: int, columns: np.ndarray, entry: int, gaps: np.ndarray
+) -> Any:
+    """Store the gaps on the axes past the second, and give the sum of their squares."""
+    s = wide_zeros(y)
+    for axis in range(2, width, 2):
+        u, v = wide_gather_pairs(y, axis, width, columns, entry)
+        u, v = cell(y, at + axis) - u, cell(y, at + axis + 1) - v
+        store(gaps, axis * WIDE, u), store(gaps, (axis + 1) * WIDE, v)
+        s += u * u + v * v
+    return s
+
+
+@inline
+def _pull(s: Any, weights: Any, law: int, a: float, b: float) -> Any:
+    if law == UMAP_LAW:
+        power = a * _power(s + 1e-12, b)
+        return 2 * b * power / ((s + 1e-12) * (1 + power))
+    spread = 11 + s + if_positive(0 - weights, 9990)
+    factors = (if_positive(weights, 20 * a) + if_positive(0 - weights, 2e4 * b)) / (spread * spread)
+    return factors * (LOCAL_RANGE / 2) / root(1 + s) if law == LOCALMAP_LAW else factors
+
+
+@inline
+def _term(gaps: Any, factors: Any, law: int) -> Any:
+    return minimum(maximum(gaps * factors, -CLIP), CLIP) if law == UMAP_LAW else gaps * factors
+
+
+@inline
+def _power(s: Any, b: float) -> Any:
+    """sᵇ to about five digits, from polynomials for log₂ and 2ˣ."""
+    mantissa, exponent = split_float(s)
+    t = mantissa - 1
+    logarithm = minimum(
+        maximum(
+            b
+            * (
+                exponent
+                + t * (1.4418793 + t * (-0.7088586 + t * (0.4152228 + t * (-0.1934861 + t * (0.0452545)))))
+            ),
+            -100,
+        ),
+        100,
+    )
+    whole = floor(logarithm)
+    f = logarithm - whole
+    return two_to_the(whole) * (1 + f * (0.6930174 + f * (0.2414497 + f * (0.0519459 + f * (0.0135829)))))
+
+
+@inline
+def _hashed(counter: int, salt: int) -> int:
+    bits = (counter * MIXERS[0] + salt) & (2**32 - 1)
+    bits = ((bits ^ (bits >> 16)) * MIXERS[1]) & (2**32 - 1)
+    return ((bits ^ (bits >> 16)) * MIXERS[2]) & (2**32 - 1)
+
+
+def transposed_rows(y: Tensor, rows: Tensor) -> Tensor:
+    result = y.new_empty(y.shape[1], len(rows))
+    in_parallel(_transpose, len(rows), result.numel(), array(y), array(rows), array(result))
+    return result
+
+
+@kernel
+def _transpose(start: int, stop: int, y: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
+    for axis in range(0, y.shape[1], 2):
+        first, second = result[axis, start:stop], result[axis + 1, start:stop]
+        for place in range(stop - start):
+            at = cell(rows, start + place) * y.shape[1] + axis
+            first[place], second[place] = cell(y, at), cell(y, at + 1)

@@ -1,0 +1,128 @@
+"""An epoch of UMAP or PaCMAP. A program owns its point's sums, so there are no atomic adds."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.layout import sampled_forces
+from torchreduce.ops.layout.sampled_forces import Epoch
+
+RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP, sampled_forces.EPSILON))
+UMAP_LAW, LOCALMAP_LAW = tl.constexpr(sampled_forces.UMAP_LAW), tl.constexpr(sampled_forces.LOCALMAP_LAW)
+LOCAL_RANGE = tl.constexpr(sampled_forces.LOCAL_RANGE)
+SPREADER, FIRST_MIXER, SECOND_MIXER = map(tl.constexpr, sampled_forces.MIXERS)
+
+
+def sampled_step(
+    y: Tensor,
+    shuffled: Tensor,
+    first: int,
+    edges: SparseRows,
+    push: Tensor,
+    extra: Tensor | None,
+    moments: Tensor,
+    epoch: Epoch,
+) -> tuple[Tensor, Tensor]:
+    (n, width), m = y.shape, len(push)
+    moved, updated = y.new_empty(m, width), torch.empty_like(moments)
+    tensors = (
+        y.contiguous(),
+        shuffled,
+        *edges,
+        push,
+        moved if extra is None else extra.contiguous(),
+        moments,
+        moved,
+        updated,
+    )
+    numbers = first, n, int(extra is not None), epoch.salt, *map(float, (epoch.a, epoch.b, *epoch[5:]))
+    axes = triton.next_power_of_2(width)
+    if m:
+        _step[(m,)](*tensors, *numbers, epoch.law, epoch.runs, width, axes, num_warps=1 if axes <= 16 else 4)
+    return moved, updated
+
+
+@triton.jit
+def _terms(gaps: tl.tensor, factors: tl.tensor, law: tl.constexpr) -> tl.tensor:
+    terms = gaps * factors[:, None]
+    if law == UMAP_LAW:
+        terms = tl.minimum(tl.maximum(terms, -CLIP), CLIP)
+    return terms
+
+
+@triton.jit(do_not_specialize=["first", "n", "has_extra", "salt"])
+def _step(
+    y: tl.tensor,
+    shuffled: tl.tensor,
+    starts: tl.tensor,
+    columns: tl.tensor,
+    values: tl.tensor,
+    push: tl.tensor,
+    extra: tl.tensor,
+    moments: tl.tensor,
+    moved: tl.tensor,
+    updated: tl.tensor,
+    first: int,
+    n: int,
+    has_extra: int,
+    salt: int,
+    a: float,
+    b: float,
+    rate: float,
+    momentum: float,
+    memory: float,
+    law: tl.constexpr,
+    runs: tl.constexpr,
+    width: tl.constexpr,
+    axes: tl.constexpr,
+) -> None:
+    row, axis, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, axes).to(tl.int64), tl.arange(0, RUN)
+    real = axis < width
+    own = tl.load(y + (first + row) * width + axis, real, 0)
+    pulls, pushes, counted = (
+        tl.zeros((RUN, axes), tl.float32),
+        tl.zeros((RUN, axes), tl.float32),
+        tl.zeros((RUN,), tl.float32),
+    )
+    entry, end = tl.load(starts + row), tl.load(starts + row + 1)
+    while entry < end:
+        weights = tl.load(values + entry + lanes, entry + lanes < end, 0)
+        others = tl.load(columns + entry + lanes, entry + lanes < end, 0).to(tl.int64)
+        gaps = own[None, :] - tl.load(y + others[:, None] * width + axis[None, :], real[None, :], 0)
+        s = tl.sum(gaps * gaps, 1)
+        if law == UMAP_LAW:
+            power = a * tl.exp2(b * tl.log2(s + 1e-12))
+            factors = 2 * b * power / ((s + 1e-12) * (1 + power))
+        else:
+            factors = 20 * a / ((11 + s) * (11 + s))
+            if law == LOCALMAP_LAW:
+                factors *= LOCAL_RANGE / 2 / tl.sqrt(1 + s)
+            factors = tl.where(weights > 0, factors, 2e4 * b / ((10001 + s) * (10001 + s)))
+        pulls += tl.abs(weights)[:, None] * _terms(gaps, factors, law)
+        entry += RUN
+    for run in tl.static_range(runs):
+        bits = (((first + row) * runs + run) * SPREADER + salt) & 0xFFFFFFFF
+        bits = ((bits ^ (bits >> 16)) * FIRST_MIXER) & 0xFFFFFFFF
+        bits = ((bits ^ (bits >> 16)) * SECOND_MIXER) & 0xFFFFFFFF
+        places = ((bits * n) >> 32) + lanes
+        gaps = own[None, :] - tl.load(
+            shuffled + axis[None, :] * (n + RUN) + places[:, None], real[None, :], 0
+        )
+        s = tl.sum(gaps * gaps, 1)
+        if law == UMAP_LAW:
+            factors = 2 * b / ((0.001 + s) * (1 + a * tl.exp2(b * tl.log2(s + 1e-12))))
+        else:
+            factors = 2 / ((2 + s) * (2 + s))
+        counts = tl.where((law != LOCALMAP_LAW) | (s < LOCAL_RANGE * LOCAL_RANGE), 1.0, 0.0)
+        pushes += _terms(gaps, factors * counts, law)
+        counted += counts
+    gradient = tl.sum(pulls, 0) - tl.sum(pushes, 0) * (tl.load(push + row) / tl.maximum(tl.sum(counted), 1))
+    gradient += tl.load(extra + row * width + axis, real & (has_extra != 0), 0)
+    at = 2 * row * width + axis
+    mean = momentum * tl.load(moments + at, real, 0) + (1 - momentum) * gradient
+    size = memory * tl.load(moments + at + width, real, 0) + (1 - memory) * gradient * gradient
+    tl.store(updated + at, mean, real)
+    tl.store(updated + at + width, size, real)
+    tl.store(moved + row * width + axis, own - rate * mean / (tl.sqrt(size) + EPSILON), real)

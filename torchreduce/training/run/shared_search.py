@@ -1,0 +1,34 @@
+"""One neighbour search for all the methods of a comparison."""
+
+import time
+
+from torchreduce.core.graph_based import GraphReducer
+from torchreduce.core.reducer import Reducer
+from torchreduce.core.solver import Problem
+from torchreduce.graph.neighbor_graph import neighbours_by_row
+from torchreduce.graph.neighbours import Neighbours
+from torchreduce.runtime.precision import full_precision
+
+
+class SharedSearch:
+    """Methods that see the same columns under the same metric get the same graph."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self.found = count, dict[str, tuple[Neighbours, float]]()
+
+    def supply(self, method: Reducer, problem: Problem) -> float:
+        """Give `problem` its graph. Returns the seconds that an earlier search has spared it."""
+        if not isinstance(method, GraphReducer):
+            return 0
+        settings = method.get_params()
+        key = repr([problem.x.shape, settings["metric"], settings["types"], problem.seed])
+        if key in self.found:
+            problem.extras["graph"], spared = self.found[key]
+            return spared
+        started = time.monotonic()
+        with full_precision(), problem.naming():
+            problem.extras["graph"] = graph = neighbours_by_row(
+                problem.space, self.count, "auto", problem.seed
+            )
+        self.found[key] = graph, time.monotonic() - started
+        return 0
