@@ -2,15 +2,19 @@
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from scipy.spatial.distance import pdist, squareform
 from sklearn.isotonic import IsotonicRegression
 from sklearn.neighbors import NearestNeighbors
 
+from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods import METHODS
 
 # Less work than the defaults, for tests of behaviour rather than of quality.
 QUICK = {
     "tsne": {"perplexity": 3, "early_iter": 20, "max_iter": 120},
+    "umap": {"n_neighbors": 8},
+    "pacmap": {"n_neighbors": 5},
     "metric_mds": {"n_init": 2},
     "sammon": {"n_init": 2},
     "nonmetric_mds": {"n_init": 1, "tol": 1e-6},
@@ -81,3 +85,22 @@ def exact_kl(d, z, perplexity):
     p, q = squareform(p + p.T), 1 / (1 + pdist(numpy(z)) ** 2)
     p, q = p / p.sum(), q / q.sum()
     return (p * np.log((p + 1e-300) / q)).sum()
+
+
+def fuzzy_graph(d, n_neighbors=15):
+    """UMAP's weights as its paper defines them."""
+    d = squareform(d) + np.diag(np.full(len(squareform(d)), np.inf))
+    one_way = np.zeros_like(d)
+    for i, row in enumerate(d):
+        near = row.argsort()[: n_neighbors - 1]
+        gaps = row[near] - row[near[0]]
+        rate = brentq(lambda r, gaps=gaps: np.exp(-r * gaps).sum() - np.log2(n_neighbors), 0, 1e9, xtol=1e-14)
+        one_way[i, near] = np.exp(-rate * gaps)
+    return one_way + one_way.T - one_way * one_way.T
+
+
+def umap_cross_entropy(d, z):
+    w, (a, b) = fuzzy_graph(d), fit_curve(0.1, 1.0)
+    closeness = 1 / (1 + a * (squareform(pdist(numpy(z))) ** 2 + 1e-4) ** b)
+    strangers = -(np.log(1 - closeness) * (1 - np.eye(len(w)))).sum(1) / (len(w) - 1)
+    return (-(w * np.log(closeness)).sum() + REPULSION * w.sum(1) @ strangers) / w.sum()

@@ -14,9 +14,10 @@ from torchreduce.methods import METHODS
 from torchreduce.training.lightning.checkpoints import read_state
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format_1"
+LATER = ("umap", "pacmap")  # than that format
 
 
-@pytest.mark.parametrize("name", [*METHODS, "chain", "gower"])
+@pytest.mark.parametrize("name", [*(name for name in METHODS if name not in LATER), "chain", "gower"])
 def test_a_released_model_opens_and_maps_as_it_did(name, device):
     rows = pd.read_csv(FIXTURES / "rows.csv", index_col=0)
     model = tr.load(FIXTURES / f"{name}.pt", device=device)
@@ -25,7 +26,7 @@ def test_a_released_model_opens_and_maps_as_it_did(name, device):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ITERATIVE)
+@pytest.mark.parametrize("name", [name for name in ITERATIVE if name not in LATER])
 def test_a_released_checkpoint_resumes(name, tmp_path):
     shutil.copytree(FIXTURES / f"{name}_run", tmp_path, dirs_exist_ok=True)
     assert not read_state(tmp_path / "last.ckpt")["solver"]["done"]

@@ -121,3 +121,26 @@ def test_each_way_of_choosing_finds_a_planted_number():
     assert tr.analysis.choose_k(cube, tr.MetricMDS(n_init=1)).suggestion == 3
     with pytest.raises(ValueError, match="one of 'pca'"):
         tr.analysis.choose_k(blobs(), "tsne")
+
+
+@pytest.mark.parametrize("method", ["hdbscan", "leiden"])
+@pytest.mark.parametrize("n", [300, 12_000])
+def test_clusters_that_find_their_own_number(method, n):
+    rng, labels = np.random.default_rng(0), np.arange(n) % 3
+    x = 30 * np.eye(8)[labels] + rng.normal(size=(n, 8))
+    found = tr.analysis.cluster(x, labels=labels, method=method, resolution=0.2)
+    assert (found.scores["clusters"], found.scores["ari"]) == (3, 1)
+    with pytest.raises(ValueError, match="finds the number of clusters itself"):
+        tr.analysis.cluster(x, 3, method=method)
+
+
+def test_hdbscan_leaves_noise_out_and_leiden_follows_the_graph():
+    x, labels = blobs(300), np.arange(300) % 3
+    assert tr.analysis.cluster(np.r_[x, [[99.0] * 5]], method="hdbscan").assignments[-1] == -1
+    scrambled, graph = np.random.default_rng(0).random((300, 2)), tr.neighbors(x)
+    for given in (graph, graph.to_scipy()):
+        found = tr.analysis.cluster(scrambled, labels=labels, method="leiden", graph=given, resolution=0.1)
+        assert found.scores["ari"] == 1
+    np.testing.assert_array_equal(
+        *(tr.analysis.cluster(scrambled, method="leiden").assignments for _ in "ab")
+    )

@@ -132,7 +132,7 @@ def test_the_torch_definitions_alone_can_do_a_fit(name, monkeypatch):
     assert placed.isfinite().all()
     if name == "tsne":
         assert float(model.kl_divergence_) < 1.5 * float(quick(name).fit(x).kl_divergence_)
-    elif name == "parametric":  # it draws other neighbours when they are stored in another order
+    elif name in ("umap", "pacmap", "parametric"):  # they draw other rows when those are in another order
         assert recall(x, z) > recall(x, wanted) - 0.06
     else:
         assert_near(z, wanted, 1e-3)

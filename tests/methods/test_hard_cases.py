@@ -10,7 +10,7 @@ from tests.support import assert_near, blobs, numpy, quick, recall
 from torchreduce.exceptions import RankWarning
 from torchreduce.methods import METHODS
 
-AMPLIFY_ROUNDING = ("tsne", "autoencoder", "parametric")
+AMPLIFY_ROUNDING = ("tsne", "umap", "pacmap", "autoencoder", "parametric")
 SHIFT_INVARIANT = [name for name in METHODS if name != "nmf"]
 UNITLESS = ("kernel_pca", "ica", *AMPLIFY_ROUNDING)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -18,10 +18,12 @@ every_method = pytest.mark.parametrize("name", METHODS)
 
 
 def first_step(name, x, device):
-    model = quick(
-        name, device=device, **({"max_iter": 1, "early_iter": 0} if name == "tsne" else {"max_epochs": 1})
-    )
-    return model.fit_transform(x)
+    if name == "pacmap":  # which has no shorter fit
+        solver = (model := quick(name, device=device)).solver_for(model.check_input(x))
+        solver.step()
+        return solver.result()["embedding_"]
+    briefly = {"tsne": {"max_iter": 1, "early_iter": 0}, "umap": {"n_epochs": 1}}.get(name, {"max_epochs": 1})
+    return quick(name, device=device, **briefly).fit_transform(x)
 
 
 def assert_same_fit(name, x, clean, device, factor=1.0):

@@ -1,12 +1,14 @@
 """Inputs of awkward sizes for every operation that has a kernel."""
 
+import itertools
+
 import torch
 
 from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, sparse
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, splines
+from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, stress
-from torchreduce.ops.search import affinities, neighbours
+from torchreduce.ops.search import affinities, duplicates, neighbours
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -40,7 +42,7 @@ def force_cases():
             points, sources = 10 * rand(m, width), 10 * rand(n, width)
             yield forces.repulsion, (points, sources)
             yield forces.attraction, (points, sources, sparse_rows(m, n))
-            yield forces.log_ratio, (sources, sparse_rows(n, n))
+            yield forces.log_ratio, (points, sources, sparse_rows(m, n))
         points, frame = 14 * rand(n, 2) - 2, torch.tensor([-1.0, 0.5, 2.0])  # some are off the grid
         yield splines.spread, (points, frame, (30, 27))
         yield splines.interpolate, (points, frame, rand(30, 27))
@@ -49,6 +51,25 @@ def force_cases():
             (20 * rand(m, 3), 20 * rand(n, 1, 3) + 3 * rand(n, far_groups.GROUP, 3)),
         )
         yield repulsion_plan.bounds, (points,)
+
+
+def sampled_cases():
+    laws = (sampled_forces.UMAP_LAW, sampled_forces.PACMAP_LAW, sampled_forces.LOCALMAP_LAW)
+    for (m, n, width), law in itertools.product(((1, 2, 2), (37, 261, 2), (9, 20, 6)), laws):
+        y, edges, order = 12 * rand(n, width), sparse_rows(m, n), torch.arange(n + sampled_forces.RUN) * 7 % n
+        edges = edges._replace(values=50 * edges.values - 0.2 * bool(law))
+        epoch, extra = (
+            sampled_forces.Epoch(law, 1.5, 0.9, 3, 2**31 - 5, 0.5, 0.7, 0.9),
+            rand(m, width) if law else None,
+        )
+        yield sampled_forces.transposed_rows, (y, order)
+        yield (
+            sampled_forces.sampled_step,
+            (y, y[order].T.contiguous(), n - m, edges, 9 * rand(m), extra, 1 + rand(m, 2, width), epoch),
+        )
+    odd = torch.tensor([0, -0.0, torch.nan, torch.inf, -torch.inf, -1.5, 1e-40])
+    for dtype in FLOATS:
+        yield duplicates.row_hashes, (odd[(7 * rand(33, 19)).long()].to(dtype),)
 
 
 def stress_cases():
@@ -116,6 +137,7 @@ CASES = [
     *distance_cases(),
     *kernel_matrix_cases(),
     *force_cases(),
+    *sampled_cases(),
     *stress_cases(),
     *matrix_cases(),
 ]
@@ -123,9 +145,12 @@ CASES = [
 
 def thread_cases():
     """Large enough to be cut into shares, or for kernels that are compared with something else."""
-    near = neighbours.nearest_neighbours.definition(rand(300, 4), 12)[1]
-    yield neighbours.nearest_neighbours, (rand(2500, 20), 9)
-    yield affinities.joint_probabilities, (near, rand(300, 12))
+    near = neighbours.build_index.definition(rand(300, 4), 300).search(12)[1]
+    edges = SparseRows.from_neighbours(near, rand(300, 12))
+    yield neighbours.build_index, (rand(2500, 40), 2500)
+    yield affinities.reversed_edges, (near, rand(300, 12), 5, slice(20, 200))
+    back = affinities.reversed_edges(near, rand(300, 12), 0, slice(0, 300))
+    yield affinities.merged_edges, (edges.starts, edges, back, 300, True)
     yield affinities.locality_order, (near,)
     yield (
         momentum_step.momentum_step,
@@ -149,6 +174,9 @@ def moved(value, device):
 def assert_matches_definition(operation, kernel, arguments):
     actual, wanted = kernel(*arguments), operation.definition(*arguments)
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
+        if not want.is_floating_point():
+            assert torch.equal(got, want)
+            continue
         digits = 2e-5 if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
         torch.testing.assert_close(
             got,

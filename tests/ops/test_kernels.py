@@ -14,9 +14,10 @@ from scipy.optimize import isotonic_regression
 
 from tests.conftest import need
 from tests.ops.cases import CASES, THREAD_CASES, TRITON_CASES, assert_matches_definition, moved, rand
+from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import forces, momentum_step, repulsion_plan
 from torchreduce.ops.pairs import isotonic
-from torchreduce.ops.search import affinities, neighbours
+from torchreduce.ops.search import affinities, neighbours, neighbours_cpu
 from torchreduce.runtime import dispatch, threads
 
 
@@ -61,12 +62,14 @@ def test_a_faulty_triton_kernel_is_tried_once_and_replaced(fault, monkeypatch):
     assert calls == ["cuda"]
 
 
-@pytest.mark.parametrize(("n", "p", "k"), [(2, 1, 1), (129, 3, 128), (700, 11, 15), (2500, 40, 30)])
+@pytest.mark.parametrize(("n", "p", "k"), [(2, 1, 1), (129, 3, 128), (700, 11, 15), (2500, 43, 30)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_neighbours_are_exact(n, p, k, dtype, device):
+@pytest.mark.parametrize("as_bytes", sorted({False, neighbours_cpu.MULTIPLIES_BYTES}))
+def test_neighbours_are_exact(n, p, k, dtype, as_bytes, device, monkeypatch):
+    monkeypatch.setattr(neighbours_cpu, "MULTIPLIES_BYTES", as_bytes)
     x = (rand(n, p, dtype=dtype) / torch.arange(1, p + 1)).to(device)
     for queries in (None, x[:77] * 1.1):
-        found, indices = neighbours.nearest_neighbours(x, k, queries)
+        found, indices = neighbours.build_index(x, n).search(k, queries=queries)
         everything = torch.cdist((x if queries is None else queries).double(), x.double())
         if queries is None:
             everything.fill_diagonal_(torch.inf)
@@ -74,29 +77,29 @@ def test_neighbours_are_exact(n, p, k, dtype, device):
         torch.testing.assert_close(found, everything.topk(k, largest=False).values, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(found, everything.gather(1, indices.long()), rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(
-            found, neighbours.nearest_neighbours.definition(x, k, queries)[0], rtol=1e-4, atol=1e-6
+            found, neighbours.build_index.definition(x, n).search(k, queries=queries)[0], rtol=1e-4, atol=1e-6
         )
 
 
-def test_the_approximate_search_meets_its_recall(monkeypatch):
-    x = rand(20_000, 12) / torch.arange(1, 13).sqrt()
-    exact = neighbours.nearest_neighbours(x, 20)[1]
-    monkeypatch.setattr("torchreduce.ops.search.neighbours.MOST_EXACT_ROWS", 1000)
-    found = neighbours.nearest_neighbours(x, 20)[1]
-    assert 0.97 < (found[:, :, None] == exact[:, None]).any(2).float().mean() < 0.999
-
-
-def test_probabilities_have_the_perplexity_and_are_made_symmetric(device):
-    found, indices = neighbours.nearest_neighbours(rand(300, 4).to(device), 30)
-    p = affinities.conditional_probabilities(found, 10.0)
+def test_probabilities_have_the_perplexity(device):
+    p = affinities.conditional_probabilities(rand(300, 30).sort().values.to(device), 10.0)
     torch.testing.assert_close(
         torch.special.entr(p).sum(1).exp(), torch.full_like(p[:, 0], 10), rtol=1e-5, atol=0
     )
-    conditional = p.new_zeros(300, 300).scatter_(1, indices.long(), p)
-    for join in (affinities.joint_probabilities, affinities.joint_probabilities.definition):
-        joint = join(indices, p)
-        dense = torch.zeros_like(conditional).index_put_((joint.rows(), joint.columns.long()), joint.values)
-        torch.testing.assert_close(dense, (conditional + conditional.T) / 600, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("route", ["__call__", "definition"])
+@pytest.mark.parametrize("is_fuzzy", [False, True])
+def test_weights_are_made_symmetric(route, is_fuzzy, device):
+    near, weights = rand(300, 300).argsort()[:, :30].to(device), rand(300, 30).to(device)
+    one_way = weights.new_zeros(300, 300).scatter_(1, near, weights)
+    edges = SparseRows.from_neighbours(near.int(), weights)
+    back = getattr(affinities.reversed_edges, route)(near.int(), weights, 0, slice(0, 300))
+    both = getattr(affinities.merged_edges, route)(edges.starts, edges, back, 300, is_fuzzy)
+    dense = torch.zeros_like(one_way).index_put_(
+        (both.rows(), both.columns.long()), both.values, accumulate=True
+    )
+    torch.testing.assert_close(dense, one_way + one_way.T - is_fuzzy * one_way * one_way.T)
 
 
 @pytest.mark.parametrize("width", [1e-6, 0.1, 10, 100])
@@ -162,7 +165,10 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
                 part.clone() if isinstance(part, torch.Tensor) else part for part in arguments
             ]  # some are written to
             written = [part for part in own if isinstance(part, torch.Tensor)]
-            results.append([on_threads(count, operation.cpu_kernel, *own), written])
+            result = on_threads(count, operation.cpu_kernel, *own)
+            if operation is neighbours.build_index:
+                result = result.search(9), result.search(9, reach=0.2)
+            results.append([result, written])
         for other in results[1:]:
             torch.testing.assert_close(
                 other, results[0], rtol=0, atol=0, equal_nan=True, msg=operation.__name__

@@ -16,7 +16,18 @@ from torchreduce.training.settings.job import loosened_for_resume, plan_job
 
 ROOT = Path(__file__).parents[2]
 QUIET = "trainer.enable_progress_bar=false"
-ITERATIVE = ["tsne", "metric_mds", "sammon", "nonmetric_mds", "ica", "nmf", "autoencoder", "parametric"]
+ITERATIVE = [
+    "tsne",
+    "umap",
+    "pacmap",
+    "metric_mds",
+    "sammon",
+    "nonmetric_mds",
+    "ica",
+    "nmf",
+    "autoencoder",
+    "parametric",
+]
 
 
 def run(*overrides):

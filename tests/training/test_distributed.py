@@ -46,6 +46,11 @@ FITS = [
     ("tsne", {"perplexity": 30, "early_iter": 250, "max_iter": 750}, X, "kl_divergence_", 1e-2),
     ("tsne", {"metric": "manhattan", "early_iter": 0, "max_iter": 1}, X, "embedding_", 1e-5),
     ("tsne", {"early_iter": 0, "max_iter": 1}, LONG, "embedding_", 1e-5),
+    ("umap", {}, LONG, "embedding_", 0),
+    ("umap", {"n_components": 5, "metric": "manhattan"}, X, "embedding_", 0),
+    ("umap", {"densmap": True, "n_epochs": 20}, X, "embedding_", 0),
+    ("umap", {"n_components": 1}, X[:2], "embedding_", 0),
+    ("pacmap", {"local": True}, X, "embedding_", 0),
 ]
 
 
@@ -88,6 +93,30 @@ def test_solvers_agree_with_one_process(world, tmp_path):
     ]
     for together, single, share in zip(shared[0], alone, np.concatenate(steps), strict=True):
         assert_near(together, single, share)
+
+
+def weigh_graphs(rank, world, folder):
+    torch.set_num_threads(1)
+    os.environ.update(LOOPBACK)
+    shard = join_group("gloo", (folder / "meeting").as_uri(), rank, world)
+    torch.save(graph_bytes(shard), folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def graph_bytes(shard):
+    sizes = []
+    for model in (quick("tsne", device="cpu", perplexity=30), quick("umap", device="cpu")):
+        solver = model.solver_for(model.check_input(LONG, shard))
+        for _ in range(4):
+            solver.step()
+        sizes.append(sum(part.untyped_storage().nbytes() for part in solver.edges))
+    return torch.tensor(sizes)
+
+
+def test_each_of_four_processes_holds_its_share_of_the_graph(tmp_path):
+    torch.multiprocessing.spawn(weigh_graphs, (4, tmp_path), 4)
+    shares = torch.stack([torch.load(tmp_path / f"{rank}.pt") for rank in range(4)]) / graph_bytes(ALONE)
+    assert shares.max() < 0.4
 
 
 @pytest.mark.slow

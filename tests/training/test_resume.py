@@ -54,7 +54,7 @@ def test_no_finished_stage_is_repeated(tmp_path, monkeypatch):
     run(*overrides, f"run_dir={tmp_path}/whole")
     run_until_signal(monkeypatch, *overrides, f"run_dir={tmp_path}/run", step=6)
     monkeypatch.delattr(fitting, "fit_steps")
-    monkeypatch.delattr("torchreduce.graph.affinities.joint_probabilities")
+    monkeypatch.delattr("torchreduce.graph.affinities.merged_edges")
     run(*overrides, f"resume={tmp_path}/run")
     np.testing.assert_array_equal(embedding(tmp_path / "run"), embedding(tmp_path / "whole"))
     whole, resumed = (
@@ -155,6 +155,7 @@ write_tensors(torch.ones(100_000), {str(path)!r})
 
 LONGER = {
     "tsne": ["method.max_iter=2000"],
+    "umap": ["method.n_epochs=3000"],
     "autoencoder": ["method.max_epochs=150"],
     "parametric": ["method.max_epochs=150"],
 }

@@ -11,6 +11,7 @@ from tests.support import assert_near, quick
 from tests.training.support import ROOT, command, embedding, quick_method, run, shell, table_file
 from torchreduce.data.images import MNISTSample
 from torchreduce.data.modules import table_of
+from torchreduce.graph import neighbor_graph
 from torchreduce.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -202,3 +203,29 @@ def test_the_submitit_launcher_runs_the_jobs(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert list(pd.read_csv(tmp_path / "sweep" / "results.csv").seed) == [1, 2]
+
+
+def test_a_comparison_searches_once(tmp_path, monkeypatch):
+    counts, search = [], neighbor_graph.find_neighbours
+    monkeypatch.delattr("torchreduce.core.graph_based.find_neighbours")
+    monkeypatch.setattr(
+        neighbor_graph,
+        "find_neighbours",
+        lambda space, k, **more: counts.append(k) or search(space, k, **more),
+    )
+    scores = run(
+        *table_file(tmp_path, 150),
+        "task=compare",
+        "task.methods=[umap,tsne,pacmap]",
+        f"run_dir={tmp_path}/run",
+    )
+    assert counts == [90]
+    assert scores["umap/ari"] == scores["tsne/ari"] == scores["pacmap/ari"] == 1
+    assert (tmp_path / "run" / "figures" / "clusters.png").exists()
+
+
+@pytest.mark.parametrize("method", ["leiden", "hdbscan"])
+def test_a_supervised_run_draws_its_clusters(method, tmp_path):
+    words = "method=umap", "method.supervised=true", f"cluster.method={method}"
+    assert run(*table_file(tmp_path), *words, f"run_dir={tmp_path}/run")["ari"] > 0.9
+    assert (tmp_path / "run" / "figures" / "clusters.png").exists()

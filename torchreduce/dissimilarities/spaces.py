@@ -95,7 +95,9 @@ class TableSpace(Space):
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
         a, b = self._scale(queries), self._scaled if among is None else self._scale(self.rows[among])
         if self.has_coordinates:
-            return self._finish(distances.euclidean(a, b))
+            # The second operand is laid out anew, which costs more than a few queries do.
+            lengths = distances.euclidean(b, a).T if len(a) <= 32 < len(b) else distances.euclidean(a, b)
+            return self._finish(lengths.contiguous())
         return distances.between(a, b, self.rules)
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
@@ -123,6 +125,8 @@ class TableSpace(Space):
         wide = torch.promote_types(rows.dtype, self.rows.dtype)
         # Only columns far from zero are moved: for them the subtraction is exact.
         origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
+        if self.unit == 1 and not origin.any():
+            return rows.to(self.dtype)
         return (rows.to(wide) - origin).div_(self.unit).to(self.dtype)
 
     def _finish(self, lengths: Tensor) -> Tensor:

@@ -75,8 +75,10 @@ def symmetric(
     """A + Aᵀ, less their product if `is_fuzzy`. A has `weights` from our points to the rows `indices`."""
     n, incoming = len(order), None
     indices = order.argsort().int().index_select(0, indices.flatten()).view_as(indices)
-    for first, *part in zip(shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True):
-        more = reversed_edges(*part, first, shard.share(n))
+    for first, targets, values in zip(
+        shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
+    ):
+        more = reversed_edges(targets, values, first, shard.share(n))
         incoming = more if incoming is None else merged_edges(more.starts, incoming, more, n, False)
     assert incoming
     outgoing = SparseRows.from_neighbours(indices, weights)

@@ -9,7 +9,7 @@ from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-LEAST_RECALL, AIMED_RECALL = 0.95, 0.965
+LEAST_RECALL, AIMED_RECALL = 0.95, 0.962
 RECALL_SAMPLE = 384
 QUICK_WORK = 2e9  # n² (p + 20), below which an exact search takes no longer than planning another
 

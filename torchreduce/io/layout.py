@@ -75,20 +75,22 @@ def is_remark(row: list[str], fullest: int) -> bool:
 
 def tidied(sheet: Sheet, notes: list[str]) -> Sheet:
     """Without empty rows, repeats of the header, or empty columns that have no name."""
-    idle = np.flatnonzero((sheet.kinds == Kind.MISSING).all(0))
+    idle = np.flatnonzero((sheet.kinds == Kind.MISSING).all(0)).tolist()
     idle = [row for row in idle if not any(sheet.row_text(row))]
     if sheet.has_header and sheet.names[-1] and any(map(is_word, sheet.names[1:])):
         alike = np.flatnonzero(
             pc.equal(sheet.columns[-1].cast(pa.string()), sheet.names[-1]).fill_null(False)
         )
-        if repeats := [row for row in alike if sheet.row_text(row) == sheet.names]:
+        if repeats := [row for row in alike.tolist() if sheet.row_text(row) == sheet.names]:
             notes.append(f"Skipped {len(repeats)} row(s) that repeat the header.")
             idle += repeats
     sheet = sheet.take_rows(np.delete(np.arange(len(sheet)), idle)) if idle else sheet
     if len(sheet) == 0:
         raise ValueError("The file has a header but no data.")
     empty = np.flatnonzero((sheet.kinds == Kind.MISSING).all(1))
-    if blank := [p for p in empty if not (sheet.has_header and sheet.names[p]) and not any(sheet.text(p))]:
+    if blank := [
+        p for p in empty.tolist() if not (sheet.has_header and sheet.names[p]) and not any(sheet.text(p))
+    ]:
         notes.append(f"Skipped {len(blank)} empty column(s) with no name.")
         names, sheet = sheet.names, sheet.take_columns(np.delete(np.arange(len(sheet.names)), blank))
         sheet.names = sheet.names if sheet.has_header else names[: len(sheet.names)]

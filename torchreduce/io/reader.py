@@ -189,7 +189,10 @@ class FileReader:
             is_aside |= unused
         shown = np.flatnonzero(is_aside & (self._is_annotation(names) | (self.metadata == "all")))
         extras = pd.concat(
-            [extras, pd.DataFrame({names[place]: variables.text(place) for place in shown}, dtype=object)],
+            [
+                extras,
+                pd.DataFrame({names[place]: variables.text(place) for place in shown.tolist()}, dtype=object),
+            ],
             axis=1,
         )
         chosen = np.flatnonzero(~is_aside & ~_among(names, self.drop))

@@ -66,7 +66,7 @@ def find_ids(
         ):
             places.append(place)
     if len(sheet) >= FEWEST_TELLING_ROWS and not is_text[places].any():
-        texts = (place for place in np.flatnonzero(is_text) if names[place] not in spared)
+        texts = (place for place in np.flatnonzero(is_text).tolist() if names[place] not in spared)
         places += itertools.islice((place for place in texts if _is_unique_text(sheet, place)), 1)
     if ids != "auto":
         if str(ids) not in names:

@@ -16,8 +16,10 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
 WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
-# Six of these fill most of the registers. Only speed may depend on it.
-BROAD = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 16
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+# Only speed may depend on these two.
+BROAD = 64 if "+avx512f" in _FEATURES else 16  # six such vectors fill most of the registers
+MULTIPLIES_BYTES = {"+avx512f", "+avx512vnni"} <= set(_FEATURES)
 _INDEX = ir.IntType(32)
 
 
@@ -136,6 +138,43 @@ def _pair_gatherer(lanes: int) -> Any:
 
 
 gather_pairs, wide_gather_pairs = _pair_gatherer(LANES), _pair_gatherer(WIDE)
+
+
+@intrinsic
+def add_products(_: Any, sums: Any, vector: Any, scalar: Any) -> Any:
+    """`sums + vector * scalar`. An int32 counts as four bytes, signed in `vector` and unsigned in `scalar`.
+
+    Those need `MULTIPLIES_BYTES`.
+    """
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        operands = values[0], _as_vector(context, builder, values[2], scalar, vector), values[1]
+        if vector.dtype != types.int32:
+            return _call(builder, "fmuladd", *operands[::-1])
+        register = ir.VectorType(_INDEX, WIDE)
+        instruction = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(register, [register] * 3), "llvm.x86.avx512.vpdpbusd.512"
+        )
+        parts = [
+            builder.call(instruction, [_shuffle(builder, v, v, range(first, first + WIDE)) for v in operands])
+            for first in range(0, vector.lanes, WIDE)
+        ]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+        return parts[0]
+
+    return vector(sums, vector, scalar), build
+
+
+@intrinsic
+def as_floats(_: Any, vector: Any) -> Any:
+    floats = Vector(types.float32, vector.lanes)
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return values[0] if vector == floats else builder.sitofp(values[0], context.get_value_type(floats))
+
+    return floats(vector), build
 
 
 @intrinsic

@@ -18,8 +18,8 @@ from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-SMOOTHING_TIME, SMOOTHING_TERMS = 30, 18
-SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**21
+SMOOTHING_TIME, SMOOTHING_TERMS = 8, 10
+SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**20
 GRAIN = 2**-12
 
 

@@ -31,11 +31,12 @@ class UMAPLayout(SampledLayout):
         deviation, seed = START_DEVIATION * self.spread, self.problem.seed
         start = scaled(start[affinities.order], deviation, seed)
         if is_smoothed:
-            start = scaled(low_pass(start, affinities.weights, self.shard), deviation, seed)
+            # Without some of the start itself, the largest distances would be lost.
+            start = scaled(start + low_pass(start, affinities.weights, self.shard), deviation, seed)
         self.begin(affinities, start)
 
     def epoch(self, salt: int) -> Epoch:
-        rate = 1.5 * self.spread * (1 - self.iteration / self.epochs) ** 1.5
+        rate = 2 * self.spread * (1 - self.iteration / self.epochs) ** 1.5
         return Epoch(UMAP_LAW, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
 
     def push(self) -> Tensor:

@@ -12,7 +12,7 @@ from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import joined, row_tiles, tiles_of
+from torchreduce.runtime.tiles import joined, row_tiles
 
 START_LANDMARKS = 1000
 
@@ -26,7 +26,8 @@ def principal_scores(x: Tensor, k: int, seed: int, shard: Shard) -> Tensor:
 def scores_on(x: Tensor, mean: Tensor, directions: Tensor) -> Tensor:
     if is_sparse(x):
         return project(with_values(x, x.values().double()), mean, directions)
-    return joined((project(x[tile].double(), mean, directions) for tile in tiles_of(x)), len(x))
+    tiles = row_tiles(len(x), 16 * x.shape[1], x.device)  # small, so that the float64 copies stay in cache
+    return joined((project(x[tile].double(), mean, directions) for tile in tiles), len(x))
 
 
 def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: bool = False) -> Tensor:

@@ -4,35 +4,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import is_sparse, stored_values, take_rows
+from torchreduce.ops.algebra.matrices import is_sparse, take_rows
+from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.tiles import joined, row_tiles
 
-_MIXERS = (-4658895280553007687, -7723592293110705685)  # SplitMix64's multipliers, as int64
+MIXERS = (-4658895280553007687, -7723592293110705685)  # SplitMix64's multipliers, as int64
 
 
 def fingerprints(x: Tensor) -> Tensor:
     """A 64-bit hash of each row's values, the same for every dtype and device."""
-    salts = torch.arange(1, x.shape[1] + 1, device=x.device) * _MIXERS[1]
-
-    def mixed(values: Tensor, salts: Tensor) -> Tensor:
-        bits = (
-            values.double().nan_to_num(torch.inf).add_(0.0).view(torch.int64).add_(salts)
-        )  # one NaN and one zero
-        for mixer in _MIXERS:
-            bits.bitwise_xor_((bits >> 32).bitwise_and_(2**32 - 1)).mul_(mixer)
-        return bits.bitwise_xor_(bits >> 31)
+    if not is_sparse(x):
+        return row_hashes(x)
+    salts = _salts(x)
+    of_zeros = _mixed(torch.zeros_like(salts), salts)
 
     def hashes(rows: Tensor) -> Tensor:
-        if not is_sparse(rows):
-            return mixed(rows, salts).sum(1)
-        of_zeros, columns = mixed(torch.zeros_like(salts), salts), rows.col_indices()
-        changes = mixed(rows.values(), salts[columns]) - of_zeros[columns]
+        changes = _mixed(rows.values(), salts[rows.col_indices()]) - of_zeros[rows.col_indices()]
         return of_zeros.sum() + torch.nn.functional.pad(changes.cumsum(0), (1, 0))[rows.crow_indices()].diff()
 
-    width = stored_values(x).numel() // x.shape[0]
-    return joined(
-        (hashes(take_rows(x, tile)) for tile in row_tiles(x.shape[0], 8 * width, x.device)), x.shape[0]
-    )
+    tiles = row_tiles(x.shape[0], 8 * (len(x.values()) // x.shape[0]), x.device)
+    return joined((hashes(take_rows(x, tile)) for tile in tiles), x.shape[0])
+
+
+@operation()
+def row_hashes(x: Tensor) -> Tensor:
+    tiles, salts = row_tiles(len(x), 8 * x.shape[1], x.device), _salts(x)
+    return joined((_mixed(x[tile], salts).sum(1) for tile in tiles), len(x))
+
+
+def _salts(x: Tensor) -> Tensor:
+    return torch.arange(1, x.shape[1] + 1, device=x.device) * MIXERS[1]
+
+
+def _mixed(values: Tensor, salts: Tensor) -> Tensor:
+    bits = values.double().nan_to_num(torch.inf).add_(0.0).view(torch.int64).add_(salts)  # one NaN, one zero
+    for mixer in MIXERS:
+        bits.bitwise_xor_((bits >> 32).bitwise_and_(2**32 - 1)).mul_(mixer)
+    return bits.bitwise_xor_(bits >> 31)
 
 
 def first_match(wanted: Tensor, known: Tensor) -> Tensor:

@@ -5,7 +5,10 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from torchreduce.ops.algebra.matrices import csr
+from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.ops.layout.far_groups import GROUP
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.search.kd_tree import tree_order
@@ -14,10 +17,11 @@ from torchreduce.ops.search.scan_cpu import pack_parts, scan_parts, squares_to_c
 from torchreduce.runtime.compiling import array
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import BROAD, WIDE
+from torchreduce.runtime.vectors import BROAD, MULTIPLIES_BYTES, WIDE
 
 PART_ROWS = 192  # on average, or more for over 75,000 rows
 SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
+BYTE_WIDTHS = range(32, 2**16)  # where products of bytes are quicker, and their sums fit
 BLOCK = 384  # queries that share each part while it is in cache
 
 
@@ -40,14 +44,15 @@ class PartitionedIndex(Index):
         members = np.full((starts[-1], BROAD), -1, np.int32)
         gaps = BROAD * starts[:-1] - array(self.sizes.cumsum(0) - self.sizes)
         members.flat[np.arange(n) + gaps.repeat(array(self.sizes))] = array(self.order)
-        panels, norms = (
-            array(x.new_empty(len(members), *shape, BROAD, dtype=torch.float32))
-            for shape in ([x.shape[1]], [])
-        )
+        as_bytes = MULTIPLIES_BYTES and x.shape[1] in BYTE_WIDTHS
+        lines, kind = (-(-x.shape[1] // 4), np.int32) if as_bytes else (x.shape[1], np.float32)
+        panels: np.ndarray = np.empty((len(members), 1 + lines, BROAD), kind)
+        norms, steps = np.empty((2, *members.shape), np.float32)
+        packed = members, panels, norms, steps, np.empty(len(members), np.float32)
         part_of_panel = np.arange(len(self.centres)).repeat(np.diff(starts))
         rows, centres = array(self.x), array(self.centres)
-        in_parallel(pack_parts, len(members), x.numel(), rows, centres, part_of_panel, members, panels, norms)
-        self._packed = rows, centres, array(self.apart), starts, members, panels, norms
+        in_parallel(pack_parts, len(members), x.numel(), rows, centres, part_of_panel, packed)
+        self._packed = rows, centres, array(self.apart), starts, packed
 
     def search(
         self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
@@ -56,7 +61,7 @@ class PartitionedIndex(Index):
         rows = torch.arange(len(asked), device="cpu") if rows is None else rows
         homes = self.homes[rows] if queries is None else self._homes_of(asked)
         turns, m, count = homes.argsort(stable=True), len(rows), len(self.centres)
-        chosen, homes = array(rows[turns]), array(homes[turns])
+        chosen, parts = array(rows[turns]), array(homes[turns])
         squares, indices = (
             asked.new_full((m, k), torch.inf),
             asked.new_full((m, k), len(self.x), dtype=torch.int32),
@@ -68,14 +73,14 @@ class PartitionedIndex(Index):
         def search_blocks(start: int, stop: int) -> None:
             for block in (slice(size * place, size * (place + 1)) for place in range(start, stop)):
                 to_centres = self._squares_to_centres(asked, chosen[block])
-                visits = np.r_[np.unique(homes[block]), to_centres[:, :count].mean(0).argsort()]
+                visits = np.r_[np.unique(parts[block]), to_centres[:, :count].mean(0).argsort()]
                 found = (heap[block] for heap in heaps)
                 scan_parts(
                     array(asked),
                     chosen[block],
                     queries is None,
                     to_centres,
-                    homes[block],
+                    parts[block],
                     visits,
                     self._packed,
                     reach,
@@ -105,18 +110,24 @@ class PartitionedIndex(Index):
         for _ in range(ROUNDS if count > 1 else 0):
             homes = self._homes_of(sample)
             sizes = homes.bincount(minlength=count)
-            sums = torch.zeros_like(self.centres).index_add_(0, homes, sample - self.centres[homes])
-            self._set_centres(self.centres + sums / sizes.clamp_min(1)[:, None])
+            starts, shares = (
+                pad(sizes.cumsum(0), (1, 0)),
+                sizes.repeat_interleave(sizes).to(sample.dtype) ** -1,
+            )
+            means = sparse_product(
+                sample, csr(starts, homes.argsort(stable=True), shares, (count, len(sample)))
+            )
+            self._set_centres(means.where(sizes[:, None] > 0, self.centres))
         # In this order, nearby rows are near in memory too.
         self._set_centres(self.centres[torch.from_numpy(tree_order(array(self.centres), 2))])
 
     def _set_centres(self, centres: Tensor) -> None:
-        self.centres, padded = centres, torch.nn.functional.pad(centres, (0, 0, 0, -len(centres) % WIDE))
+        self.centres, padded = centres, pad(centres, (0, 0, 0, -len(centres) % WIDE))
         self._centre_panels = array(padded.unflatten(0, (-1, WIDE)).mT)
 
     def _squares_to_centres(self, asked: Tensor, rows: np.ndarray) -> np.ndarray:
         squares = np.empty((len(rows), WIDE * len(self._centre_panels)), self._centre_panels.dtype)
-        squares_to_centres(0, len(rows), array(asked), rows, self._centre_panels, squares)
+        squares_to_centres(array(asked), rows, self._centre_panels, squares)
         return squares
 
     def _homes_of(self, asked: Tensor) -> Tensor:

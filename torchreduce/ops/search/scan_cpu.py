@@ -9,11 +9,15 @@ from torchreduce.runtime.compiling import inline, kernel
 from torchreduce.runtime.vectors import (
     BROAD,
     WIDE,
+    absolute,
+    add_products,
+    as_floats,
     broad_load,
-    broad_zeros,
     cell,
+    lane,
     lanes_at_most,
     lowest_bit,
+    maximum,
     store,
     total,
     wide_load,
@@ -21,19 +25,19 @@ from torchreduce.runtime.vectors import (
 )
 
 GROUP = 6  # queries that are compared with a panel at once
+UNSIGNED = 128  # what is added to the bytes of a query
 ASSIGNMENT_ERROR = 1e-4  # a row may be this much, in squares, nearer to another centre than to its own
 
 
 @kernel
-def squares_to_centres(
-    start: int, stop: int, asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, squares: np.ndarray
-) -> None:
+def squares_to_centres(asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, squares: np.ndarray) -> None:
     """`panels` holds the centres as (panels, columns, WIDE). From differences, which do not cancel."""
     width, across = asked.shape[1], squares.shape[1]
-    for first in range(start, stop, GROUP):
-        last = stop - 1
-        at = _six(rows, first, last, width)
-        for panel in range(len(panels)):
+    last, chunk = len(rows) - 1, 8 * GROUP  # rows that share each panel while it is in cache
+    for turn in range(-(-len(rows) // chunk) * len(panels)):
+        start, panel = turn // len(panels) * chunk, turn % len(panels)
+        for first in range(start, min(start + chunk, len(rows)), GROUP):
+            at = _six(rows, first, last, width)
             a = b = c = d = e = f = wide_zeros(panels)
             for axis in range(width):
                 centres = wide_load(panels, (panel * width + axis) * WIDE)
@@ -59,24 +63,57 @@ def _six(rows: np.ndarray, first: int, last: int, width: int) -> Any:
 
 @kernel
 def pack_parts(
-    start: int,
-    stop: int,
-    x: np.ndarray,
-    centres: np.ndarray,
-    part_of_panel: np.ndarray,
-    members: np.ndarray,
-    panels: np.ndarray,
-    norms: np.ndarray,
+    start: int, stop: int, x: np.ndarray, centres: np.ndarray, part_of_panel: np.ndarray, packed: Any
 ) -> None:
-    """Each row as its float32 offset from its centre. Padding has a norm of NaN, which passes no test."""
+    """Each row as its offset from its centre. Padding has a norm of NaN, which passes no test.
+
+    A panel's first line is where its sums of products begin.
+    """
+    members, panels, norms, steps, errors = packed
+    offset, code = _buffers(x.shape[1], panels)
     for panel in range(start, stop):
-        centre = centres[part_of_panel[panel]]
+        part, errors[panel] = part_of_panel[panel], 0
         for slot in range(BROAD):
-            row, total = members[panel, slot], 0.0
-            for axis in range(x.shape[1]):
-                panels[panel, axis, slot] = offset = x[row, axis] - centre[axis] if row >= 0 else 0
-                total += offset * offset
-            norms[panel, slot] = total if row >= 0 else np.nan
+            row = members[panel, slot]
+            size = _square_between(x, max(row, 0), centres, part)
+            step, error = _encode(x[max(row, 0)], centres[part], size, offset, code[0], 0)
+            norms[panel, slot], steps[panel, slot] = size if row >= 0 else np.nan, step
+            errors[panel] = max(errors[panel], error if row >= 0 else 0)
+            panels[panel, 0, slot] = -UNSIGNED * code[0].view(np.int8).sum() if _holds_bytes(code) else 0
+            for line in range(code.shape[1]):
+                panels[panel, 1 + line, slot] = code[0, line]
+
+
+@inline
+def _holds_bytes(code: np.ndarray) -> bool:
+    return isinstance(cell(code, 0), np.int32)
+
+
+@inline
+def _buffers(width: int, panels: np.ndarray) -> Any:
+    return np.zeros(width + WIDE, np.float32), np.zeros((GROUP, panels.shape[1] - 1), panels.dtype)
+
+
+@inline
+def _encode(
+    row: np.ndarray, centre: np.ndarray, size: float, offset: np.ndarray, code: np.ndarray, shift: int
+) -> tuple[float, float]:
+    """Put `row - centre` in `code`. Returns the unit, and a bound on the error as a share of the length."""
+    if not _holds_bytes(code):
+        for axis in range(len(row)):
+            code[axis] = row[axis] - centre[axis]
+        return np.float32(1), np.float32(0)
+    for axis in range(len(row)):
+        offset[axis] = row[axis] - centre[axis]
+    sizes, largest = wide_zeros(offset), np.float32(1e-30)
+    for axis in range(0, len(row), WIDE):
+        sizes = maximum(sizes, absolute(wide_load(offset, axis)))
+    for place in range(WIDE):
+        largest = max(largest, lane(sizes, place))
+    scale, middle, small = np.float32(127) / largest, np.float32(UNSIGNED + 0.5), code.view(np.uint8)
+    for axis in range(len(row)):
+        small[axis] = np.int32(offset[axis] * scale + middle) - (UNSIGNED - shift)
+    return np.float32(1) / scale, np.float32(0.501 * math.sqrt(len(row) / (size + 1e-36)) / scale)
 
 
 @kernel
@@ -99,8 +136,10 @@ def scan_parts(
     """
     centres, apart = index[1], index[2]
     m, width = len(rows), asked.shape[1]
-    active, offsets = np.empty(m + 1, np.int64), np.zeros((GROUP, width), np.float32)
-    found, sizes = np.empty((GROUP, BROAD), np.float32), np.empty(GROUP, np.float32)
+    active, (offset, codes) = np.empty(m + 1, np.int64), _buffers(width, index[4][1])
+    found, facts = np.empty((GROUP, BROAD), codes.dtype), np.empty((GROUP, 3), np.float32)
+    # Errors of rounding all but cancel, so an approximate search need not allow for the worst.
+    caution = np.float32(1 if reach >= 1 else min(1, 3 / math.sqrt(width)))
     floors, radii = np.empty(m), np.empty(m)
     for turn in range(len(visits)):
         part, count, is_home_round = visits[turn], 0, turn < len(visits) - len(centres)
@@ -113,9 +152,12 @@ def scan_parts(
                 count += (homes[query] != part) & (not gap > radii[query] * apart[part, homes[query]])
         for first in range(0, count, GROUP):
             group = active[first : min(first + GROUP, count)]
-            _scan(
-                asked, rows, skip_self, group, part, index, reach < 1, offsets, sizes, found, squares, indices
-            )
+            for member in range(len(group)):
+                facts[member, 0] = size = to_centres[group[member], part]
+                facts[member, 1], facts[member, 2] = _encode(
+                    asked[rows[group[member]]], centres[part], size, offset, codes[member], UNSIGNED
+                )
+            _scan(asked, rows, skip_self, group, part, index, caution, codes, facts, found, squares, indices)
             for query in group:
                 home, worst = to_centres[query, homes[query]], squares[query, 0]
                 floors[query], radii[query] = (
@@ -137,51 +179,44 @@ def _scan(
     group: np.ndarray,
     part: int,
     index: Any,
-    trusts_products: bool,
-    offsets: np.ndarray,
-    sizes: np.ndarray,
+    caution: float,
+    codes: np.ndarray,
+    facts: np.ndarray,
     found: np.ndarray,
     squares: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    """Products rule out nearly all rows. The rest are measured from differences, unless products suffice."""
-    x, centres, _, starts, members, panels, norms = index
-    width, k = asked.shape[1], squares.shape[1]
-    slack = np.float32(2e-7 * (8 + math.sqrt(width)))
-    for member in range(len(group)):
-        given, centre, offset = asked[rows[group[member]]], centres[part], offsets[member]
-        for axis in range(width):
-            offset[axis] = given[axis] - centre[axis]
-        sizes[member] = _square_between(asked, rows[group[member]], centres, part)
+    """Products rule out nearly all rows. The rest are measured from differences."""
+    x, _, _, starts, (members, panels, norms, steps, errors) = index
+    depth, k = codes.shape[1], squares.shape[1]
+    rounding = np.float32(2e-7 * (8 + math.sqrt(asked.shape[1])))
     for panel in range(starts[part], starts[part + 1]):
-        a = b = c = d = e = f = broad_zeros(panels)
-        for axis in range(width):
-            column = broad_load(panels, (panel * width + axis) * BROAD)
-            a, b = a + cell(offsets, axis) * column, b + cell(offsets, width + axis) * column
-            c, d = c + cell(offsets, 2 * width + axis) * column, d + cell(offsets, 3 * width + axis) * column
-            e, f = e + cell(offsets, 4 * width + axis) * column, f + cell(offsets, 5 * width + axis) * column
+        first = panel * (depth + 1) * BROAD
+        a = b = c = d = e = f = broad_load(panels, first)
+        for line in range(depth):
+            column = broad_load(panels, first + (line + 1) * BROAD)
+            a = add_products(a, column, cell(codes, line))
+            b = add_products(b, column, cell(codes, depth + line))
+            c = add_products(c, column, cell(codes, 2 * depth + line))
+            d = add_products(d, column, cell(codes, 3 * depth + line))
+            e = add_products(e, column, cell(codes, 4 * depth + line))
+            f = add_products(f, column, cell(codes, 5 * depth + line))
         store(found, 0, a), store(found, BROAD, b), store(found, 2 * BROAD, c)
         store(found, 3 * BROAD, d), store(found, 4 * BROAD, e), store(found, 5 * BROAD, f)
         for member in range(len(group)):
-            query, size = group[member], cell(sizes, member)
-            at_least = (broad_load(norms, panel * BROAD) + size) * (1 - slack) - 2 * broad_load(
-                found, member * BROAD
-            )
+            query, size, step, error = group[member], facts[member, 0], facts[member, 1], facts[member, 2]
+            slack = rounding + caution * (error + cell(errors, panel) * (np.float32(1) + error))
+            products = as_floats(broad_load(found, member * BROAD)) * broad_load(steps, panel * BROAD)
+            at_least = (broad_load(norms, panel * BROAD) + size) * (1 - slack) - 2 * step * products
             near = lanes_at_most(at_least, cell(squares, query * k))
             while near:
                 slot, near = lowest_bit(near), near & (near - np.uint64(1))
                 row, worst = cell(members, panel * BROAD + slot), cell(squares, query * k)
                 if worst == 0 and row > cell(indices, query * k):
                     break  # members come in order, and ties go to the earlier row
-                both = size + cell(norms, panel * BROAD + slot)
-                square = both - np.float32(2) * cell(found, member * BROAD + slot)
-                if square - 2 * slack * both > worst or (skip_self and row == rows[query]):
+                if lane(at_least, slot) > worst or (skip_self and row == rows[query]):
                     continue
-                measured = (
-                    square
-                    if trusts_products and square > 0.05 * both
-                    else _square_between(asked, rows[query], x, row)
-                )
+                measured = _square_between(asked, rows[query], x, row)
                 if _before(measured, row, worst, cell(indices, query * k)):
                     _replace_top(squares, indices, query, k, measured, row)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torchreduce.analysis.clustering import check_clustering
 from torchreduce.analysis.communities import LEIDEN_NEIGHBOURS
 from torchreduce.core.chain import Chain
 from torchreduce.core.diagnostics import Loadings, Score
-from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.core.registry import name_of
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.pair_matrices import as_square
@@ -60,7 +60,7 @@ class Findings:
         )
         # The positions of the columns that the method was given.
         kept = (
-            self.preparation[0].tensors.features_.cpu()
+            cast(Reducer, self.preparation[0]).tensors.features_.cpu()
             if len(self.preparation)
             else range(table.values.shape[1])
         )

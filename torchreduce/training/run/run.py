@@ -168,7 +168,7 @@ class Run:
         self,
         report: Report,
         scores: dict[str, Any],
-        write: Callable[[Path], None],
+        write: Callable[[Path], object],
         methods: Sequence[Any] = (),
     ) -> dict[str, Any]:
         """Make the results aside, then move them in. `metrics.json` comes last, and marks the end."""

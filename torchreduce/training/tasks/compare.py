@@ -51,7 +51,10 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         check_cluster_settings(run)
         run.begin()
         report, rows, maps, methods = run.report("Methods compared"), [], {}, []
-        search, clusters = SharedSearch(_most_neighbours(names, job.config["method"], settings)), {}
+        search, clusters = (
+            SharedSearch(_most_neighbours(names, job.config["method"], settings)),
+            dict[str, Any](),
+        )
         for name in dict.fromkeys(names):
             run.say(f"Fitting {name}")
             earlier_warnings = len(run.warnings)
