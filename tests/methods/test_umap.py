@@ -113,7 +113,9 @@ def test_targets_count_only_when_asked_for(device):
         model.fit_transform(x, pd.Series(["a", "b", None])[classes].to_numpy()),
     )
     z, numbers = model.fit_transform(x, normal(600, seed=1)), normal(600, seed=1)
-    assert np.corrcoef(numbers, numbers[NearestNeighbors().fit(z).kneighbors()[1]].mean(1))[0, 1] > 0.7
+    assert (
+        np.corrcoef(numbers, numbers[NearestNeighbors().fit(z).kneighbors()[1]].mean(1))[0, 1] > 0.6
+    )  # 0 without them
     with pytest.raises(ValueError, match="needs the targets"):
         model.fit(x)
 

@@ -1,5 +1,6 @@
 """What each metric learns from a table, and how it turns rows into numbers to compare."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissim
 from torchreduce.inputs.parameters import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, with_values
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, with_values
 from torchreduce.ops.algebra.sparse import row_sums
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
@@ -74,7 +75,8 @@ class Coding:
         if metric in ("chisquare", "aitchison"):
             matrix = as_matrix(x, sparse=True, non_negative_for=f"metric={metric!r}").detach()
             if metric == "aitchison":
-                return cls(metric, pseudocount=float(is_sparse(matrix) or matrix.min() == 0))
+                has_zero = stored_values(matrix).count_nonzero() < math.prod(matrix.shape)
+                return cls(metric, pseudocount=float(has_zero))
             sums = Centred(matrix).mean
             return cls(metric, factors=(sums.sum() / sums).sqrt().where(sums > 0, 0).tolist())
         if metric in MIXED:

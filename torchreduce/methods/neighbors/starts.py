@@ -44,6 +44,7 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
     size = min(SAMPLE_ROWS, max(256 + 2 * k, SAMPLE_CELLS // rows.shape[1]))
     sample = space.take(RandomStream(seed).subset(space.n, size, rows.device)).to_dense()
     data = Centred(sample.double())
+    data.known_to = sample.dtype
     axes = principal_axes(data, k, seed=seed)
     if axes.rank < min(k, rows.shape[1]) and size < space.n:  # rare rows may hold the other axes
         return classical_start(space, k, seed, ALONE, is_rough=True)
@@ -52,13 +53,13 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
 
 def scaled(start: Tensor, deviation: float, seed: int) -> Tensor:
     """In float32, with this deviation on its widest axis. An outlier does not set the scale."""
-    start = start - start.median(0).values
+    start = start.double() - start.median(0).values
     some = start[:: 1 + start.numel() // 2**16].abs()
     typical = some.where(some != 0, torch.nan).nanquantile(0.9, dim=0).nan_to_num().max()
     typical = typical.where(typical > 0, start.abs().max())
     start = (start / typical.clamp_min(1e-300) / GRAIN).round().mul(GRAIN).clamp(-4, 4).float()
     noise = RandomStream(seed, Purpose.LAYOUT_START).normal(*start.shape, like=start) * start.any(0)
-    return (start + 1e-3 * noise) * (deviation / 1.645)
+    return (start + 1e-3 * noise) * (1.645 * deviation)  # a Gaussian's 90% are within that
 
 
 def low_pass(start: Tensor, weights: SparseRows, shard: Shard) -> Tensor:

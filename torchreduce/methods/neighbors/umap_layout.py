@@ -12,7 +12,7 @@ from torchreduce.ops.layout.sampled_forces import UMAP_LAW, Epoch
 
 RUNS = 2  # of strangers, for each point and epoch
 # Wider than the finished map, which then contracts with its parts still in their places.
-START_DEVIATION = 25.0
+START_DEVIATION = 9.0
 
 
 def usual_epochs(n: int) -> int:

@@ -65,6 +65,7 @@ class Centred:
     def __init__(self, x: Tensor, standardize: bool = False, shard: Shard = ALONE) -> None:
         self.x, self.shard, self.n = x, shard, x.shape[0]
         self.own = take_rows(x, shard.share(self.n))
+        self.known_to = x.dtype  # the precision that the values came in
         origin, sums, squares = self._sparse_moments() if is_sparse(x) else self._dense_moments()
         variance = (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
         self._set_scale(origin + sums / self.n, variance, standardize)

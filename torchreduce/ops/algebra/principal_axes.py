@@ -115,5 +115,5 @@ def _rounding_noise(data: Centred, vectors: Tensor) -> Tensor:
     """
     spread = data.deviation[data.columns] / data.scale
     size = torch.hypot(spread, data.mean[data.columns] / data.scale)
-    noise = torch.minimum(4 * torch.finfo(data.x.dtype).eps * size, 1e-4 * spread)
+    noise = torch.minimum(4 * torch.finfo(data.known_to).eps * size, 1e-4 * spread)
     return (vectors * noise[:, None]).norm(dim=0)

@@ -178,9 +178,9 @@ def _pull(s: Any, weights: Any, law: int, a: float, b: float) -> Any:
     if law == UMAP_LAW:
         power = a * _power(s + 1e-12, b)
         return 2 * b * power / ((s + 1e-12) * (1 + power))
-    spread = 11 + s + if_positive(0 - weights, 9990)
-    factors = (if_positive(weights, 20 * a) + if_positive(0 - weights, 2e4 * b)) / (spread * spread)
-    return factors * (LOCAL_RANGE / 2) / root(1 + s) if law == LOCALMAP_LAW else factors
+    spread, near = 11 + s + if_positive(0 - weights, 9990), if_positive(weights, 20 * a)
+    near = near * (LOCAL_RANGE / 2) / root(1 + s) if law == LOCALMAP_LAW else near
+    return (near + if_positive(0 - weights, 2e4 * b)) / (spread * spread)
 
 
 @inline

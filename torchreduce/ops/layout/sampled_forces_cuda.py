@@ -115,7 +115,9 @@ def _step(
             factors = 2 * b / ((0.001 + s) * (1 + a * tl.exp2(b * tl.log2(s + 1e-12))))
         else:
             factors = 2 / ((2 + s) * (2 + s))
-        counts = tl.where((law != LOCALMAP_LAW) | (s < LOCAL_RANGE * LOCAL_RANGE), 1.0, 0.0)
+        counts = tl.full((RUN,), 1, tl.float32)
+        if law == LOCALMAP_LAW:
+            counts = tl.where(s < LOCAL_RANGE * LOCAL_RANGE, counts, 0)
         pushes += _terms(gaps, factors * counts, law)
         counted += counts
     gradient = tl.sum(pulls, 0) - tl.sum(pushes, 0) * (tl.load(push + row) / tl.maximum(tl.sum(counted), 1))

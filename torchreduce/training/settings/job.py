@@ -17,7 +17,11 @@ from torchreduce.training.settings.trust import refuse_foreign_code
 # What decides a fit's result. Where the data lies does not: its fingerprint is checked instead.
 DECISIVE = ("task", "method", "preprocess", "data", "seed")
 INCIDENTAL = ("data.path", "data.root", "data.download", "data.labels", "data.metadata", "method.verbose")
-ADDED_SINCE_FORMAT_1 = {"output": "csv", "preprocess": {"normalize": None, "top_features": None}}
+ADDED_SINCE_FORMAT_1 = {
+    "cluster": {"min_cluster_size": None, "resolution": 1.0},
+    "output": "csv",
+    "preprocess": {"normalize": None, "top_features": None},
+}
 
 
 @dataclass
