@@ -141,7 +141,7 @@ x, long = rng.random((19_000, 8), np.float32), rng.random((3_000_000, 4), np.flo
 wide = scipy.sparse.random_array((60_000, 30_000), density=1e-4, dtype=np.float32, random_state=rng)
 jobs = [
     (tr.dissimilarity, long[:40_000]), (tr.TSNE().fit, long), (tr.TSNE(perplexity=5000).fit, x),
-    (tr.TSNE().fit, wide),
+    (tr.MetricMDS().fit, wide),
     (tr.PCA(solver="svd").fit, wide), (tr.NonmetricMDS().fit, long), (tr.Sammon().fit, long),
     (tr.ParametricMap().fit, long),
     (tr.Autoencoder(hidden=(20_000, 20_000)).fit, x), (tr.NMF(4, n_init=9000).fit, x[:7000]),

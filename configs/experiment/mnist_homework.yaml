@@ -1,10 +1,10 @@
 # @package _global_
-# Eleven methods on 2,500 digits, with k-means on each map and on the raw pixels.
+# Every method on 2,500 digits, with k-means on each map and on the raw pixels.
 defaults:
   - override /task: compare
   - override /data: mnist_sample
 
 task:
-  methods: [pca, kernel_pca, ica, nmf, classical_mds, metric_mds, sammon, nonmetric_mds, tsne, autoencoder, parametric]
+  methods: [pca, kernel_pca, ica, nmf, classical_mds, metric_mds, sammon, nonmetric_mds, tsne, umap, pacmap, autoencoder, parametric]
 data:
   subset: 2500

@@ -155,6 +155,7 @@ write_tensors(torch.ones(100_000), {str(path)!r})
 
 LONGER = {
     "tsne": ["method.max_iter=2000"],
+    "pacmap": [],
     "umap": ["method.n_epochs=3000"],
     "autoencoder": ["method.max_epochs=150"],
     "parametric": ["method.max_epochs=150"],

@@ -202,7 +202,10 @@ def _from_array(x: Any) -> Tensor:
         if x.format != "csr" or x.dtype != dtype or not x.has_canonical_format:
             advice = "Store it as a float32 CSR matrix with sorted indices, which is used in place."
             require_memory(
-                2 * x.nnz * (dtype.itemsize + 4), torch.device("cpu"), "Converting the data", advice
+                (1 + (x.format != "csr")) * x.nnz * (dtype.itemsize + 4),
+                torch.device("cpu"),
+                "Converting the data",
+                advice,
             )
             x = x.tocsr().astype(dtype, copy=True)
             x.sum_duplicates()

@@ -97,7 +97,7 @@ def _buffers(width: int, panels: np.ndarray) -> Any:
 @inline
 def _encode(
     row: np.ndarray, centre: np.ndarray, size: float, offset: np.ndarray, code: np.ndarray, shift: int
-) -> tuple[float, float]:
+) -> Any:
     """Put `row - centre` in `code`. Returns the unit, and a bound on the error as a share of the length."""
     if not _holds_bytes(code):
         for axis in range(len(row)):
