@@ -197,7 +197,6 @@ CASES: dict[str, Callable[[Data], Case]] = {
     "umap_5k": lambda data: umap(data.some(5000)),
     "umap_70k": lambda data: umap(data.reduced),
     "umap_fashion": lambda data: umap(data.fashion()),
-    "umap_5d_cosine": lambda data: umap(data.reduced, n_components=5, metric="cosine"),
     "umap_new_rows": lambda data: placement(data, data.reduced, "UMAP"),
     "umap_1m": lambda data: umap(data.shifted(1_000_000), with_peer=False),
     "pacmap_70k": lambda data: pacmap(data.reduced),

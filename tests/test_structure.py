@@ -118,3 +118,20 @@ assert state() == before
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=PACKAGE.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "answer"),
+    [
+        ("--help", "method"),
+        ("data=file data.path=lost.csv", "no file"),
+        ("metod=pca", "metod"),
+        ("seed=-1", "seed"),
+    ],
+)
+def test_help_and_mistakes_are_answered_before_torch_is_imported(words, answer, tmp_path):
+    line = [sys.executable, "-X", "importtime", PACKAGE.parent / "train.py", *words.split()]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
+    assert answer in done.stdout + done.stderr.splitlines()[-1]
+    assert imported & {"hydra", "torch", "sklearn", "pandas"} == {"hydra"}

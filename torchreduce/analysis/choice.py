@@ -16,7 +16,8 @@ from torchreduce.core.registry import name_of
 from torchreduce.core.solver import warn_unconverged
 from torchreduce.dissimilarities.coding import EUCLIDEAN
 from torchreduce.exceptions import GaussianSourcesWarning, RankWarning
-from torchreduce.inputs.parameters import check_component_count, integer, one_of
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.rules import integer, one_of
 from torchreduce.methods import METHODS
 from torchreduce.methods.linear.factorisation.solver import NMFSolver
 from torchreduce.ops.algebra.centring import Centred

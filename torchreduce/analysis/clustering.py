@@ -13,7 +13,7 @@ from sklearn.cluster import HDBSCAN, KMeans, MiniBatchKMeans
 
 from torchreduce.analysis.communities import leiden
 from torchreduce.inputs.ids import aligned, as_labels
-from torchreduce.inputs.parameters import NONE, POSITIVE, integer, one_of
+from torchreduce.inputs.rules import NONE, POSITIVE, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.io.parts import optional
 

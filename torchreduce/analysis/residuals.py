@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import pair_errors
 from torchreduce.runtime.tiles import row_tiles

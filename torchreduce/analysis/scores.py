@@ -15,7 +15,7 @@ from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.inputs.ids import aligned, as_labels
-from torchreduce.inputs.parameters import integer
+from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.pairs.ranks import ranks_in_rows

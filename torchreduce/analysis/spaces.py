@@ -11,7 +11,8 @@ from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, euclidean_space, space_of
 from torchreduce.inputs.ids import aligned
 from torchreduce.inputs.objects import Named, understood
-from torchreduce.inputs.parameters import integer, resolve_device
+from torchreduce.inputs.parameters import resolve_device
+from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
-from torchreduce.inputs.parameters import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
+from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import csr, is_sparse, take_rows, with_values
 from torchreduce.ops.algebra.sparse import column_moments, row_sums, scaled_rows, select_columns

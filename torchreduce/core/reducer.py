@@ -24,7 +24,8 @@ from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
 from torchreduce.inputs.objects import column_names, is_from_torch, names_of, understood
-from torchreduce.inputs.parameters import DEVICE, FLAG, NONE, Rule, integer, resolve_device
+from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.rules import FLAG, NONE, Rule, integer
 from torchreduce.ops.algebra.matrices import is_sparse, take_rows
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchreduce.data.modules import TableDataModule
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.io.table import Table
 
 SAMPLE_FILE = Path(__file__).with_name("mnist_sample.npz")

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchreduce.dissimilarities import mixed
 from torchreduce.inputs.objects import is_pair_matrix, names_of
 from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
-from torchreduce.inputs.parameters import MAPPING, NONE, Rule, one_of
+from torchreduce.inputs.rules import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, with_values

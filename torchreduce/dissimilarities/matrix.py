@@ -12,7 +12,8 @@ from torchreduce.dissimilarities.mixed import as_frame, stack_frames
 from torchreduce.dissimilarities.spaces import TableSpace, space_of_rows
 from torchreduce.inputs.ids import ids_of, index_of
 from torchreduce.inputs.objects import column_names, understood
-from torchreduce.inputs.parameters import DEVICE, one_of, resolve_device
+from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, like_input
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from torchreduce.exceptions import UnseenLevelWarning
 from torchreduce.inputs.objects import Named, column_names, is_from_torch, understood
-from torchreduce.inputs.parameters import Rule, one_of
+from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_shape, listing, name_cell
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.warning import warn

@@ -14,7 +14,8 @@ from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
 from torchreduce.graph.neighbours import Neighbours, find_neighbours
 from torchreduce.inputs.objects import names_of, understood
-from torchreduce.inputs.parameters import AUTO, DEVICE, FLAG, integer, resolve_device
+from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.rules import AUTO, FLAG, integer
 from torchreduce.inputs.tables import float_type, like_input
 from torchreduce.ops.search.affinities import locality_order
 from torchreduce.runtime.memory import require_memory

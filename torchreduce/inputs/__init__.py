@@ -1,1 +1,1 @@
-"""Every check of what users pass in: data in `tables`, arguments in `parameters`."""
+"""Every check of what users pass in: data in `tables`, arguments in `rules` and `parameters`."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from torchreduce.inputs.parameters import AUTO, FLAG, one_of
+from torchreduce.inputs.rules import AUTO, FLAG, one_of
 from torchreduce.inputs.tables import listing
 from torchreduce.io.arrays import ARRAY_READERS
 from torchreduce.io.cells import Kind

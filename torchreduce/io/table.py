@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from torchreduce.inputs.objects import Named
-from torchreduce.inputs.parameters import NONE, integer
+from torchreduce.inputs.rules import NONE, integer
 
 
 @dataclass

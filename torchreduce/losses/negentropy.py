@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.ops.algebra.contrasts import CONTRASTS
 

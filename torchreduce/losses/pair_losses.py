@@ -12,7 +12,7 @@ from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.matrix import dissimilarity
 from torchreduce.graph.closeness import fit_curve
 from torchreduce.inputs.pair_matrices import as_dissimilarities
-from torchreduce.inputs.parameters import FROM_0_TO_1, at_least, integer, one_of
+from torchreduce.inputs.rules import FROM_0_TO_1, at_least, integer, one_of
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.losses import formulas
 

@@ -13,7 +13,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from torchreduce.training import errors, sweep
-from torchreduce.training.processes.launch import launch
 from torchreduce.training.run.streams import unbreakable_output
 from torchreduce.training.settings.job import Job, loosened_for_resume, plan_job
 
@@ -24,6 +23,8 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def train(job: Job) -> dict[str, Any]:
     """Do a job, on as many processes as its trainer asks for, and give its scores."""
+    from torchreduce.training.processes.launch import launch  # noqa: PLC0415  # it imports torch
+
     return launch(
         importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run, job
     )

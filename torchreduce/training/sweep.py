@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from torchreduce.io.csv_output import write_csv
 from torchreduce.training.errors import one_line
-from torchreduce.training.processes.launch import is_first_process
+from torchreduce.training.processes.place import is_first_process
 from torchreduce.training.run.lock import claimed
 
 _folders: list[Path] = []  # of the sweep that this process runs, if it runs one
@@ -62,6 +60,10 @@ def summarise() -> int:
 
 
 def _tabulate(folder: Path) -> int:
+    import pandas as pd  # noqa: PLC0415  # these take seconds, which `--help` must not wait for
+
+    from torchreduce.io.csv_output import write_csv  # noqa: PLC0415
+
     rows = []
     for job in sorted(
         (path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name)

@@ -10,7 +10,8 @@ from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Traces, iteration_count
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space
-from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.rules import AUTO, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.ica_solver import ICASolver
 from torchreduce.methods.linear.projection import project, restore, whitened_space

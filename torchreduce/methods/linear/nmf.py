@@ -10,7 +10,8 @@ from torch import Tensor
 from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, iteration_count
 from torchreduce.core.search import SearchReducer
 from torchreduce.core.solver import Fitted, Problem, Solver
-from torchreduce.inputs.parameters import AUTO, Rule, at_least, check_component_count, integer, one_of
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.rules import AUTO, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix, refuse_empty
 from torchreduce.methods.linear.factorisation.cells import Cells
 from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Penalty

@@ -13,16 +13,8 @@ from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.objects import understood
-from torchreduce.inputs.parameters import (
-    FLAG,
-    SHARE,
-    Rule,
-    check_component_count,
-    integer,
-    one_of,
-    resolve_device,
-    warn_of_rank,
-)
+from torchreduce.inputs.parameters import check_component_count, resolve_device, warn_of_rank
+from torchreduce.inputs.rules import FLAG, SHARE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix, flat_rows
 from torchreduce.methods.linear.projection import project, restore, whitened_space
 from torchreduce.ops.algebra.centring import Centred

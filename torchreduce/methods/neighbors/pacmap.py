@@ -13,7 +13,7 @@ from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import Affinities, symmetric
 from torchreduce.graph.neighbours import Neighbours, with_far_gaps
-from torchreduce.inputs.parameters import ARRAY, FLAG, Rule, integer, one_of
+from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbours
 from torchreduce.methods.neighbors.starts import scaled, unsmoothed_start
 from torchreduce.ops.algebra.matrices import SparseRows

@@ -13,16 +13,8 @@ from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import check_perplexity, neighbour_count, perplexity_affinities
-from torchreduce.inputs.parameters import (
-    ARRAY,
-    AUTO,
-    POSITIVE,
-    Rule,
-    at_least,
-    integer,
-    one_of,
-    warn_of_rank,
-)
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.methods.neighbors.tsne_layout import (
     Schedule,
     TSNELayout,

@@ -13,7 +13,7 @@ from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
-from torchreduce.inputs.parameters import (
+from torchreduce.inputs.rules import (
     ARRAY,
     AUTO,
     FLAG,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torchreduce.core.diagnostics import Diagnostic, Reconstructions
 from torchreduce.core.solver import Problem, Solver
-from torchreduce.inputs.parameters import AUTO, NONE, Rule, at_least, integer
+from torchreduce.inputs.rules import AUTO, NONE, Rule, at_least, integer
 from torchreduce.methods.networks.estimator import MODULE, NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
 

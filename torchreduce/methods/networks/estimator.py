@@ -12,16 +12,8 @@ from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, LearningCurve, iteration_count
 from torchreduce.core.solver import Fitted, Problem
 from torchreduce.inputs.batches import Batches
-from torchreduce.inputs.parameters import (
-    AUTO,
-    FLAG,
-    NONE,
-    POSITIVE,
-    Rule,
-    at_least,
-    check_component_count,
-    integer,
-)
+from torchreduce.inputs.parameters import check_component_count
+from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, at_least, integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.networks import layers
 from torchreduce.methods.networks.randomness import OwnRandomness

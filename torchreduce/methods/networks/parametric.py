@@ -20,7 +20,7 @@ from torchreduce.graph.affinities import (
 from torchreduce.graph.closeness import fit_curve, pair_costs
 from torchreduce.graph.neighbor_graph import require_graph_memory
 from torchreduce.graph.neighbours import find_neighbours
-from torchreduce.inputs.parameters import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
+from torchreduce.inputs.rules import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.losses import formulas
 from torchreduce.methods.neighbors.tsne_layout import Schedule, TSNELayout, shrunken_start
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs

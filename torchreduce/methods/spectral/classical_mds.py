@@ -12,7 +12,8 @@ from torchreduce.core.pairwise import PairwiseReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, EUCLIDEAN, METRIC_RULES, SCALED
 from torchreduce.dissimilarities.spaces import Space, refuse_undefined
-from torchreduce.inputs.parameters import AUTO, FLAG, Rule, integer, warn_of_rank
+from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.inputs.rules import AUTO, FLAG, Rule, integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.projection import project
 from torchreduce.methods.spectral.kernel_matrix import Rows

@@ -14,17 +14,8 @@ from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
 from torchreduce.exceptions import RankWarning
 from torchreduce.inputs.pair_matrices import as_square
-from torchreduce.inputs.parameters import (
-    AUTO,
-    NONE,
-    POSITIVE,
-    Rule,
-    at_least,
-    check_component_count,
-    integer,
-    one_of,
-    warn_of_rank,
-)
+from torchreduce.inputs.parameters import check_component_count, warn_of_rank
+from torchreduce.inputs.rules import AUTO, NONE, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, Scaling

@@ -12,7 +12,7 @@ from torchreduce.core.solver import Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.pair_matrices import as_pair_weights
-from torchreduce.inputs.parameters import ARRAY, AUTO, Rule, at_least, integer, one_of
+from torchreduce.inputs.rules import ARRAY, AUTO, Rule, at_least, integer, one_of
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.placement import place_by_stress
 from torchreduce.methods.stress.solver import StressSolver

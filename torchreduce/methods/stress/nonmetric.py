@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.exceptions import CollapseWarning
-from torchreduce.inputs.parameters import Rule, one_of
+from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.methods.stress.estimator import StressMDS
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs

@@ -14,22 +14,19 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from torchreduce.inputs.parameters import AUTO, integer, one_of
+from torchreduce.inputs.rules import AUTO, integer, one_of
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.training.errors import Stopped, one_line
 from torchreduce.training.processes.group import join_group
+from torchreduce.training.processes.place import place_in_cluster
 from torchreduce.training.settings.job import Job
 
 Task = Callable[[Job, Shard, torch.device], dict[str, Any]]
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 
-def is_first_process() -> bool:
-    return (_place_in_cluster() or (0,))[0] == 0
-
-
 def launch(task: Task, job: Job) -> dict[str, Any]:
-    trainer, place = job.config["trainer"], _place_in_cluster()
+    trainer, place = job.config["trainer"], place_in_cluster()
     one_of("auto", "cpu", "gpu").check("trainer.accelerator", trainer["accelerator"])
     (AUTO | integer(1)).check("trainer.devices", trainer["devices"])
     gpus = 0 if trainer["accelerator"] == "cpu" else torch.cuda.device_count()
@@ -45,20 +42,6 @@ def launch(task: Task, job: Job) -> dict[str, Any]:
     if devices == 1:
         return task(job, ALONE, torch.device("cuda", 0) if gpus else torch.device("cpu"))
     return _spawn(task, job, gpus, devices)
-
-
-def _place_in_cluster() -> tuple[int, int, int, int] | None:
-    """(rank, processes, rank on this node, processes on this node), if someone else started several."""
-    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-    if all(name in os.environ for name in names):
-        rank, world, local_rank, local_world = (int(os.environ[name]) for name in names)
-    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # set by srun alone: a batch script is a single process
-        names = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES")
-        rank, world, local_rank, nodes = (int(os.environ[name]) for name in names)
-        local_world = world // nodes
-    else:
-        return None
-    return (rank, world, local_rank, local_world) if world > 1 else None
 
 
 def _join(

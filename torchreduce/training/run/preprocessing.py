@@ -7,7 +7,7 @@ import pandas as pd
 from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.inputs.objects import Named
-from torchreduce.inputs.parameters import AUTO, NONE, SHARE, integer
+from torchreduce.inputs.rules import AUTO, NONE, SHARE, integer
 from torchreduce.methods.linear.pca import PCA
 from torchreduce.training.run.run import Run
 

@@ -24,7 +24,7 @@ from torchreduce.core.diagnostics import Keeps
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import listing
 from torchreduce.io.files import atomic_path
 from torchreduce.io.parts import optional

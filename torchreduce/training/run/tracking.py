@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import matplotlib.image
 from lightning.pytorch import loggers
 
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.io.parts import optional
 from torchreduce.training.settings.job import flattened
 

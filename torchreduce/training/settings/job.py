@@ -11,7 +11,7 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from torchreduce.inputs.parameters import NONE, POSITIVE, integer, one_of
+from torchreduce.inputs.rules import NONE, POSITIVE, integer, one_of
 from torchreduce.training.settings.trust import refuse_foreign_code
 
 # What decides a fit's result. Where the data lies does not: its fingerprint is checked instead.
@@ -70,6 +70,9 @@ def plan_job(
     for name in ("path", "root"):  # so that the run can be resumed from another folder
         if isinstance(job.config["data"].get(name), str):
             job.config["data"][name] = os.path.abspath(os.path.expanduser(job.config["data"][name]))
+    is_file = job.config["data"].get("_target_", "").startswith("torchreduce.")
+    if is_file and isinstance(path := job.config["data"].get("path"), str) and not os.path.exists(path):
+        raise FileNotFoundError(f"data.path: there is no file {path}.")
     for name in {"labels", "metadata"} & job.config["data"].keys():
         given = job.config["data"][name]
         job.config["data"][name] = (

@@ -10,7 +10,7 @@ import torch
 from torchreduce import plot
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
-from torchreduce.inputs.parameters import one_of
+from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.io.csv_output import write_csv
 from torchreduce.methods import METHODS
