@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import kneighbors_graph
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick, recall
@@ -71,6 +72,9 @@ def test_to_and_from_scanpy():
     np.testing.assert_array_equal(tr.NeighborGraph.from_scipy(ours.to_scipy()).distances, ours.distances)
     fitted = tr.UMAP().fit(x, graph=data.obsp["distances"])
     assert_near(fitted.graph_.toarray(), data.obsp["connectivities"].toarray(), 1e-3)
+    for weights in (data.obsp["connectivities"], kneighbors_graph(x, 20)):
+        with pytest.raises(ValueError, match="holds weights"):
+            tr.UMAP().fit(x, graph=weights)
 
 
 def test_equal_rows_stay_neighbours_in_a_sparse_matrix():

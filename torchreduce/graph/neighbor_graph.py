@@ -58,6 +58,11 @@ class NeighborGraph:
                 "A neighbour graph needs a square sparse matrix, such as adata.obsp['distances']."
             )
         entries, n = scipy.sparse.coo_array(matrix), matrix.shape[0]
+        if _holds_weights(entries):
+            raise ValueError(
+                "The matrix holds weights, in which 1 is the nearest, and not distances. Pass "
+                "adata.obsp['distances'], or use mode='distance' in kneighbors_graph."
+            )
         order = np.lexsort((entries.data, entries.row))
         order = order[entries.row[order] != entries.col[order]]
         rows = entries.row[order]
@@ -71,6 +76,15 @@ class NeighborGraph:
             entries.data[order[kept]],
         )
         return cls(indices, distances)
+
+
+def _holds_weights(entries: Any) -> bool:
+    """Connectivities are all 1, or are symmetric with 1 as the largest of each row."""
+    rows = entries.tocsr().astype(float)
+    largest = rows.max(axis=1).data
+    if not len(largest) or not np.allclose(largest, 1):
+        return False
+    return bool((rows.data == 1).all() or abs(rows - rows.T).max() < 1e-6)
 
 
 def neighbors(
