@@ -79,7 +79,7 @@ def symmetric(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
     ):
         more = reversed_edges(targets, values, first, shard.share(n))
-        incoming = more if incoming is None else merged_edges(more.starts, incoming, more, n, False)
+        incoming = more if incoming is None else merged_edges(incoming.starts, incoming, more, n, False)
     assert incoming
     outgoing = SparseRows.from_neighbours(indices, weights)
     return Affinities(order, merged_edges(outgoing.starts, outgoing, incoming, n, is_fuzzy))

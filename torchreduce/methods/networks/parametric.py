@@ -249,8 +249,8 @@ class NeighbourSolver(PairSolver):
 
     def _find_neighbours(self) -> None:
         k, n, problem = self.network.n_components, self.space.n, self.problem
-        network, hashes = self.network, fingerprints(self.space.rows)
-        is_umap, layout = network.loss == "umap", self._layout()
+        network, layout = self.network, self._layout()
+        is_umap = network.loss == "umap"
         with full_precision():
             count = network.n_neighbors - 1 if is_umap else neighbour_count(network.perplexity)
             neighbours = find_neighbours(self.space, count, layout.shard, seed=problem.seed)
@@ -263,6 +263,7 @@ class NeighbourSolver(PairSolver):
                 if isinstance(layout, UMAPLayout):
                     layout.begin_from(affinities, start, is_smoothed=True)
                 else:
+                    hashes = fingerprints(self.space.rows)
                     layout.begin(affinities, shrunken_start(start, problem.seed)[first_match(hashes, hashes)])
                 while not layout.done:
                     layout.step()
