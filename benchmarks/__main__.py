@@ -17,10 +17,10 @@ def compare(name: str, case: Any, options: argparse.Namespace) -> None:
         try:
             timing = timed(function, case.x, options.device, options.threads)
         except ModuleNotFoundError as error:
-            print(f"| {name} | {contender} | needs {error.name}: pip install '.[benchmark]' |")
+            print(f"| {name} | {contender} | needs {error.name} |")
             continue
         our_seconds = our_seconds or timing.seconds
-        figures = f"{timing.seconds:.2f} | {timing.seconds / our_seconds:.1f} | {timing.peak_bytes / 1e9:.2f}"
+        figures = f"{timing.seconds:.3g} | {timing.seconds / our_seconds:.1f} | {timing.peak_bytes / 1e9:.2f}"
         print(
             f"| {name} | {contender} | {figures} | {case.measure} {case.judge(timing.result):.6g} |",
             flush=True,
@@ -40,12 +40,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this, for a quick trial")
+    parser.add_argument("--seed", type=int, default=0, help="of the sizes in everyday")
+    parser.add_argument("--only", default="", help="a pattern for the names of the jobs in everyday")
     options = parser.parse_args()
     if unknown := set(options.names) - {*cases, *studies}:
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
     data = importlib.import_module("benchmarks.data").Data(options.root, options.shrink)
-    print("| benchmark | contender | seconds | × ours | peak GB | quality |\n" + "|---" * 6 + "|")
-    for name in options.names or [*cases, *studies]:
+    names = options.names or [*cases, *studies]
+    if names[0] in cases:
+        print("| benchmark | contender | seconds | × ours | peak GB | quality |\n" + "|---" * 6 + "|")
+    for name in names:
         studies[name](data, options) if name in studies else compare(name, cases[name](data), options)
 
 

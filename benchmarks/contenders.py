@@ -2,9 +2,16 @@
 
 import importlib
 import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
+
+from benchmarks.timing import OwnClock
 
 
 def ours(method: str, x: Any, device: str, **params: Any) -> Any:
@@ -38,18 +45,64 @@ def picard(x: np.ndarray, device: str) -> np.ndarray:
     return importlib.import_module("picard").picard(x.T, ortho=True, random_state=0)[2].T
 
 
-def our_nmf(x: np.ndarray, device: str) -> Any:
-    model = build("NMF", device, n_components=32)
+def intel_tsne(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("sklearnex.manifold").TSNE(random_state=0).fit_transform(x)
+
+
+def intel_pca(x: np.ndarray, device: str, n_components: int) -> np.ndarray:
+    return importlib.import_module("sklearnex.decomposition").PCA(n_components).fit_transform(x)
+
+
+def manifolds(method: str, x: np.ndarray, device: str, **params: Any) -> np.ndarray:
+    return getattr(importlib.import_module("manifolds_rs"), method)(**params).fit_transform(x)
+
+
+def scranpy(method: str, x: Any, device: str, **params: Any) -> np.ndarray:
+    """It has samples in columns."""
+    run = getattr(importlib.import_module("scranpy"), f"run_{method}")
+    x = scipy.sparse.csc_matrix(x.T, dtype=float) if scipy.sparse.issparse(x) else x.T.astype(float)
+    result = run(x, num_threads=int(os.environ["OMP_NUM_THREADS"]), **params)
+    return (result["components"] if method == "pca" else result).T
+
+
+def vegan(x: np.ndarray, device: str) -> OwnClock:
+    """From the classical start, as ours. R times the fit itself, without that start."""
+    if not shutil.which("Rscript"):
+        raise ModuleNotFoundError(name="R and vegan")
+    script = """d <- dist(read.table("x")); start <- as.matrix(read.table("start")); library(vegan)
+        cat(system.time(fit <- monoMDS(d, start))[["elapsed"]])
+        write.table(fit$points, "z", col.names=FALSE)"""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(Path(folder, "x"), x)
+        np.savetxt(Path(folder, "start"), scikit_learn("decomposition.PCA", x, device, n_components=2))
+        done = subprocess.run(["Rscript", "-e", script], cwd=folder, check=True, capture_output=True)
+        return OwnClock(np.loadtxt(Path(folder, "z"), usecols=(1, 2)), float(done.stdout))
+
+
+def our_nmf(x: Any, device: str, k: int, loss: str) -> Any:
+    model = build("NMF", device, n_components=k, loss=loss)
     return model.fit_transform(x), model.components_
 
 
-def their_nmf(x: np.ndarray, device: str) -> Any:
-    model = importlib.import_module("sklearn.decomposition").NMF(32, random_state=0)
+def their_nmf(x: Any, device: str, k: int, loss: str) -> Any:
+    settings = {"beta_loss": "kullback-leibler", "solver": "mu"} if loss == "kl" else {}
+    model = importlib.import_module("sklearn.decomposition").NMF(k, random_state=0, **settings)
     return model.fit_transform(x), model.components_
 
 
-def our_gower(x: Any, device: str) -> np.ndarray:
-    return importlib.import_module("torchreduce").dissimilarity(x, metric="gower", device=device)
+def our_pairs(x: Any, device: str, metric: str) -> np.ndarray:
+    return importlib.import_module("torchreduce").dissimilarity(x, metric=metric, device=device)
+
+
+def their_pairs(x: np.ndarray, device: str, metric: str) -> np.ndarray:
+    if metric == "euclidean":
+        return importlib.import_module("sklearn.metrics").pairwise_distances(x)
+    scipy_distance = importlib.import_module("scipy.spatial.distance")
+    return scipy_distance.squareform(scipy_distance.pdist(x > 0 if metric == "jaccard" else x, metric))
+
+
+def choose_k(x: np.ndarray, device: str) -> int:
+    return importlib.import_module("torchreduce").analysis.choose_k(x, device=device).suggestion
 
 
 def their_gower(x: Any, device: str) -> np.ndarray:
@@ -87,9 +140,9 @@ def rinnd(x: np.ndarray, device: str, k: int, metric: str) -> np.ndarray:
     return index.neighbor_graph[0][:, 1:]
 
 
-def umap_learn(x: np.ndarray, device: str, **params: Any) -> np.ndarray:
+def umap_learn(x: np.ndarray, device: str) -> np.ndarray:
     """Its quickest form: the new layout, and no seed, which would hold it to one thread."""
-    return importlib.import_module("umap").UMAP(compatibility_layout=False, **params).fit_transform(x)
+    return importlib.import_module("umap").UMAP(compatibility_layout=False).fit_transform(x)
 
 
 def pacmap(x: np.ndarray, device: str) -> np.ndarray:

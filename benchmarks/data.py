@@ -32,6 +32,9 @@ class Data:
     def fashion(self) -> np.ndarray:
         return tr.PCA(50).fit_transform(self._images(FashionMNIST).values)
 
+    def size(self, count: int) -> int:
+        return count // self.shrink
+
     def rows(self, count: int) -> np.ndarray:
         return np.random.default_rng(0).permutation(len(self.mnist))[: count // self.shrink]
 
@@ -54,14 +57,6 @@ class Data:
             for move in moves[: -(-count // 70_000)]
         ]
         return np.concatenate(parts)[: count // self.shrink]
-
-    def mixed(self, count: int) -> pd.DataFrame:
-        """Ten numeric and ten categorical columns."""
-        rng, n = np.random.default_rng(0), count // self.shrink
-        columns = {f"x{i}": pd.Series(rng.gamma(2, size=n)) for i in range(10)}
-        return pd.DataFrame(
-            columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)}
-        )
 
     def csv_file(self, name: str, rows: int, columns: int, counts: bool) -> str:
         if not (path := self.root / f"{name}_{self.shrink}.csv").exists():

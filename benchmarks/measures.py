@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import pdist
+from scipy.special import kl_div
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
@@ -21,13 +22,13 @@ def overlap(first: np.ndarray, second: np.ndarray) -> float:
     return float((first[:, :, None] == second[:, None]).any(2).mean())
 
 
-def queries(n: int) -> np.ndarray:
-    return np.arange(n) if n <= MOST_QUERIES else np.arange(0, n, n // 2000)
+def queries(n: int, most: int = MOST_QUERIES) -> np.ndarray:
+    return np.arange(n) if n <= most else np.arange(0, n, n // 2000)
 
 
-def recall(x: np.ndarray, z: np.ndarray) -> float:
+def recall(x: np.ndarray, z: np.ndarray, most_queries: int = MOST_QUERIES) -> float:
     """The share of each row's 10 nearest neighbours in the data that are among its 10 nearest on the map."""
-    return overlap(*(neighbours(points, queries(len(x)), 10) for points in (x, z)))
+    return overlap(*(neighbours(points, queries(len(x), most_queries), 10) for points in (x, z)))
 
 
 def accuracy(maps: Any, labels: Any) -> float:
@@ -56,6 +57,10 @@ def relative_error(x: np.ndarray, factors: Any) -> float:
     return float(
         np.linalg.norm((x - factors[0] @ factors[1]).astype(float)) / np.linalg.norm(x.astype(float))
     )
+
+
+def mean_divergence(x: np.ndarray, factors: Any) -> float:
+    return kl_div(x, (factors[0] @ factors[1]).astype(float).clip(1e-30)).mean()
 
 
 def contrast(sources: np.ndarray) -> float:

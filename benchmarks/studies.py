@@ -1,4 +1,4 @@
-"""Benchmarks without a peer. Each prints a table of its own."""
+"""Benchmarks that each print a table of their own."""
 
 import argparse
 import statistics
@@ -14,6 +14,7 @@ import numpy as np
 import torchreduce as tr
 from benchmarks import contenders
 from benchmarks.data import Data
+from benchmarks.everyday.study import everyday
 from benchmarks.processes import seconds_with
 from benchmarks.timing import timed
 from torchreduce.methods import METHODS
@@ -74,4 +75,4 @@ def _header(*columns: str) -> None:
     print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
-STUDIES = {study.__name__: study for study in (growth, processes, mnist_autoencoder)}
+STUDIES = {study.__name__: study for study in (everyday, growth, processes, mnist_autoencoder)}

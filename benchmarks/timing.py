@@ -25,6 +25,13 @@ class Timing(NamedTuple):
     fit_bytes: int  # the rise during the first timed fit
 
 
+class OwnClock(NamedTuple):
+    """From a contender that runs in another program, whose start should not count."""
+
+    result: Any
+    seconds: float
+
+
 def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> Timing:
     for name in (
         "OMP_NUM_THREADS",
@@ -54,6 +61,8 @@ def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:
         result, started = None, time.perf_counter()
         result = contender(x, device)
         times.append(time.perf_counter() - started)
+        if isinstance(result, OwnClock):
+            result, times[-1] = result
         peak = peak or _peak_memory()
     return Timing(result, statistics.median(times[1:] or times), peak, peak - before)
 

@@ -1,0 +1,56 @@
+"""Made-up tables with the structure of real ones."""
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+PROGRAMMES = 20
+
+
+def dense(n: int, p: int, seed: int = 0) -> np.ndarray:
+    """Gaussian, with column j scaled by j^-0.7."""
+    scales = np.arange(1, p + 1, dtype=np.float32) ** -0.7
+    return np.random.default_rng(seed).standard_normal((n, p), np.float32) * scales
+
+
+def clustered(n: int, p: int, seed: int = 0) -> np.ndarray:
+    """Ten such clouds, which overlap a little."""
+    return dense(n, p, seed) + 2 * dense(10, p, seed + 1)[np.arange(n) % 10]
+
+
+def mixtures(n: int, p: int, seed: int = 0) -> np.ndarray:
+    """Laplace sources, mixed at random."""
+    rng = np.random.default_rng(seed)
+    return (rng.laplace(size=(n, p)) @ rng.normal(size=(p, p))).astype(np.float32)
+
+
+def counts(n: int, p: int, seed: int = 0, density: float = 0.075) -> scipy.sparse.csr_array:
+    """Poisson draws from sparse programmes. About `density` of the cells are not zero."""
+    rng = np.random.default_rng(seed)
+    programmes = rng.gamma(1, size=(PROGRAMMES, p)) * (rng.random((PROGRAMMES, p)) < 0.2) + 0.01
+    programmes *= 1.15 * max(density, 20 / p) / programmes.mean()
+    usage = rng.dirichlet(np.full(PROGRAMMES, 0.3), n)
+    parts = np.array_split(usage, 1 + n * p // 2**22)
+    return scipy.sparse.vstack(
+        [scipy.sparse.csr_array(rng.poisson(part @ programmes).astype(np.float32)) for part in parts]
+    )
+
+
+def ratings(n: int, p: int, seed: int = 0) -> np.ndarray:
+    """Answers from 1 to 5 to questions that share three traits."""
+    return np.clip(np.round(3 + unrounded_ratings(n, p, seed)), 1, 5)
+
+
+def unrounded_ratings(n: int, p: int, seed: int = 0) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    traits = rng.normal(size=(n, 3)) @ rng.normal(0, 0.6, (3, p))
+    return (traits + rng.normal(0, 0.6, (n, p))).astype(np.float32)
+
+
+def mixed(n: int, seed: int = 0) -> pd.DataFrame:
+    """Ten numeric and ten categorical columns."""
+    rng = np.random.default_rng(seed)
+    columns = {f"x{i}": pd.Series(rng.gamma(2, size=n)) for i in range(10)}
+    return pd.DataFrame(
+        columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)}
+    )
