@@ -12,9 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.data import Data
 from benchmarks.everyday import files, functions, methods
-from benchmarks.everyday.job import run
+from benchmarks.everyday.job import Job, run
 from benchmarks.everyday.tables import Tables
-from torchreduce.training.settings.job import Job
 
 GROUPS: dict[str, Callable[[Tables], Iterator[Job]]] = {**methods.GROUPS, **functions.GROUPS, **files.GROUPS}
 

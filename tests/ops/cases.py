@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, sparse
+from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, products, sparse
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, stress
@@ -88,16 +88,16 @@ def stress_cases():
 
 def matrix_cases():
     for n, p in ((3, 1), (131, 25), (9001, 50)):
-        x, columns = rand(n, p) + 1000, torch.arange(p)[torch.arange(p) != 11]
+        x = rand(n, p) + 1000
         yield ranks.ranks_in_rows, ((9 * rand(p, n)).floor(), (n * rand(p, 4)).long())
         yield centring.column_summary, (x, x[0].double())
-        yield centring.scatter_matrix, (x, columns, x.double().mean(0)[columns], rand(len(columns)))
+        for matrix, origin in ((x, None), (x, x[0]), (x, x[0].double())):
+            yield products.gram, (matrix, origin)
+            yield products.product, (matrix, rand(p, 7), origin)
+        yield products.product, (x.T, rand(n, 3), x[0][:, None])
+        yield products.product, (x[:2], x.T.double())
         yield contrasts.contrast_terms, (30 * (rand(p, n) - 0.5) ** 3 * 4, "logcosh")
         yield affinities.conditional_probabilities, (rand(n, p + 9, dtype=torch.float64).sort().values, 3.0)
-    for n, p in ((5, 102), (4001, 193)):
-        x, columns = (rand(n, p) - 0.85).clamp_min(0), torch.arange(1, p)
-        x[:, 7] += 1000
-        yield centring.scatter_matrix, (x, columns, x[:3].double().mean(0)[1:], rand(p - 1))
     for dtype in FLOATS:
         for n, k in ((1, 1), (33, 3), (70, 8)):
             factor = rand(2, 20, k, dtype=dtype)

@@ -22,10 +22,7 @@ from torchreduce.runtime import dispatch, threads
 
 
 @pytest.mark.parametrize(("operation", "arguments"), CASES, ids=lambda v: getattr(v, "__name__", ""))
-def test_kernel_equals_definition(operation, arguments, device, monkeypatch):
-    monkeypatch.setattr(
-        torch.backends.cpu, "get_cpu_capability", lambda: "AVX2"
-    )  # where all kernels are used
+def test_kernel_equals_definition(operation, arguments, device):
     arguments = [moved(argument, device) for argument in arguments]
     assert_matches_definition(operation, operation.cpu_kernel if device == "cpu" else operation, arguments)
 
@@ -144,7 +141,6 @@ def test_isotonic_regression_equals_scipys(n, weighted, device):
 def on_threads(request, monkeypatch):
     """Calls a function on some number of threads, with even the smallest job divided among them."""
     monkeypatch.setattr(threads, "SERIAL_COST", 0)
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     if request.param == "a pool":
         monkeypatch.setattr(threads, "_openmp_team", lambda: None)
 
@@ -177,7 +173,7 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
 
 def test_every_cpu_kernel_is_tried_on_threads():
     declared = {value for value in gc.get_objects() if type(value) is dispatch.Operation}
-    assert {operation.__name__ for operation in declared if operation.cpu_from_cells is not None} == {
+    assert {operation.__name__ for operation in declared if operation.cpu_threshold is not None} == {
         operation.__name__ for operation, _ in [*CASES, *THREAD_CASES]
     }
 

@@ -1,5 +1,6 @@
 """Where a model keeps what it learned, and in what form it shows it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -89,7 +90,7 @@ class FittedModule(FullPrecisionModule):
 
     @property
     def _home(self) -> torch.device:
-        return next(iter((*self.buffers(), *self.parameters()))).device
+        return next(itertools.chain(self._buffers.values(), self.buffers(), self.parameters())).device  # type: ignore[union-attr]
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and (hidden := self.__dict__.get("_buffers", {}).get(f"_{name}")) is not None:

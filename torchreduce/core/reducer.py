@@ -1,5 +1,6 @@
 """What every method shares: being a torch module and a scikit-learn estimator at once."""
 
+import functools
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -120,11 +121,17 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         """Write the fitted model to one file, which `torchreduce.load` opens."""
         save(self, path)
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> tuple[str, ...]:
+        """scikit-learn would read the signature again at every fit."""
+        return tuple(super()._get_param_names())
+
     def check_parameters(self) -> None:
         rules = COMMON_RULES | self.rules
-        for name, value in self.get_params(deep=False).items():
+        for name in self._get_param_names():
             if name in rules:  # a user's subclass may have more
-                rules[name].check(name, value)
+                rules[name].check(name, getattr(self, name))
 
     def check_input(
         self, x: Any, shard: Shard = ALONE, device: torch.device | None = None, **extras: Any

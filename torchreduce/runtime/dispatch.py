@@ -16,27 +16,34 @@ R = TypeVar("R")
 
 # Makes small arguments with the device, dtype and width of an operation's first argument.
 Example = Callable[[Tensor], tuple[Any, ...]]
+# The least cells of the first argument, or a test of all the arguments.
+Threshold = int | Callable[..., bool]
 
 
 class Operation(Generic[P, R]):
     """A torch definition whose kernels have its name in the modules beside it that end in _cpu and _cuda."""
 
-    def __init__(self, definition: Callable[P, R], cpu: int | None, cuda: Example | None) -> None:
+    def __init__(self, definition: Callable[P, R], cpu: Threshold | None, cuda: Example | None) -> None:
         functools.update_wrapper(self, definition)
         self.definition = definition
-        self.cpu_from_cells = cpu
+        self.cpu_threshold = cpu
         self.example = cuda
         self._tried: dict[tuple[Any, ...], Callable[P, R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         first = args[0]
         assert isinstance(first, Tensor)
-        if first.is_cpu and self.cpu_from_cells is not None and first.numel() >= self.cpu_from_cells:
+        if first.is_cpu and self._suits_cpu_kernel(*args, **kwargs):
             return self.cpu_kernel(*args, **kwargs)
         if first.is_cuda and self.example:
             with torch.cuda.device(first.device):  # Triton launches on the current device
                 return self.trusted_cuda_kernel(first)(*args, **kwargs)
         return self.definition(*args, **kwargs)
+
+    def _suits_cpu_kernel(self, *args: Any, **kwargs: Any) -> bool:
+        if isinstance(self.cpu_threshold, int):
+            return args[0].numel() >= self.cpu_threshold
+        return self.cpu_threshold is not None and self.cpu_threshold(*args, **kwargs)
 
     @functools.cached_property
     def cpu_kernel(self) -> Callable[P, R]:
@@ -77,11 +84,12 @@ class Operation(Generic[P, R]):
 
 
 def operation(
-    *, cpu: int | None = 0, cuda: Example | None = None
+    *, cpu: Threshold | None = 0, cuda: Example | None = None
 ) -> Callable[[Callable[P, R]], Operation[P, R]]:
     """Declare a definition's kernels.
 
-    `cpu` is the size of first argument from which the numba kernel runs, or None if there is none.
+    `cpu` says when the CPU kernel runs, or is None if there is none. Small input stays with the
+    definition, which compiles nothing.
     `cuda` makes the input that the Triton kernel is tried on.
     """
     return lambda definition: Operation(definition, cpu, cuda)
@@ -91,3 +99,10 @@ def example_rows(like: Tensor, rows: int) -> Tensor:
     """Fixed random rows in [0, 1) with the device, dtype and width of `like`."""
     generator = torch.Generator().manual_seed(rows)
     return torch.rand(rows, like.shape[1], generator=generator, device="cpu").to(like)
+
+
+def is_traced(*tensors: Tensor | None) -> bool:
+    """Whether autograd or a compiler is recording, which only a definition can serve."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return True
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

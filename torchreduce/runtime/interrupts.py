@@ -1,6 +1,5 @@
 """Letting Ctrl-C through while a library routine, which never looks for it, is at work."""
 
-import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -20,7 +19,6 @@ def interruptible(routine: Callable[..., R]) -> Callable[..., R]:
     An abandoned routine runs on until it ends, so it must write to nothing but its result.
     """
 
-    @functools.wraps(routine)
     def call(first: Tensor, *args: Any, **kwargs: Any) -> R:
         if not first.is_cpu or first.numel() < QUICK_CELLS:
             return routine(first, *args, **kwargs)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 
-class _SharedSetting:
-    """One of torch's process-wide settings, held at a value for as long as any thread needs it."""
+class SharedSetting:
+    """A process-wide setting, held at a value for as long as any thread needs it."""
 
     def __init__(self, owner: Any, name: str, *acceptable: Any) -> None:
         self.owner, self.name, self.acceptable = owner, name, acceptable
@@ -32,12 +32,12 @@ class _SharedSetting:
 
 _backends: Any = torch.backends
 _EXACT_PRODUCTS = [
-    _SharedSetting(backend.matmul, "fp32_precision", "ieee", "none")
+    SharedSetting(backend.matmul, "fp32_precision", "ieee", "none")
     for backend in (_backends.cuda, _backends.mkldnn)
 ]
 _REPEATABLE_CUDNN = [
-    _SharedSetting(_backends.cudnn, "deterministic", True),
-    _SharedSetting(_backends.cudnn, "benchmark", False),
+    SharedSetting(_backends.cudnn, "deterministic", True),
+    SharedSetting(_backends.cudnn, "benchmark", False),
 ]
 
 
@@ -50,7 +50,8 @@ def full_precision(grad: bool = False) -> Iterator[None]:
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))
-        stack.enter_context(torch.inference_mode(False))
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
         yield
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.algebra.products import product
 from torchreduce.ops.algebra.sparse import sparse_product
 
 
@@ -13,7 +14,7 @@ def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
     if not is_sparse(x):
         head = mean.to(x.dtype)  # the rest of a float64 mean is cheaper to take from the product
         rest = weights.double() @ (mean - head).double()
-        return torch.addmm(rest.to(x.dtype), x - head, weights.to(x.dtype).T, beta=-1)
+        return product(x, weights.to(x.dtype).T, head) - rest.to(x.dtype)
     wide = weights.double().T
     return (sparse_product(wide, x) - mean.double() @ wide).to(x.dtype)
 

@@ -17,8 +17,8 @@ from torchreduce.inputs.rules import AUTO, FLAG, Rule, integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.projection import project
 from torchreduce.methods.spectral.kernel_matrix import Rows
-from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, double_centred
-from torchreduce.ops.algebra.centring import Centred
+from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
+from torchreduce.ops.algebra.centring import Centred, double_centred
 from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.interrupts import interruptible
@@ -236,7 +236,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
 
 def cailliez_constant(d: Tensor, noise: float) -> float:
     """The least c for which d + c is Euclidean. Every larger c is too, so bisection finds it."""
-    squares, plain = double_centred(d.square() / -2), double_centred(-d)
+    squares, plain = double_centred(d.square() / -2)(-d)
     identity = torch.eye(len(d), dtype=d.dtype, device=d.device)
 
     def is_euclidean(c: float, slack: float = 0) -> bool:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.methods.linear.projection import project
-from torchreduce.methods.spectral.kernel_scaling import NOISE, double_centred
+from torchreduce.methods.spectral.kernel_scaling import NOISE
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
@@ -45,7 +45,7 @@ def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: boo
     among = space.to_rows(space.take(landmarks), landmarks)
     among = _bridge_gaps(among, among)
     inner = among.double().square().mul_(-0.5)
-    means, centred = inner.mean(0), double_centred(inner)
+    means, centred = inner.mean(0)(inner)
     values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
     real = values > NOISE[space.known_to] * values[0].abs()
     weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.methods.spectral.kernel_matrix import KernelMatrix, KernelRows
+from torchreduce.ops.algebra.centring import double_centred
 from torchreduce.ops.algebra.eigen import leading_signs, search_memory, top_eigenpairs, top_of_matrix
 from torchreduce.runtime.memory import fits, require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -144,9 +145,3 @@ class KernelScaling:
             positions[tile] = self.kernel(tile, anchors, torch.float64) @ weights - offset
         positions = self.shard.gather(positions[self.shard.share(self.n)], self.n)
         return Scaling(positions, values, anchors, weights, offset)
-
-
-def double_centred(matrix: Tensor) -> Tensor:
-    """J M J, for a symmetric M."""
-    means = matrix.mean(0)
-    return (matrix - means).sub_((means - means.mean())[:, None])

@@ -1,19 +1,19 @@
 """Centring a matrix a tile at a time, without a copy and without losing digits to a large mean."""
 
-import functools
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, take_rows
+from torchreduce.ops.algebra.products import SUMMED_ROWS, gram, product
 from torchreduce.ops.algebra.sparse import centred_gram_product, stored_moments
 from torchreduce.ops.algebra.units import power_of_two_unit
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import tiles_of
+from torchreduce.runtime.tiles import joined, row_tiles, tiles_of
 
-KERNEL_CELLS = 2**24  # below this, loading numba takes longer than it saves
+KERNEL_CELLS = 2**20
 
 
 def subtract_mean(x: Tensor, mean: Tensor) -> Tensor:
@@ -22,37 +22,21 @@ def subtract_mean(x: Tensor, mean: Tensor) -> Tensor:
     return (x - head).sub_((mean - head).to(x.dtype))
 
 
+def double_centred(matrix: Tensor) -> Tensor:
+    """J M J, for a symmetric M."""
+    means = matrix.mean(0)
+    return (matrix - means).sub_((means - means.mean())[:, None])
+
+
 @operation(cpu=KERNEL_CELLS)
 def column_summary(x: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's float64 sum and sum of squares, measured from `origin`."""
     sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-    for tile in tiles_of(x):
-        offsets = x[tile].double() - origin
+    for tile in row_tiles(len(x), 32 * x.shape[1], x.device):  # small, so that the copies stay in cache
+        offsets = x[tile].to(torch.float64, copy=True).sub_(origin)
         sums += offsets.sum(0)
-        squares += offsets.square().sum(0)
+        squares += offsets.square_().sum(0)
     return sums, squares
-
-
-def centred_tiles(
-    x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor, least_rows: int
-) -> Iterator[Tensor]:
-    """`(x[:, columns] - mean) * factor`, dense and in the dtype of `factor`, some rows at a time."""
-    for rows in tiles_of(x, least_rows):
-        tile = dense_rows(x, rows)
-        tile = tile if len(columns) == x.shape[1] else tile.index_select(1, columns)
-        yield subtract_mean(tile.to(factor.dtype), mean).mul_(factor)
-
-
-@operation(cpu=KERNEL_CELLS)
-def scatter_matrix(x: Tensor, columns: Tensor, mean: Tensor, factor: Tensor) -> Tensor:
-    """The float64 product TᵀT of `centred_tiles`. Only one triangle is multiplied."""
-    p = len(columns)
-    band = 64 if x.is_cpu else p
-    lower = mean.new_zeros(p, p)
-    for tile in centred_tiles(x, columns, mean, factor, 4096):
-        for start in range(0, p, band):
-            lower[start:, start : start + band] += tile[:, start:].T @ tile[:, start : start + band]
-    return lower.tril() + lower.tril(-1).T
 
 
 class Centred:
@@ -79,19 +63,44 @@ class Centred:
 
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:
         """This process's rows, or else all rows."""
-        return centred_tiles(self.own if own else self.x, *self._recipe(dtype), least_rows)
+        x, mean, factor = self.own if own else self.x, self.mean[self.columns], (1 / self.scale).to(dtype)
+        for rows in tiles_of(x, least_rows):
+            tile = dense_rows(x, rows)
+            tile = tile if len(self.columns) == x.shape[1] else tile.index_select(1, self.columns)
+            yield subtract_mean(tile.to(dtype), mean).mul_(factor)
 
     def scatter(self, dtype: torch.dtype) -> Tensor:
         """The float64 matrix XᵀX, from products in `dtype`."""
-        return self.shard.sum(scatter_matrix(self.own, *self._recipe(dtype)))
+        if not self._can_scale_afterwards:
+            nothing = self.mean.new_zeros(self.shape[1], self.shape[1])
+            return self.shard.sum(sum(map(gram, self.tiles(dtype, least_rows=SUMMED_ROWS)), nothing))
+        # Means that are small beside the spread cost no digits, and are cheaper to remove afterwards.
+        is_near_zero = dtype == self.x.dtype and (self.mean.abs() <= 2 * self.deviation).all()
+        origin = None if is_near_zero else self.mean.to(dtype)
+        missed = self.mean if origin is None else self.mean - origin
+        scatter = self.shard.sum(gram(self.own, origin)).addr_(missed, missed, alpha=-self.n)
+        if len(self.columns) < len(scatter):
+            scatter = scatter[self.columns][:, self.columns]
+        return scatter.div_(self.scale).div_(self.scale[:, None])
+
+    def row_products(self, dtype: torch.dtype) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """For wide data: the float64 matrix XXᵀ, and the function U → XᵀU for columns that sum to 0."""
+        if not (self._can_scale_afterwards and (self.scale == self.unit).all()):
+            matrix = joined(self.tiles(dtype, own=False), self.n).T
+            return gram(matrix), lambda block: product(matrix, block.to(dtype)).double()
+        origin = self.mean.to(dtype)[:, None]
+        products = double_centred(gram(self.x.T, origin)) / self.unit**2  # also removes the origin's rounding
+        return (
+            products,
+            lambda block: product(self.x.T, block.to(dtype), origin)[self.columns].double() / self.unit,
+        )
 
     def scatter_product(self) -> Callable[[Tensor], Tensor]:
         """The function V → XᵀXV. Sparse data is centred implicitly."""
         if not is_sparse(self.x):
             return lambda block: self.shard.sum(
-                functools.reduce(
-                    lambda total, tile: total.addmm_(tile.T, tile @ block),
-                    self.tiles(block.dtype),
+                sum(
+                    (product(tile.T, product(tile, block)) for tile in self.tiles(block.dtype)),
                     torch.zeros_like(block),
                 )
             )
@@ -99,10 +108,10 @@ class Centred:
         def multiply(block: Tensor) -> Tensor:
             weights = block.new_zeros(len(self.mean), block.shape[1])
             weights[self.columns] = (block / self.scale[:, None]).to(block.dtype)
-            product, sums = centred_gram_product(
+            images, sums = centred_gram_product(
                 weights, self.own, (self.mean @ weights.double()).to(block.dtype)
             )
-            return self.shard.sum((product - self.mean[:, None] * sums)[self.columns] / self.scale[:, None])
+            return self.shard.sum((images - self.mean[:, None] * sums)[self.columns] / self.scale[:, None])
 
         return multiply
 
@@ -116,8 +125,13 @@ class Centred:
             and 1e-9 < self.scale.min() <= self.scale.max() < 1e9
         )
 
-    def _recipe(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-        return self.columns, self.mean[self.columns], (1 / self.scale).to(dtype)
+    @property
+    def _can_scale_afterwards(self) -> bool:
+        """Whether to multiply the rows as they are: their squares are in range, and most columns vary."""
+        if is_sparse(self.x) or 4 * len(self.columns) < 3 * len(self.mean):
+            return False
+        low, high = self.scale.aminmax()
+        return float(low) > 1e-9 and float(high) < 1e9
 
     def _dense_moments(self) -> tuple[Tensor, ...]:
         origin = self.x[0].double()  # a real row: from it a constant column sums to exactly 0

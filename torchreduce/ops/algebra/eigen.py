@@ -7,6 +7,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import RandomStream
@@ -35,27 +36,58 @@ def top_eigenpairs(
     epsilon = torch.finfo(like.dtype).eps
     tolerance = 1e-5 if like.dtype == torch.float32 else 1e-10
     fresh = RandomStream(seed).normal(size, width, like=like).double()
-    basis = images = fresh[:, :0]
+    (basis, images), projected, used = (
+        fresh.new_empty(2, columns, size).mT,
+        fresh.new_zeros(columns, columns),
+        0,
+    )
     for _ in range(MOST_PRODUCTS):
-        for _ in range(2):  # once is not enough when the block nearly lies in the basis
-            fresh = interruptible(torch.linalg.qr)(fresh - basis @ (basis.T @ fresh)).Q
-        basis = torch.cat([basis, fresh], dim=1)
-        images = torch.cat([images, multiply(fresh.to(like.dtype).contiguous()).double()], dim=1)
-        projected = basis.T @ images
-        values, mixes = top_of_matrix((projected + projected.T) / 2, len(projected))
-        vectors = basis @ mixes[:, :width]
-        residuals = images @ mixes[:, :width] - vectors * values[:width]
+        fresh = _orthonormal_to(basis[:, :used], fresh)
+        new = slice(used, used := used + fresh.shape[1])
+        basis[:, new], images[:, new] = fresh, multiply(fresh.to(like.dtype).contiguous())
+        projected[new, :used] = product(images[:, new].T, basis[:, :used])  # the lower triangle is enough
+        values, mixes = top_of_matrix(projected[:used, :used], used)
+        vectors = product(basis[:, :used], mixes[:, :width])
+        residuals = product(images[:, :used], mixes[:, :width]).addcmul_(vectors, values[:width], value=-1)
         allowed = tolerance * values[:width].abs() + 16 * epsilon * values.abs().max()
-        unsettled = residuals.norm(dim=0) > allowed
+        unsettled = residuals.square().sum(0) > allowed.square()
         if not unsettled[:k].any():
             break
-        if basis.shape[1] + width > columns:
-            basis, images = basis @ mixes[:, : 3 * width], images @ mixes[:, : 3 * width]
-        fresh = residuals[:, unsettled]
+        fresh = residuals if unsettled.all() else residuals[:, unsettled]
+        if used + fresh.shape[1] > columns:
+            for kept in (basis, images):
+                kept[:, : 3 * width] = product(kept[:, :used], mixes[:, : 3 * width])
+            used = 3 * width
+            projected[:used, :used] = values[:used].diag()
     else:
         message = f"The eigenvector search reached its limit of {MOST_PRODUCTS} iterations."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return values[:k], vectors[:, :k]
+
+
+def _orthonormal_to(basis: Tensor, block: Tensor) -> Tensor:
+    block = orthonormal(block)
+    for _ in range(3 if basis.numel() else 0):
+        overlap = product(basis.T, block)
+        block = orthonormal(block - product(basis, overlap))
+        if overlap.norm() < 0.5:  # else it nearly lay in the basis, and what is left has lost digits
+            break
+    return block
+
+
+def orthonormal(columns: Tensor) -> Tensor:
+    """Q of the QR decomposition, up to signs.
+
+    Cholesky's route takes two products, where Householder's is slow on many rows. It squares the
+    condition number, so it serves only columns that are far from dependent.
+    """
+    if columns.numel() >= 2**16:
+        products = gram(columns)
+        factor, failed = torch.linalg.cholesky_ex(products, upper=True)
+        inverse = torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=True)
+        if not failed and (products.diagonal() @ inverse.square().sum(1)) < 100 * len(factor):
+            return product(columns, inverse)
+    return interruptible(torch.linalg.qr)(columns).Q
 
 
 def search_memory(size: int, k: int, spare: int) -> int:

@@ -1,12 +1,13 @@
 """The directions of greatest variance of a centred matrix, by three routes to one answer."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs, top_of_matrix
+from torchreduce.ops.algebra.eigen import leading_signs, orthonormal, top_eigenpairs, top_of_matrix
 from torchreduce.ops.algebra.matrices import is_sparse
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import fits, require_memory
@@ -14,6 +15,8 @@ from torchreduce.runtime.memory import fits, require_memory
 ROUTES = ("svd", "scatter", "randomized")
 # Squaring the data hides variances below this share of the largest in rounding.
 RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
+# Multiplications up to which the SVD, the most accurate route, is instant, and up to which it is quick.
+INSTANT_SVD, QUICK_SVD = 1e6, 5e7
 
 
 class Axes(NamedTuple):
@@ -44,10 +47,10 @@ def principal_axes(data: Centred, k: int, route: str = "auto", seed: int = 0) ->
 def _choose_route(data: Centred, k: int) -> str:
     n, p = data.shape
     short = min(n, p)
-    if n * p * short <= 5e7:
-        return "svd"  # the most accurate, and instant at this size
+    if n * p * short <= INSTANT_SVD:
+        return "svd"
     if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter"), data.x.device, data.shard):
-        sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k)
+        sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k) and n * p * short > QUICK_SVD
         return "randomized" if sparse_is_cheaper else "scatter"
     return "randomized"
 
@@ -67,13 +70,15 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
         require_memory(_memory(data, route), data.x.device, f"The {route} solver", advice)
     if route == "svd":
         return *_svd(data, k), 1e-27
+    # Where the SVD is quick, squares are trusted only as far as they are about as exact.
+    is_small = math.prod(data.shape) * min(data.shape) <= QUICK_SVD
     for dtype in (torch.float32, torch.float64) if data.suits_float32 else (torch.float64,):
         if route == "scatter":
             squares, vectors = _scatter(data, k, dtype)
         else:
             like = data.mean.to(dtype)
             squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
-        if squares[-1] > RESOLUTION[dtype] * squares[0]:
+        if squares[-1] > RESOLUTION[dtype] ** (0.5 if is_small else 1) * squares[0]:
             return squares, vectors, 0.0
     resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
     task = f"Telling the components after the first {resolved} from rounding"
@@ -102,10 +107,9 @@ def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]
         vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
         squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
         return squares, vectors @ turn
-    matrix = torch.cat(list(data.tiles(dtype, own=False)))  # wide: XXᵀ is the small one
-    squares, scores = top_of_matrix(interruptible(torch.mm)(matrix, matrix.T).double(), k)
-    directions = interruptible(torch.mm)(matrix.T, scores.to(dtype)).double()
-    return squares, interruptible(torch.linalg.qr)(directions).Q
+    products, to_directions = data.row_products(dtype)  # wide: XXᵀ is the small one
+    squares, scores = top_of_matrix(products, k)
+    return squares, orthonormal(to_directions(scores))
 
 
 def _rounding_noise(data: Centred, vectors: Tensor) -> Tensor:
