@@ -26,9 +26,15 @@ def sparse_rows(m, n):
 
 def distance_cases():
     for dtype in FLOATS:
-        for m, n, p in ((1, 1, 1), (3, 33, 2), (67, 130, 9), (33, 35, 37)):
+        for m, n, p in ((1, 1, 1), (3, 33, 2), (67, 130, 9), (33, 35, 37), (201, 70, 67)):
             a, b = rand(m, p, dtype=dtype), rand(n, p, dtype=dtype)
-            yield distances.euclidean, (a, b)
+            clumps = (a > 0.5)[torch.arange(m) % 2] + a / 1000
+            for pair in ((a, b), (a, a), (a + 1000, b + 1000), (clumps, clumps)):
+                yield distances.euclidean, pair
+            ones = (a * (torch.arange(m) > 1)[:, None]).round()
+            for rule in (distances.PRESENCE, distances.ABUNDANCE):
+                for pair in ((ones, ones), (ones, b.round()), (ones, b)):
+                    yield distances.between, (*pair, torch.full((p,), rule))
             mixed = distances.INTERVAL + torch.arange(p) % 4
             holed = [(4 * t).floor().where(t < 0.75, torch.nan) for t in (a, b)]
             for rules, pair in ((mixed * 0, (a, b)), (mixed * 0 + 1, (a, b)), (mixed, holed)):
@@ -96,7 +102,11 @@ def matrix_cases():
             yield products.product, (matrix, rand(p, 7), origin)
         yield products.product, (x.T, rand(n, 3), x[0][:, None])
         yield products.product, (x[:2], x.T.double())
-        yield contrasts.contrast_terms, (30 * (rand(p, n) - 0.5) ** 3 * 4, "logcosh")
+        for group in (0, 3):
+            yield (
+                contrasts.contrast_sums,
+                (60 * (rand(n, p) - 0.5) ** 3, (rand(12, p) - 0.5) / 2, "logcosh", group),
+            )
         yield affinities.conditional_probabilities, (rand(n, p + 9, dtype=torch.float64).sort().values, 3.0)
     for dtype in FLOATS:
         for n, k in ((1, 1), (33, 3), (70, 8)):

@@ -1,10 +1,12 @@
 """What each metric learns from a table, and how it turns rows into numbers to compare."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +21,7 @@ from torchreduce.ops.algebra.sparse import row_sums
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import naming_some, row_name
-from torchreduce.runtime.tiles import joined, tiles_of
+from torchreduce.runtime.tiles import cached_tiles, joined, tiles_of
 
 COLUMN_RULES = {
     "euclidean": distances.SQUARE,
@@ -62,7 +64,7 @@ class Coding:
 
     def saved(self) -> dict[str, Any]:
         """The fields that are plain data."""
-        return {name: value for name, value in vars(self).items() if name != "function"}
+        return {name: value for name, value in vars(self).items() if name not in ("function", "_as_tensors")}
 
     @classmethod
     def learn(cls, x: Any, metric: Any, types: Mapping[Any, Any] | None = None) -> "Coding":
@@ -75,7 +77,10 @@ class Coding:
         if metric in ("chisquare", "aitchison"):
             matrix = as_matrix(x, sparse=True, non_negative_for=f"metric={metric!r}").detach()
             if metric == "aitchison":
-                has_zero = stored_values(matrix).count_nonzero() < math.prod(matrix.shape)
+                has_zero = (
+                    stored_values(matrix).numel() < math.prod(matrix.shape)
+                    or stored_values(matrix).min() == 0
+                )
                 return cls(metric, pseudocount=float(has_zero))
             sums = Centred(matrix).mean
             return cls(metric, factors=(sums.sum() / sums).sqrt().where(sums > 0, 0).tolist())
@@ -86,10 +91,8 @@ class Coding:
         if metric not in SCALED:
             return cls(metric)
         matrix = as_matrix(x, sparse=True).detach()
-        data = Centred(matrix)
-        ends = torch.stack(
-            [torch.stack(dense_rows(matrix, tile).aminmax(dim=0)) for tile in tiles_of(matrix, 256)]
-        ).double()
+        data, parts = Centred(matrix), (dense_rows(matrix, tile) for tile in tiles_of(matrix, 256))
+        ends = torch.stack([torch.stack([part.amin(0), part.amax(0)]) for part in parts]).double()
         spans = ends[:, 1].amax(0) - ends[:, 0].amin(0)
         scale = data.deviation if metric == "euclidean_sd" else spans
         return cls(metric, data.mean.tolist(), (1 / scale).where(spans > 0, 0).tolist())
@@ -133,7 +136,7 @@ class Coding:
         elif self.metric not in ("jaccard", "czekanowski", *ANGULAR, *COMPOSITIONAL):
             return rows
         require_memory(rows.nbytes, rows.device, f"metric={self.metric!r}", "Use fewer rows or columns.")
-        return joined((self._encode_tile(rows, tile) for tile in tiles_of(rows)), len(rows))
+        return joined((self._encode_tile(rows, tile) for tile in cached_tiles(rows)), len(rows))
 
     def _encode_tile(self, rows: Tensor, tile: slice) -> Tensor:
         if self.metric in ANGULAR:
@@ -143,7 +146,12 @@ class Coding:
         if not self.factors:
             return rows[tile].where(~(rows[tile] > 0), 1)
         wide = rows[tile].double()
-        return ((wide - wide.new_tensor(self.centres)) * wide.new_tensor(self.factors)).to(rows.dtype)
+        centres, factors = (values.to(rows.device) for values in self._as_tensors)
+        return (wide - centres).mul_(factors).to(rows.dtype)
+
+    @functools.cached_property
+    def _as_tensors(self) -> tuple[Tensor, ...]:
+        return tuple(torch.from_numpy(np.array(values, float)) for values in (self.centres, self.factors))
 
     def rules(self, rows: Tensor) -> Tensor:
         """The rule of `ops.pairs.distances` for each column of encoded rows."""
@@ -156,7 +164,7 @@ class Coding:
         check_columns(None, frame.shape[1], None, len(self.columns), "the metric")
         codes = torch.from_numpy(mixed.encode_columns(frame, self.columns))
         refuse_empty(codes, "row")
-        narrow = all(dtype == "float32" for dtype in frame.dtypes)
+        narrow = set(frame.dtypes) == {np.dtype(np.float32)}
         device = x.device if isinstance(x, Tensor) else codes.device
         return codes.to(device, torch.float32 if narrow else torch.float64)
 
@@ -171,7 +179,9 @@ class Coding:
         if self.metric == "aitchison":
             return (logs := rows.log()) - logs.mean(1, keepdim=True)
         if self.metric == "chisquare":
-            return rows / sizes * rows.new_tensor(self.factors)
+            return rows / sizes * self._as_tensors[1].to(rows.device)
+        if not rows.requires_grad:
+            return rows.div_(sizes).sqrt_()
         return (rows / sizes).where(rows > 0, 1).sqrt().where(rows > 0, 0)  # with a finite gradient at 0
 
     def compare(self, first: Tensor, second: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """The columns of a mixed table: their types, and their values as numbers to compare."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from torchreduce.dissimilarities import numeric_blocks
+from torchreduce.dissimilarities.numeric_blocks import Column
 from torchreduce.exceptions import UnseenLevelWarning
 from torchreduce.inputs.objects import Named, column_names, is_from_torch, understood
 from torchreduce.inputs.rules import Rule, one_of
@@ -22,15 +24,6 @@ RULES = {
     "asymmetric_binary": distances.PRESENCE,
 }
 TYPE = one_of(*RULES) | Rule("a list of levels in order", lambda v: isinstance(v, list | tuple))
-
-
-class Column(TypedDict):
-    """What a fit learns of one column, as plain data."""
-
-    type: str
-    levels: list[Any]  # empty for numeric and asymmetric columns
-    low: float
-    span: float
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -60,24 +53,36 @@ def learn_columns(frame: pd.DataFrame, types: Mapping[Any, Any]) -> list[Column]
     declared = {str(name): kind for name, kind in types.items()}
     if unknown := sorted(declared.keys() - set(map(str, frame.columns))):
         raise ValueError(f"types names {listing(unknown)}, but the columns are {listing(list(frame))}.")
-    columns = []
-    for position, name in enumerate(frame.columns):
-        values = frame.iloc[:, position]
-        kind = declared[str(name)] if str(name) in declared else _infer_type(values)
-        TYPE.check(f"types[{name!r}]", kind)
-        levels = _levels(values, kind)
-        column = Column(type=kind if isinstance(kind, str) else "ordinal", levels=levels, low=0, span=1)
-        if RULES[column["type"]] == distances.INTERVAL:
-            numbers = _encode_column(frame, position, column)
-            if len(seen := numbers[~np.isnan(numbers)]):
-                column["low"], column["span"] = float(seen.min()), float(np.ptp(seen))
-        columns.append(column)
-    return columns
+    kinds, columns = [declared.get(str(name)) for name in frame.columns.tolist()], dict[int, Column]()
+    for positions, block in numeric_blocks.blocks_of(frame):
+        columns |= numeric_blocks.learn(block, {position: kinds[position] for position in positions})
+    return [
+        columns.get(position) or _learn_column(frame, position, declared)
+        for position in range(frame.shape[1])
+    ]
+
+
+def _learn_column(frame: pd.DataFrame, position: int, declared: dict[str, Any]) -> Column:
+    values, name = frame.iloc[:, position], frame.columns[position]
+    kind = declared[str(name)] if str(name) in declared else _infer_type(values)
+    TYPE.check(f"types[{name!r}]", kind)
+    levels = _levels(values, kind)
+    column = Column(type=kind if isinstance(kind, str) else "ordinal", levels=levels, low=0, span=1)
+    if RULES[column["type"]] == distances.INTERVAL:
+        numbers = _encode_column(frame, position, column)
+        if len(seen := numbers[~np.isnan(numbers)]):
+            column["low"], column["span"] = float(seen.min()), float(np.ptp(seen))
+    return column
 
 
 def encode_columns(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray:
     """Float64 codes, with NaN where a value is missing and ranges scaled to 1."""
-    return np.column_stack([_encode_column(frame, *column) for column in enumerate(columns)])
+    codes, is_done = np.empty(frame.shape), np.zeros(frame.shape[1], bool)
+    for positions, block in numeric_blocks.blocks_of(frame):
+        codes.T[positions], is_done[positions] = numeric_blocks.encode(block, [columns[i] for i in positions])
+    for position in np.flatnonzero(~is_done).tolist():
+        codes[:, position] = _encode_column(frame, position, columns[position])
+    return codes
 
 
 def _infer_type(values: pd.Series) -> str:

@@ -24,7 +24,7 @@ from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
 from torchreduce.ops.search.neighbours import Index, build_index
 from torchreduce.runtime.naming import row_name
-from torchreduce.runtime.tiles import row_tiles, tiles_of
+from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
 
 
 class Space(abc.ABC):
@@ -93,7 +93,9 @@ class TableSpace(Space):
         self._origin = rows[0] if has_units else rows.new_zeros(())
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        a, b = self._scale(queries), self._scaled if among is None else self._scale(self.rows[among])
+        b = self._scaled if among is None else self._scale(self.rows[among])
+        is_everyone = among is None and queries.is_set_to(self.rows)  # then half the pairs are enough
+        a = b if is_everyone else self._scale(queries)
         if self.has_coordinates:
             # The second operand is laid out anew, which costs more than a few queries do.
             lengths = distances.euclidean(b, a).T if len(a) <= 32 < len(b) else distances.euclidean(a, b)
@@ -101,6 +103,10 @@ class TableSpace(Space):
         return distances.between(a, b, self.rules)
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
+        if self.has_coordinates and 2 * len(offsets) + 2 > self.n <= self.rows.shape[1]:
+            return matrix_at_offsets(
+                self.to_rows(self.rows), order, offsets
+            )  # wide rows: products are quicker
         return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
 
     def index(self, query_count: int) -> Index:
@@ -127,7 +133,10 @@ class TableSpace(Space):
         origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
         if self.unit == 1 and not origin.any():
             return rows.to(self.dtype)
-        return (rows.to(wide) - origin).div_(self.unit).to(self.dtype)
+        scaled = empty(rows, *rows.shape, dtype=wide)
+        if origin.any() or rows.dtype != wide:
+            return scaled.copy_(rows).sub_(origin).div_(self.unit).to(self.dtype)
+        return torch.div(rows, self.unit, out=scaled).to(self.dtype)
 
     def _finish(self, lengths: Tensor) -> Tensor:
         return lengths.square_().div_(2).clamp_max_(2) if self.is_angular else lengths

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.graph.closeness import pair_costs
+from torchreduce.ops.algebra.matrices import condensed
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import pair_errors
 from torchreduce.ops.search.affinities import log_precisions, memberships, relative_squares
@@ -13,7 +14,7 @@ from torchreduce.ops.search.affinities import log_precisions, memberships, relat
 
 def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
     """Σ(d - e)² / Σd², or Sammon's Σ((d - e)² / d) / Σd."""
-    d = _condensed(d)
+    d = condensed(d)
     unit = _size(d)
     d = (d / unit).to(z.dtype)
     total = d.nansum() if sammon else d.nan_to_num().square().sum()
@@ -22,7 +23,7 @@ def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
 
 def nonmetric_stress(z: Tensor, d: Tensor, ties: str = "primary") -> Tensor:
     """The least Σ(θ(d) - e)² / Σe² over increasing θ. At the least, θ adds nothing to the gradient."""
-    d, lengths = _condensed(d.detach()), torch.pdist(z / _size(z))
+    d, lengths = condensed(d.detach()), torch.pdist(z / _size(z))
     fit = _disparities_op if torch.compiler.is_compiling() else _disparities
     total = (lengths.square() * ~d.isnan()).sum()
     return pair_errors(lengths, fit(lengths.detach(), d, ties), False).sum() / total.where(total > 0, 1)
@@ -46,7 +47,7 @@ def kl_divergence(z: Tensor, d: Tensor, perplexity: float) -> Tensor:
         slope = (p * (logs + entropy).square()).sum(1, keepdim=True).detach()
         attained = (entropy.detach() - math.log(perplexity)).abs() < 1e-5
         p = conditional(log_precision + attained * (entropy - entropy.detach()) / slope.clamp_min(1e-12))
-    p = _condensed(p + p.T)
+    p = condensed(p + p.T)
     p = (p / p.sum().clamp_min(1e-300)).to(z.dtype)
     log_w = -torch.pdist(z).square().log1p()
     return (p * (p.clamp_min(torch.finfo(p.dtype).tiny).log() - log_w.log_softmax(0))).sum()
@@ -61,13 +62,8 @@ def umap_loss(z: Tensor, d: Tensor, n_neighbors: int, a: float, b: float) -> Ten
     weights = one_way + one_way.T - one_way * one_way.T
     degrees = weights.sum(1)
     pulls, pushes = pair_costs(torch.pdist(z).square(), a, b)
-    costs = 2 * _condensed(weights) * pulls + _condensed(degrees[:, None] + degrees) / (n - 1) * pushes
+    costs = 2 * condensed(weights) * pulls + condensed(degrees[:, None] + degrees) / (n - 1) * pushes
     return costs.sum() / degrees.sum().clamp_min(1e-30)
-
-
-def _condensed(matrix: Tensor) -> Tensor:
-    rows, columns = torch.triu_indices(len(matrix), len(matrix), 1, device=matrix.device)
-    return matrix[rows, columns]
 
 
 def _size(values: Tensor) -> Tensor:

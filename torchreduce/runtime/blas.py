@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from threadpoolctl import ThreadpoolController
 
 from torchreduce.runtime.precision import SharedSetting
@@ -31,6 +33,19 @@ def map_products(task: Callable[[T], R], pieces: Sequence[T], terms: float) -> l
             stack.enter_context(setting)
         in_parallel(work, len(pieces), terms / TERMS_PER_NANOSECOND)
     return results
+
+
+def summed_products(
+    task: Callable[[T], np.ndarray], pieces: Sequence[T], terms: float, cells: int
+) -> np.ndarray:
+    """The float64 sum of those results, in order. `cells`, the size of one, bounds how many are held."""
+    at_once, total = max(torch.get_num_threads(), 2**23 // cells), None
+    for first in range(0, len(pieces), at_once):
+        some = pieces[first : first + at_once]
+        for value in map_products(task, some, terms * len(some) / len(pieces)):
+            total = value.astype(np.float64) if total is None else np.add(total, value, out=total)
+    assert total is not None
+    return total
 
 
 class _Library:

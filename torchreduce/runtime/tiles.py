@@ -1,8 +1,12 @@
 """Splitting rows into tiles, so that no intermediate grows with the square of the data."""
 
+import math
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import torch
+
+from torchreduce.runtime.dispatch import is_traced
 
 # A CPU tile should stay in the last-level cache; a GPU tile should be worth a launch.
 CPU_TILE_CELLS = 2**21
@@ -26,6 +30,19 @@ def tiles_of(matrix: torch.Tensor, least: int = 1) -> Iterator[slice]:
     return row_tiles(matrix.shape[0], matrix.shape[1], matrix.device, least)
 
 
+def cached_tiles(matrix: torch.Tensor) -> Iterator[slice]:
+    """As `tiles_of`, for work on single cells: on a CPU, its temporaries stay in the core's own cache."""
+    return row_tiles(matrix.shape[0], matrix.shape[1] * (32 if matrix.is_cpu else 1), matrix.device)
+
+
+def empty(like: torch.Tensor, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """`like.new_empty`. NumPy asks for huge pages, which make a large tensor far quicker to fill."""
+    dtype = dtype or like.dtype
+    if not like.is_cpu or is_traced(like) or math.prod(shape) < 2**19:
+        return like.new_empty(shape, dtype=dtype)
+    return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
+
+
 def square_side(device: torch.device) -> int:
     """The side of a square tile."""
     return 2**10 if device.type == "cpu" else 2**13
@@ -39,7 +56,7 @@ def joined(parts: Iterable[torch.Tensor], rows: int) -> torch.Tensor:
     whole, start = None, 0
     for part in parts:
         if whole is None:
-            whole = part.new_empty(rows, *part.shape[1:])
+            whole = empty(part, rows, *part.shape[1:])
         whole[start : start + len(part)] = part
         start += len(part)
     assert whole is not None

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -12,18 +12,36 @@ from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconve
 from torchreduce.exceptions import GaussianSourcesWarning
 from torchreduce.methods.linear.projection import project
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.contrasts import CONTRASTS, contrast_terms
+from torchreduce.ops.algebra.contrasts import CONTRASTS, contrast_sums
 from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.matrices import take_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
-from torchreduce.ops.algebra.quasi_newton import no_history, remember, search_direction
+from torchreduce.ops.algebra.quasi_newton import MEMORY, remember, search_direction
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.tiles import row_tiles, tiles_of
+from torchreduce.runtime.tiles import tiles_of
 from torchreduce.runtime.warning import warn
 
 ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
 WARM_UP_ROWS_PER_SOURCE = 200
 WIDEST_RANGE = 1e12  # of the variances that are whitened; past it, the channels must be in different units
+SHORTEST_REACH = 2**-7
+WARM_UP_TOLERANCE, RIVALS_TOLERANCE = 1e-3, 3e-4
+
+
+class _Search(NamedTuple):
+    rotations: Tensor
+    history: Tensor
+    reach: Tensor
+    settled_at: Tensor
+
+
+class _Slope(NamedTuple):
+    """For each start."""
+
+    excess: Tensor  # each source's c
+    signs: Tensor  # that each c is counted with
+    gradient: Tensor  # of -Σ|c|, as a skew-symmetric matrix
+    step_sizes: Tensor  # one over the curvature of the turn in each plane of two sources, if asked for
 
 
 class ICASolver(Solver):
@@ -31,19 +49,23 @@ class ICASolver(Solver):
 
     A source cannot climb from weakly sub-Gaussian to strongly super-Gaussian, or back, since |c| is 0
     between them. So every other start warms up by pushing all its sources towards the kind that
-    prevails. Large data warms up on a sample of its rows.
+    prevails. Large data warms up on a sample of its rows. The starts run together, as one batch,
+    and only the best is taken all the way to `tol`.
     """
 
-    version = 2
+    version = 3
     mean: Saved[Tensor]
     scale: Saved[Tensor]  # what each channel is divided by before the leading axes are found
     whitening: Saved[Tensor]  # (k, p)
-    rotation: Saved[Tensor]
-    history: Saved[Tensor]
     warming_up: Saved[bool]
-    kind: Saved[float]  # the sign of c that a warm-up pushes all sources towards, or 0
-    iteration: Saved[int]
+    iteration: Saved[int]  # of this stage
     found: Saved[list[Fitted]]  # the starts that have ended
+    # Each of these has an entry for each start that has not:
+    rotations: Saved[Tensor]
+    history: Saved[Tensor]
+    kinds: Saved[Tensor]  # the sign of c that a warm-up pushes all sources towards, or 0
+    reach: Saved[Tensor]  # the share of the proposed move that is tried next
+    settled_at: Saved[Tensor]  # the iteration, or -1
 
     def __init__(self, ica: Any, problem: Problem) -> None:
         self.ica, self.problem, self.device = ica, problem, problem.x.device
@@ -52,34 +74,39 @@ class ICASolver(Solver):
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
         self.found, self.iteration = [], -1
         self.scale = torch.ones(problem.x.shape[1], dtype=torch.float64, device=self.device)
-        self.warming_up, self.kind = False, 0.0
+        self.warming_up = False
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"scale": self.scale} | state
+        """Earlier versions ran one start at a time. The one under way joins those that had not begun."""
+        self.mean, self.whitening, self.found = state["mean"], state["whitening"], _best_first(state["found"])
+        rotation, kind = state.pop("rotation"), state.pop("kind")
+        if state["done"]:
+            self._begin_stage(rotation[None], warming_up=False)
+        else:
+            self._draw_starts()
+            self.rotations[0], self.kinds[0] = rotation, kind
+        names = ("found", "warming_up", "iteration", "rotations", "history", "kinds", "reach", "settled_at")
+        return {"scale": self.scale} | state | {name: getattr(self, name) for name in names}
 
     def step(self) -> None:
         if self.iteration < 0:
             self._whiten()
-            self._restart()
+            self._draw_starts()
             return
-        excess, gradient = self._evaluate(self.rotation)
-        step_sizes, tolerance = self._step_sizes(excess), max(self.ica.tol, 1e-3 * self.warming_up)
-        for _ in range(ITERATIONS_PER_STEP):
-            settled = bool(gradient.abs().max() <= tolerance)
-            if not settled and self.iteration < self.ica.max_iter:
-                self.iteration += 1
-                excess, gradient, settled = self._ascend(excess, gradient, step_sizes)
-            if settled or self.iteration >= self.ica.max_iter:
-                self._end_stage(excess, settled)
-                return
+        busy = (self.settled_at < 0).nonzero()[:, 0]
+        search = _Search(self.rotations[busy], self.history[busy], self.reach[busy], self.settled_at[busy])
+        rotations, history, reach, settled_at = self._climb(search, self.kinds[busy, None])
+        self.rotations[busy], self.history[busy] = rotations, history
+        self.reach[busy], self.settled_at[busy] = reach, settled_at
+        if (self.settled_at >= 0).all() or self.iteration >= self.ica.max_iter:
+            self._end_stage()
 
     def progress(self) -> dict[str, float]:
-        excess = self.found[-1]["excess"] if self.done else self._evaluate(self.rotation)[0]
-        return {"start": len(self.found), "iteration": self.iteration, "contrast": float(excess.abs().sum())}
+        contrasts = self._evaluate(self.rotations, self.kinds[:, None]).excess.abs().sum(1)
+        return {"iteration": self.iteration, "contrast": float(contrasts.max())}
 
     def result(self) -> Fitted:
-        top = max(float(start["excess"].abs().sum()) for start in self.found)
-        best = next(start for start in self.found if start["excess"].abs().sum() >= top * (1 - 1e-6))
+        best = self.found[0]
         if not best["converged"]:
             warn_unconverged("ICA", self.ica.max_iter)
         sizes, order = best["excess"].abs().sort(descending=True, stable=True)
@@ -116,89 +143,113 @@ class ICASolver(Solver):
         self.mean = data.mean
         self.whitening = axes.directions * (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None] / self.scale
 
-    def _restart(self) -> None:
-        noise = RandomStream(self.problem.seed, Purpose.ICA_STARTS, len(self.found)).normal(
-            self.k, self.k, like=self.mean
-        )
-        self.rotation = torch.linalg.qr(noise).Q.contiguous()
-        self.history, self.iteration = no_history(self.rotation), 0
-        self.warming_up, self.kind = True, 0.0
-        if len(self.found) % 2 == 0:
-            self.kind = float(self._evaluate(self.rotation)[0].sum().sign())
+    def _draw_starts(self) -> None:
+        numbers = range(len(self.found), self.starts)
+        draws = (RandomStream(self.problem.seed, Purpose.ICA_STARTS, number) for number in numbers)
+        noise = torch.stack([draw.normal(self.k, self.k, like=self.mean) for draw in draws])
+        self._begin_stage(torch.linalg.qr(noise).Q.contiguous(), warming_up=True)
+        even = slice(len(self.found) % 2, None, 2)
+        self.kinds[even] = self._evaluate(self.rotations, self.kinds[:, None]).excess.sum(1).sign()[even]
 
-    def _end_stage(self, excess: Tensor, converged: bool) -> None:
+    def _begin_stage(self, rotations: Tensor, warming_up: bool) -> None:
+        self.rotations, self.warming_up, self.iteration = rotations, warming_up, 0
+        self.history = rotations.new_zeros(len(rotations), 2, MEMORY, self.k**2)
+        self.kinds, self.reach = rotations.new_zeros(len(rotations)), rotations.new_ones(len(rotations))
+        self.settled_at = torch.full_like(self.kinds, -1, dtype=torch.int64)
+
+    def _end_stage(self) -> None:
         if self.warming_up:
-            self.warming_up, self.kind = False, 0.0
-            self.iteration, self.history = 0, no_history(self.rotation)
+            self._begin_stage(self.rotations, warming_up=False)
             return
-        start = {
-            "rotation": self.rotation,
-            "excess": excess,
-            "converged": converged,
-            "iterations": self.iteration,
-        }
-        self.found = [*self.found, start]
-        self.done = len(self.found) == self.starts
+        excesses = self._evaluate(self.rotations, self.kinds[:, None]).excess
+        ended = [
+            {
+                "rotation": rotation,
+                "excess": excess,
+                "converged": at >= 0,
+                "iterations": at if at >= 0 else self.iteration,
+            }
+            for rotation, excess, at in zip(self.rotations, excesses, self.settled_at.tolist(), strict=True)
+        ]
+        self.done, self.found = len(ended) == 1, _best_first(ended + self.found)
         if not self.done:
-            self._restart()
+            best = self.found.pop(0)
+            self._begin_stage(best["rotation"][None].clone(), warming_up=False)
+            self.iteration = best["iterations"]
 
-    def _ascend(self, excess: Tensor, gradient: Tensor, step_sizes: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """One iteration, and whether rounding has left no way up."""
-        direction = search_direction(self.history, gradient, step_sizes, rescale=False)
-        direction = (direction - direction.T) / (2 * direction.abs().max().clamp_min(1))
-        for attempt in range(8):
-            move = direction / 2**attempt
-            rotation = torch.linalg.matrix_exp(move) @ self.rotation
-            new_excess, new_gradient = self._evaluate(rotation)
-            gain = float(self._signs(new_excess) @ new_excess - self._signs(excess) @ excess)
-            if abs(gain) < 1e-7:  # too small to see in the sums; the slopes at both ends still show it
-                gain = -float(((gradient + new_gradient) * move).sum())
-            if gain > 0:
-                same_signs = torch.equal(self._signs(new_excess), self._signs(excess))
-                self.history = (
-                    remember(self.history, move, new_gradient - gradient) if same_signs else no_history(move)
-                )
-                self.rotation = rotation
-                return new_excess, new_gradient, False
-        stuck, self.history = self.history.shape[1] == 0, no_history(direction)
-        return excess, gradient, stuck
+    def _tolerance(self) -> float:
+        if self.warming_up:
+            return max(self.ica.tol, WARM_UP_TOLERANCE)
+        return max(self.ica.tol, RIVALS_TOLERANCE * (len(self.rotations) > 1))
 
-    def _signs(self, excess: Tensor) -> Tensor:
-        return torch.full_like(excess, self.kind) if self.kind else excess.sign()
+    def _climb(self, search: _Search, kinds: Tensor) -> _Search:
+        """Some iterations with one estimate of the curvature. Each tries one move for every start."""
+        rotations, history, reach, settled_at = search
+        here, tolerance = (
+            self._evaluate(rotations, kinds, with_curvature=True),
+            self._tolerance(),
+        )
+        step_sizes, identity = here.step_sizes, torch.eye(self.k, dtype=rotations.dtype, device=self.device)
+        for _ in range(ITERATIONS_PER_STEP):
+            is_level = here.gradient.abs().amax((1, 2)) <= tolerance
+            settled_at = settled_at.where((settled_at >= 0) | ~is_level, self.iteration)
+            if not (is_busy := settled_at < 0).any() or self.iteration >= self.ica.max_iter:
+                break
+            self.iteration += 1
+            direction = search_direction(history, here.gradient, step_sizes, rescale=False)
+            length = 2 * direction.abs().amax((1, 2)).clamp_min(1)
+            move = (direction - direction.mT) * (reach / length)[:, None, None]
+            # Cayley's transform of a skew-symmetric matrix is a rotation.
+            tried = torch.linalg.solve_ex(
+                identity - move / 2, rotations.baddbmm(move, rotations, alpha=0.5)
+            ).result
+            there = self._evaluate(tried, kinds)
+            gain = (there.signs * there.excess - here.signs * here.excess).sum(1)
+            # A gain too small to see in the sums still shows in the slopes at both ends.
+            gain = gain.where(gain.abs() > 1e-5, -((here.gradient + there.gradient) * move).sum((1, 2)))
+            is_better = (gain > 0) & is_busy
+            is_stuck = ~is_better & is_busy & (reach < SHORTEST_REACH)
+            is_stale = is_stuck | (is_better & (there.signs != here.signs).any(1))
+            history = remember(history, move * is_better[:, None, None], there.gradient - here.gradient)
+            if is_stale.any():
+                settled_at = settled_at.where(~is_stuck | history.flatten(1).any(1), self.iteration)
+                history = history * ~is_stale[:, None, None, None]
+            reach = (reach / 2).where(~(is_better | is_stuck), 1)
+            rotations = tried.where(is_better[:, None, None], rotations)
+            here = _Slope(
+                *(
+                    new.where(is_better.view(-1, *[1] * (new.ndim - 1)), old)
+                    for new, old in zip(there[:3], here[:3], strict=True)
+                ),
+                step_sizes,
+            )
+        return _Search(rotations, history, reach, settled_at)
 
-    def _evaluate(self, rotation: Tensor) -> tuple[Tensor, Tensor]:
-        """Each source's c, and the gradient of -Σ|c| as a skew-symmetric matrix."""
-        white, n = self._whitened()
-        sums = rotation.new_zeros(self.k + 1, self.k)
-        for tile in row_tiles(len(white), 4 * self.k, self.device):
-            values, slopes = contrast_terms(rotation.to(white.dtype) @ white[tile].T, self.ica.contrast)
-            sums[0] += values
-            sums[1:] += slopes @ white[tile]
-        means = self.problem.shard.sum(sums) / n
-        excess = means[0] - self.gaussian
-        pulls = self._signs(excess)[:, None] * means[1:] @ rotation.T
-        return excess, pulls.T - pulls
-
-    def _step_sizes(self, excess: Tensor) -> Tensor:
-        """One over the curvature of the turn in each plane of two sources."""
-        (white, n), contrast = self._whitened(), CONTRASTS[self.ica.contrast]
-        sums = self.rotation.new_zeros(self.k, self.k)
-        for tile in row_tiles(len(white), 4 * self.k, self.device):
-            y = self.rotation.to(white.dtype) @ white[tile].T
-            slopes = contrast_terms(y, self.ica.contrast)[1]
-            sums += (slopes * y).sum(1, keepdim=True) - contrast.curvature(y, slopes) @ y.square().T
-        bends = self._signs(excess)[:, None] * self.problem.shard.sum(sums) / n
-        return 1 / (bends + bends.T).abs().clamp_min(1e-2)
+    def _evaluate(self, rotations: Tensor, kinds: Tensor, with_curvature: bool = False) -> _Slope:
+        (white, n), k = self._whitened(), self.k
+        sums = contrast_sums(
+            white, rotations.flatten(0, 1).to(white.dtype), self.ica.contrast, k * with_curvature
+        )
+        means = (self.problem.shard.sum(sums) / n).view(len(rotations), k, -1)
+        excess, moments = means[..., 0] - self.gaussian, means[..., 1 : k + 1] @ rotations.mT
+        signs = kinds.where(kinds != 0, excess.sign())
+        pulls, step_sizes = signs[..., None] * moments, means[..., k + 1 :]
+        if with_curvature:
+            bends = pulls.diagonal(dim1=1, dim2=2)[..., None] - signs[..., None] * means[..., k + 1 :]
+            step_sizes = 1 / (bends + bends.mT).abs().clamp_min(1e-2)
+        return _Slope(excess, signs, pulls.mT - pulls, step_sizes)
 
     def _whitened(self) -> tuple[Tensor, int]:
         """This process's whitened rows for the present stage, and the count over all processes."""
         count = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k)
-        return self._white_sample if self.warming_up and self.n > 3 * count else (self._white_rows, self.n)
+        if not self.warming_up:
+            return self._white_rows, self.n
+        return self._white_sample if self.n > 3 * count else (self._white_rows.float(), self.n)
 
     @functools.cached_property
     def _white_rows(self) -> Tensor:
         own = take_rows(self.problem.x, self.problem.shard.share(self.n))
-        dtype = own.dtype if self.n * self.k > 10**6 else torch.float64
+        dtype = own.dtype if self.n * self.k > 10**6 or self.ica.tol >= 1e-6 else torch.float64
         white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.device)
         for tile in tiles_of(own):
             white[tile] = project(take_rows(own, tile).to(dtype), self.mean, self.whitening)
@@ -229,6 +280,13 @@ class ICASolver(Solver):
             GaussianSourcesWarning,
         )
         return ~gaussian
+
+
+def _best_first(starts: list[Fitted]) -> list[Fitted]:
+    """Among near-equals the first wins, so that rounding does not choose."""
+    contrasts = [float(start["excess"].abs().sum()) for start in starts]
+    best = next((i for i, contrast in enumerate(contrasts) if contrast >= max(contrasts) * (1 - 1e-6)), 0)
+    return starts[best : best + 1] + starts[:best] + starts[best + 1 :]
 
 
 def _matched_correlations(rotation: Tensor, other: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ from torch import Tensor
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.methods.linear.projection import project
 from torchreduce.methods.spectral.kernel_scaling import NOISE
-from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.centring import Centred, double_centred
 from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import joined, row_tiles
+from torchreduce.runtime.tiles import cached_tiles, joined, row_tiles
 
 START_LANDMARKS = 1000
 
@@ -26,8 +26,7 @@ def principal_scores(x: Tensor, k: int, seed: int, shard: Shard) -> Tensor:
 def scores_on(x: Tensor, mean: Tensor, directions: Tensor) -> Tensor:
     if is_sparse(x):
         return project(with_values(x, x.values().double()), mean, directions)
-    tiles = row_tiles(len(x), 16 * x.shape[1], x.device)  # small, so that the float64 copies stay in cache
-    return joined((project(x[tile].double(), mean, directions) for tile in tiles), len(x))
+    return joined((project(x[tile].double(), mean, directions) for tile in cached_tiles(x)), len(x))
 
 
 def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: bool = False) -> Tensor:
@@ -45,7 +44,7 @@ def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: boo
     among = space.to_rows(space.take(landmarks), landmarks)
     among = _bridge_gaps(among, among)
     inner = among.double().square().mul_(-0.5)
-    means, centred = inner.mean(0)(inner)
+    means, centred = inner.mean(0), double_centred(inner)
     values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
     real = values > NOISE[space.known_to] * values[0].abs()
     weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()

@@ -20,10 +20,13 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, Scaling
 from torchreduce.ops.algebra.kernel_functions import KERNELS, KernelFunction, median_distance
+from torchreduce.ops.algebra.products import gram, product, squared_lengths
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.tiles import empty
 
 SAMPLE = 2000  # rows for the median distance
+ORIGIN_SAMPLE = 15
 INVERSE_SAMPLE, INVERSE_CENTRES = 5000, 256
 
 
@@ -149,7 +152,7 @@ class KernelPCA(ClosedFormReducer):
         else:
             kernel = KernelFunction(**self.kernel_)
             values = kernel(kernel.prepare(x, self.tensors.origin_), self.tensors.anchor_rows_.double())
-        return (values @ self.tensors.weights_.double() - self.tensors.offset_).to(x.dtype)
+        return (product(values, self.tensors.weights_.double()) - self.tensors.offset_).to(x.dtype)
 
     def _cells_per_row(self) -> int:
         return 2 * max(self.n_features_in_, len(self.tensors.anchors_))
@@ -166,22 +169,21 @@ class KernelPCA(ClosedFormReducer):
 
     def _solve(self, problem: Problem) -> Fitted:
         x, k, ready = problem.x, self.n_components, self.kernel == "precomputed"
-        sample = x[
-            RandomStream(problem.seed, Purpose.KERNEL_SAMPLE).subset(len(x), SAMPLE, x.device).sort().values
-        ].double()
+        sample = RandomStream(problem.seed, Purpose.KERNEL_SAMPLE).subset(len(x), SAMPLE, x.device)
         needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
-        sigma = median_distance(sample) if needs_sigma else float(self.sigma or 1)
+        sigma = median_distance(x[sample].double()) if needs_sigma else float(self.sigma or 1)
         settings = {
             "name": self.kernel,
             "sigma": sigma,
             "degree": int(self.degree),
             "coef0": float(self.coef0),
         }
-        kernel, origin = KernelFunction(**settings), sample.median(0).values  # type: ignore[arg-type]
+        kernel, origin = KernelFunction(**settings), x[sample[:ORIGIN_SAMPLE]].median(0).values.double()  # type: ignore[arg-type]
         rows = x if ready else kernel.prepare(x, origin)
 
         # Far from the origin, in units of σ, squared distances would cancel in float32.
-        narrow = rows.float() if self.kernel == "rbf" and rows.square().sum(1).max() < 30 else rows
+        can_narrow = x.dtype == torch.float32 and self.kernel == "rbf" and squared_lengths(rows).max() < 30
+        narrow = rows.float() if can_narrow else rows
 
         def kernel_rows(some: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
             if ready:
@@ -209,7 +211,11 @@ class KernelPCA(ClosedFormReducer):
             "kernel_": settings,
             "origin_": origin,
             "anchors_": scaling.anchors,
-            "anchor_rows_": rows[scaling.anchors[:0] if ready else scaling.anchors],
+            "anchor_rows_": rows[:0].clone()
+            if ready
+            else rows[scaling.anchors]
+            if scaling.approximation
+            else rows,
             "weights_": scaling.weights,
             "offset_": scaling.offset,
         }
@@ -219,14 +225,21 @@ class KernelPCA(ClosedFormReducer):
         chosen = RandomStream(problem.seed, Purpose.INVERSE_SAMPLE).subset(
             len(problem.x), INVERSE_SAMPLE, problem.x.device
         )
-        z, x = scaling.positions[chosen], problem.x[chosen].double()
-        centres = z[: 0 if self.kernel == "linear" else INVERSE_CENTRES].clone()
-        width, mean = median_distance(z[:SAMPLE]), x.mean(0)
+        spots = scaling.positions[chosen[:INVERSE_CENTRES]]
+        z, x = (rows if len(rows) == len(chosen) else rows[chosen] for rows in (scaling.positions, problem.x))
+        centres = spots[:0].clone() if self.kernel == "linear" else spots
+        width, mean = median_distance(spots), x.mean(0).double()
         features = _inverse_features(z, centres, width)
-        scatter = features.T @ features
+        scatter = gram(features)
         ridge = 1e-13 * scatter.diagonal().where(scatter.diagonal() > 0, 1)
         ridge[1 + z.shape[1] :] = 1e-4
-        weights = torch.linalg.solve(scatter + ridge.diag(), features.T @ (x - mean))
+        if x.shape[1] > len(x):  # solve for whichever has fewer columns
+            weights = product(
+                torch.linalg.solve(scatter + ridge.diag(), features.T),
+                empty(mean, *x.shape).copy_(x).sub_(mean),
+            )
+        else:
+            weights = torch.linalg.solve(scatter + ridge.diag(), product(x.T, features, mean[:, None]).T)
         weights[0] += mean
         return {"inverse_centres_": centres, "inverse_width_": width, "inverse_weights_": weights}
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchreduce.methods.spectral.kernel_matrix import KernelMatrix, KernelRows
 from torchreduce.ops.algebra.centring import double_centred
 from torchreduce.ops.algebra.eigen import leading_signs, search_memory, top_eigenpairs, top_of_matrix
+from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.memory import fits, require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
@@ -16,6 +17,7 @@ from torchreduce.runtime.tiles import row_tiles
 MOST_ROWS_ALWAYS_EXACT = 20_000
 MOST_EXACT_ROWS = 200_000  # where the kernel does not fit, each product computes the whole kernel again
 USUAL_LANDMARKS = 2000
+MOST_FLOAT64_ROWS = 500  # up to here float32 would save little time
 SPARE_VECTORS = (6, 30)  # on many rows the kernel is the cost, and more vectors make for fewer products
 CHECKED_ROWS, LARGEST_MISFIT = 256, 0.03
 # Eigenvalues below this share of the largest are rounding, for a kernel known to each precision.
@@ -93,7 +95,7 @@ class KernelScaling:
         return [slice(own.start + tile.start, own.start + tile.stop) for tile in tiles]
 
     def _exact(self, k: int, noise: float) -> Scaling:
-        if self.like.dtype == torch.float32 and self.n > USUAL_LANDMARKS:
+        if self.like.dtype == torch.float32 and self.n > MOST_FLOAT64_ROWS:
             scaling = self._exact_in(torch.float32, k, max(noise, NOISE[torch.float32]))
             if scaling.eigenvalues[-1].abs() >= 1e-4 * scaling.eigenvalues[0]:  # else it has too few digits
                 return scaling
@@ -133,15 +135,15 @@ class KernelScaling:
         tiles = self._own_tiles(count)
         sums, scatter = torch.zeros_like(values), values.new_zeros(len(values), len(values))
         for tile in tiles:
-            features = self.kernel(tile, anchors, torch.float64) @ basis
+            features = product(self.kernel(tile, anchors, torch.float64), basis)
             sums += features.sum(0)
-            scatter.addmm_(features.T, features)
+            scatter += gram(features)
         mean = self.shard.sum(sums) / self.n
         values, axes = top_of_matrix(self.shard.sum(scatter) - self.n * mean.outer(mean), k)
         values = values.where(values > noise * values[0], 0)
         weights, offset = basis @ axes * (values > 0), mean @ axes * (values > 0)
         positions = offset.new_zeros(self.n, k)
         for tile in tiles:
-            positions[tile] = self.kernel(tile, anchors, torch.float64) @ weights - offset
+            positions[tile] = product(self.kernel(tile, anchors, torch.float64), weights) - offset
         positions = self.shard.gather(positions[self.shard.share(self.n)], self.n)
         return Scaling(positions, values, anchors, weights, offset)

@@ -11,7 +11,7 @@ from torchreduce.ops.algebra.sparse import centred_gram_product, stored_moments
 from torchreduce.ops.algebra.units import power_of_two_unit
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import joined, row_tiles, tiles_of
+from torchreduce.runtime.tiles import cached_tiles, joined, tiles_of
 
 KERNEL_CELLS = 2**20
 
@@ -32,7 +32,7 @@ def double_centred(matrix: Tensor) -> Tensor:
 def column_summary(x: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
     """Each column's float64 sum and sum of squares, measured from `origin`."""
     sums, squares = torch.zeros_like(origin), torch.zeros_like(origin)
-    for tile in row_tiles(len(x), 32 * x.shape[1], x.device):  # small, so that the copies stay in cache
+    for tile in cached_tiles(x):
         offsets = x[tile].to(torch.float64, copy=True).sub_(origin)
         sums += offsets.sum(0)
         squares += offsets.square_().sum(0)

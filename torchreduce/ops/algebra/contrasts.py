@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.tiles import row_tiles
 
 
 class Contrast(NamedTuple):
@@ -38,8 +39,36 @@ CONTRASTS = {
 }
 
 
-@operation(cpu=2**16)
-def contrast_terms(sources: Tensor, contrast: str) -> tuple[Tensor, Tensor]:
-    """For sources in rows, (k, n): each one's float64 sum of G, and G′ of every value."""
-    g = CONTRASTS[contrast]
-    return g.value(sources).sum(1, dtype=torch.float64), g.slope(sources)
+def _suits_kernel(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0) -> bool:
+    return contrast == "logcosh" and white.dtype == torch.float32 and len(white) * len(unmixing) >= 2**18
+
+
+@operation(cpu=_suits_kernel)
+def contrast_sums(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0) -> Tensor:
+    """A float64 row for each source y of `white @ unmixing.T`: Σ G(y), and then Σ G′(y) · white.
+
+    With a `group`, the row goes on with Σ G″(y) z² for each source z among the same `group` rows.
+    """
+    total = unmixing.new_zeros(len(unmixing), 1 + white.shape[1] + group, dtype=torch.float64)
+    for tile in row_tiles(len(white), 8 * len(unmixing), white.device):
+        y = unmixing @ white[tile].T
+        values, slopes = _sums_and_slopes(y, contrast)
+        parts = [values[:, None], slopes @ white[tile]]
+        if group:
+            bends, squares = CONTRASTS[contrast].curvature(y, slopes), y.square_()
+            parts.append(
+                (bends.unflatten(0, (-1, group)) @ squares.unflatten(0, (-1, group)).mT).flatten(0, 1)
+            )
+        total += torch.cat(parts, dim=1)
+    return total
+
+
+def _sums_and_slopes(y: Tensor, contrast: str) -> tuple[Tensor, Tensor]:
+    if contrast != "logcosh":
+        return CONTRASTS[contrast].value(y).sum(1), CONTRASTS[contrast].slope(y)
+    # One exponential gives both: σ(2|y|) is (1 + |tanh y|) / 2, and also exp|y| / 2cosh y.
+    sizes = y.abs()
+    sums = sizes.sum(1)
+    halves = sizes.mul_(2).sigmoid_().mul_(2)
+    slopes = (halves - 1).copysign_(y)
+    return sums - halves.log_().sum(1), slopes

@@ -7,27 +7,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra import contrasts
+from torchreduce.runtime.blas import summed_products
 from torchreduce.runtime.compiling import array, inline, kernel
-from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import LANES, absolute, if_positive, lane, load, minimum, store, total, zeros
 
 RUN = 16 * LANES  # factors of at most 2 whose product is taken before a logarithm
+TILE_CELLS = 2**16  # sources that stay in cache between the two products
 
 
-def contrast_terms(sources: Tensor, contrast: str) -> tuple[Tensor, Tensor]:
-    if contrast != "logcosh" or sources.dtype != torch.float32:
-        return contrasts.contrast_terms.definition(sources, contrast)
-    sums, slopes = sources.new_zeros(len(sources), dtype=torch.float64), sources.new_empty(sources.shape)
-    in_parallel(_logcosh, len(sources), sources.numel(), array(sources), array(sums), array(slopes))
-    return sums, slopes
+def contrast_sums(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0) -> Tensor:
+    rows, weights = array(white), array(unmixing)
+    height = max(RUN, TILE_CELLS // len(weights) // RUN * RUN)
+
+    def sums_from(top: int) -> np.ndarray:
+        tile = rows[top : top + height]
+        y, sums = weights @ tile.T, np.empty((len(weights), 1 + rows.shape[1] + group))
+        _logcosh(y, values := np.empty(len(y)), slopes := np.empty_like(y))
+        sums[:, 0], sums[:, 1 : 1 + rows.shape[1]] = values, slopes @ tile
+        if group:
+            bends, squares = (part.reshape(-1, group, len(tile)) for part in (1 - slopes * slopes, y * y))
+            sums[:, -group:] = (bends @ squares.mT).reshape(-1, group)
+        return sums
+
+    terms = len(rows) * len(weights) * (2 * rows.shape[1] + 30)
+    return torch.from_numpy(summed_products(sums_from, range(0, len(rows), height), terms, weights.size))
 
 
 @kernel
-def _logcosh(start: int, stop: int, y: np.ndarray, sums: np.ndarray, slopes: np.ndarray) -> None:
+def _logcosh(y: np.ndarray, sums: np.ndarray, slopes: np.ndarray) -> None:
     n = y.shape[1]
     whole = n - n % LANES
-    for row in range(start, stop):
+    for row in range(len(y)):
         # log cosh y = |y| + log(1 + t) - log 2, with t = exp(-2|y|)
         row_sum = -whole * math.log(2)
         for run in range(0, whole, RUN):

@@ -14,6 +14,7 @@ from torchreduce.runtime.random_streams import RandomStream
 
 MOST_PRODUCTS = 500
 BLOCKS_KEPT = 6
+SMALL_MATRIX = 200  # rows of a matrix that is quicker to decompose whole
 
 
 def top_eigenpairs(
@@ -30,7 +31,7 @@ def top_eigenpairs(
     require_memory(
         search_memory(size, k, spare), like.device, "The eigenvector search", "Ask for fewer components."
     )
-    if size == columns:
+    if size <= max(columns, SMALL_MATRIX):
         matrix = multiply(torch.eye(size, dtype=like.dtype, device=like.device))
         return top_of_matrix(matrix.double(), k)
     epsilon = torch.finfo(like.dtype).eps
@@ -66,13 +67,15 @@ def top_eigenpairs(
 
 
 def _orthonormal_to(basis: Tensor, block: Tensor) -> Tensor:
-    block = orthonormal(block)
-    for _ in range(3 if basis.numel() else 0):
+    for _ in range(3):
+        block = orthonormal(block)
         overlap = product(basis.T, block)
-        block = orthonormal(block - product(basis, overlap))
-        if overlap.norm() < 0.5:  # else it nearly lay in the basis, and what is left has lost digits
+        block = block - product(basis, overlap)
+        if (size := float(overlap.norm())) < 0.5:  # else it nearly lay in the basis, and has lost digits
             break
-    return block
+    if size > 1e-4:
+        return orthonormal(block)
+    return block.addmm(block, overlap.T @ overlap, alpha=0.5)  # a first-order repair is exact here
 
 
 def orthonormal(columns: Tensor) -> Tensor:

@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.ops.algebra.matrices import condensed
+from torchreduce.ops.algebra.products import product, squared_lengths
 from torchreduce.ops.pairs.distances import euclidean
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import is_traced, operation
+from torchreduce.runtime.tiles import empty
 
 KERNELS = ("rbf", "polynomial", "cosine", "linear", "precomputed")
-KERNEL_CELLS = 2**19  # for less, loading numba takes longer than it saves
+KERNEL_CELLS = 2**17
 LEAST_EXPONENT = -40.0  # its exponential is below float64's rounding
 
 
@@ -23,40 +26,44 @@ class KernelFunction:
 
     def prepare(self, x: Tensor, origin: Tensor) -> Tensor:
         """Rows as `__call__` takes them. Where a shift changes nothing, `origin` saves their digits."""
-        x = x.double()
         if self.name == "cosine":
-            return torch.nn.functional.normalize(x, eps=1e-300)
-        if self.name == "linear":
-            return x - origin
-        return (x - origin if self.name == "rbf" else x) / self.sigma
+            return torch.nn.functional.normalize(x.double(), eps=1e-300)
+        rows = empty(x, *x.shape, dtype=torch.float64).copy_(x)
+        rows = rows if self.name == "polynomial" else rows.sub_(origin)
+        return rows if self.name == "linear" else rows.div_(self.sigma)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        products = product(a, b.T)
         if self.name == "rbf":
-            traced = torch.compiler.is_compiling() or a.requires_grad or b.requires_grad
-            gaussian = gaussian_less_one.definition if traced else gaussian_less_one
-            return gaussian(a @ b.T, a.square().sum(1), b.square().sum(1))
-        products = a @ b.T
+            gaussian = gaussian_less_one.definition if is_traced(a, b) else gaussian_less_one
+            return gaussian(products, squared_lengths(a), squared_lengths(b))
         return (products + self.coef0) ** self.degree if self.name == "polynomial" else products
 
 
 @operation(cpu=KERNEL_CELLS)
 def gaussian_less_one(products: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """exp(-‖a - b‖² / 2) - 1, from a·b and each side's squares. A wide kernel keeps its digits that way."""
-    return (products - across / 2).sub_(down[:, None] / 2).clamp_(LEAST_EXPONENT, 0).expm1_()
+    """exp(-‖a - b‖² / 2) - 1, in place of a·b, given each side's squares.
+
+    A wide kernel keeps its digits that way.
+    """
+    return products.sub_(across / 2).sub_(down[:, None] / 2).clamp_(LEAST_EXPONENT, 0).expm1_()
 
 
 @operation(cpu=KERNEL_CELLS)
 def products_both_ways(block: Tensor, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
     """`block @ right` and `block.T @ left`, where those have equally many columns, and few."""
-    return block @ right, (left.T @ block).T
+    return product(block, right), product(left.T, block).T
 
 
 def median_distance(rows: Tensor) -> float:
     """The median distance between rows; between different rows if most are equal; else 1."""
-    if rows.numel() < KERNEL_CELLS:
-        distances = torch.pdist(rows).cpu().numpy()
-    else:
-        distances = euclidean(rows, rows).cpu().numpy()[np.triu_indices(len(rows), 1)]
+    distances = condensed(euclidean(rows, rows)).cpu().numpy()
     if not distances.any():
         return 1.0
-    return float(np.median(distances) or np.median(distances[distances > 0]))
+    return _median(distances) or _median(distances[distances > 0])
+
+
+def _median(values: np.ndarray) -> float:
+    """NumPy's own selects three ranks, which is many times slower than one."""
+    values.partition(middle := len(values) // 2)
+    return float(values[middle] + values[: middle + len(values) % 2].max()) / 2

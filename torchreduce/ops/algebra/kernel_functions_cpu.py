@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchreduce.ops.algebra import kernel_functions
 from torchreduce.ops.algebra.kernel_functions import LEAST_EXPONENT
 from torchreduce.runtime.compiling import array, kernel
 from torchreduce.runtime.threads import in_parallel
@@ -16,17 +15,17 @@ from torchreduce.runtime.vectors import WIDE, cell, store, wide_load, wide_zeros
 DOUBLINGS = 7
 SERIES_TERMS = {torch.float32: 7, torch.float64: 13}  # enough for LEAST_EXPONENT / 2**DOUBLINGS
 GROUP = 4  # rows read at once
-SHARE = 32 * GROUP  # rows with a sum of their own, so that the result does not depend on the threads
+SHARE = 64 * GROUP  # rows with a sum of their own, so that the result does not depend on the threads
 
 
 def gaussian_less_one(products: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    values, result = array(products), products.new_empty(products.shape)
+    values = array(products)
     number = values.dtype.type
     series = tuple(number(1 / math.factorial(term)) for term in range(SERIES_TERMS[products.dtype], 0, -1))
     constants = tuple(map(number, (LEAST_EXPONENT, 0, 2.0**-DOUBLINGS, 2)))
-    arguments = values, array(down / 2), array(across / 2), series, constants, array(result)
+    arguments = values, array(down / 2), array(across / 2), series, constants
     in_parallel(_gaussian, len(values), values.size, *arguments)
-    return result
+    return torch.from_numpy(values)
 
 
 @kernel
@@ -38,32 +37,31 @@ def _gaussian(
     across: np.ndarray,
     series: tuple[float, ...],
     constants: tuple[float, ...],
-    result: np.ndarray,
 ) -> None:
     least, zero, shrink, two = constants  # in the data's own type, or numba would widen it
     for i in range(start, stop):
-        given, found, own = products[i], result[i], down[i]
-        for j in range(len(given)):
-            exponent = given[j] - across[j] - own
+        row, own = products[i], down[i]
+        for j in range(len(row)):
+            exponent = row[j] - across[j] - own
             exponent = least if exponent < least else exponent  # not max(), which would lose a NaN
             small, value = (zero if exponent > zero else exponent) * shrink, zero
             for coefficient in series:
                 value = (value + coefficient) * small
             for _ in range(DOUBLINGS):
                 value *= value + two  # expm1(2t) from expm1(t), which never enlarges an error
-            found[j] = value
+            row[j] = value
 
 
 def products_both_ways(block: Tensor, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
     (m, n), width = block.shape, right.shape[1]
-    if block.dtype != torch.float32 or m % SHARE:
-        return kernel_functions.products_both_ways.definition(block, right, left)
+    shares = -(-m // SHARE)
+    left = pad(left, (0, 0, 0, -m % GROUP))
     # (panels, rows, WIDE)
     right, left = (pad(v, (0, -width % WIDE)).unflatten(1, (-1, WIDE)).transpose(0, 1) for v in (right, left))
-    down, across = left.new_empty(left.shape), right.new_empty(m // SHARE, *right.shape)
+    down, across = left.new_empty(left.shape), right.new_empty(shares, *right.shape)
     arguments = map(array, (block, right, left, down, across))
-    in_parallel(_multiply, m // SHARE, m * n * len(right), *arguments)
-    return down.transpose(0, 1).flatten(1)[:, :width], across.sum(0).transpose(0, 1).flatten(1)[:, :width]
+    in_parallel(_multiply, shares, m * n * len(right), *arguments)
+    return down.transpose(0, 1).flatten(1)[:m, :width], across.sum(0).transpose(0, 1).flatten(1)[:, :width]
 
 
 @kernel
@@ -80,14 +78,16 @@ def _multiply(
     for share in range(start, stop):
         across[share] = 0
         for panel in range(len(right)):
-            for i in range(share * SHARE, (share + 1) * SHARE, GROUP):
-                own, shared = (panel * m + i) * WIDE, (share * len(right) + panel) * n * WIDE
+            for i in range(share * SHARE, min(m, (share + 1) * SHARE), GROUP):
+                # Past the last row it is read again, with a weight of zero.
+                second, third, fourth = min(i + 1, m - 1) * n, min(i + 2, m - 1) * n, min(i + 3, m - 1) * n
+                own, shared = (panel * left.shape[1] + i) * WIDE, (share * len(right) + panel) * n * WIDE
                 a_sums = b_sums = c_sums = d_sums = wide_zeros(block)
                 p, q = wide_load(left, own), wide_load(left, own + WIDE)
                 r, s = wide_load(left, own + 2 * WIDE), wide_load(left, own + 3 * WIDE)
                 for j in range(n):
-                    a, b = cell(block, i * n + j), cell(block, (i + 1) * n + j)
-                    c, d = cell(block, (i + 2) * n + j), cell(block, (i + 3) * n + j)
+                    a, b = cell(block, i * n + j), cell(block, second + j)
+                    c, d = cell(block, third + j), cell(block, fourth + j)
                     v, at = wide_load(right, (panel * n + j) * WIDE), shared + j * WIDE
                     a_sums, b_sums, c_sums, d_sums = (
                         a_sums + a * v,

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from scipy.spatial.distance import squareform
 from torch import Tensor
+
+from torchreduce.runtime.dispatch import is_traced
 
 _first_use = threading.Lock()
 
@@ -85,3 +88,11 @@ def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
         counts
     )
     return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))
+
+
+def condensed(matrix: Tensor) -> Tensor:
+    """The cells above the diagonal, a row at a time."""
+    if matrix.is_cpu and not is_traced(matrix):
+        return torch.from_numpy(squareform(matrix.detach().numpy(), checks=False))
+    rows, columns = torch.triu_indices(len(matrix), len(matrix), 1, device=matrix.device)
+    return matrix[rows, columns]

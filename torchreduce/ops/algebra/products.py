@@ -9,7 +9,7 @@ from torch import Tensor
 from torchreduce.runtime.dispatch import is_traced, operation
 from torchreduce.runtime.tiles import tiles_of
 
-KERNEL_TERMS = 2**23  # multiplications; for fewer, torch's lower cost of a call wins
+KERNEL_TERMS = 2**22  # multiplications; for fewer, torch's lower cost of a call wins
 SUMMED_ROWS = 4096  # of a long sum in float32, before they join a float64 total
 
 
@@ -31,3 +31,8 @@ def gram(a: Tensor, origin: Tensor | None = None) -> Tensor:
         tile = a[rows] if origin is None else a[rows] - origin.expand_as(a)[rows]
         total += tile.T @ tile
     return total
+
+
+def squared_lengths(rows: Tensor) -> Tensor:
+    """Without a copy of the rows."""
+    return torch.linalg.vector_norm(rows, dim=1).square()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.products import SUMMED_ROWS
-from torchreduce.runtime.blas import map_products
+from torchreduce.runtime.blas import map_products, summed_products
 
 PIECE_CELLS = 2**17  # a piece of this size is still in cache when it has been measured from the origin
 FEWEST_PIECES = 8
@@ -61,12 +61,4 @@ def _summed(term: Callable[[slice], np.ndarray], depth: int, m: int, n: int) -> 
     # Each piece costs a pass over the result, so a large result needs long pieces.
     length = min(max(4 * PIECE_CELLS // max(m, n), 16 * min(m, n)), 64 * PIECE_CELLS // max(m, n))
     parts = _pieces(depth, min(max(length, 64), 4 * SUMMED_ROWS))
-    total, at_once = (
-        np.zeros((m, n)),
-        max(torch.get_num_threads(), 2**23 // (m * n)),
-    )
-    for first in range(0, len(parts), at_once):
-        some = parts[first : first + at_once]
-        for value in map_products(term, some, (some[-1].stop - some[0].start) * max(m, 16) * max(n, 16)):
-            total += value
-    return torch.from_numpy(total)
+    return torch.from_numpy(summed_products(term, parts, depth * max(m, 16) * max(n, 16), m * n))

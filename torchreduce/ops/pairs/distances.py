@@ -18,6 +18,7 @@ INTERVAL = 2  # |a - b| over 1
 CATEGORY = 3  # [a ≠ b] over 1, for whole-number codes
 PRESENCE = 4  # |a - b| over max(a, b)
 ABUNDANCE = 5  # |a - b| over a + b
+KERNEL_TERMS = 2**17  # pairs times columns
 
 
 def _mixed_example(like: Tensor) -> tuple[Any, ...]:
@@ -42,23 +43,36 @@ def by_rules(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     return (numerator / denominator.where(denominator > 0, 1)).where(known.any(-1), torch.nan)
 
 
-@operation(cuda=lambda like: (example_rows(like, 70), example_rows(like, 67)))
+def _is_large(a: Tensor, b: Tensor, *_: Tensor) -> bool:
+    return len(a) * b.numel() >= KERNEL_TERMS
+
+
+@operation(
+    cpu=lambda a, b: len(a) * b.numel() >= 8 * KERNEL_TERMS,
+    cuda=lambda like: (example_rows(like, 70), example_rows(like, 67)),
+)
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
-    """All distances, (len(a), len(b)). From differences: a matrix product would cancel."""
+    """All distances, (len(a), len(b)), as exact for near rows as for far ones."""
     return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
 
 
-@operation(cuda=_mixed_example)
+@operation(cpu=_is_large, cuda=_mixed_example)
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     """All dissimilarities, (len(a), len(b))."""
     tiles = row_tiles(len(a), b.numel(), a.device)
     return joined((by_rules(a[tile, None], b, rules) for tile in tiles), len(a))
 
 
-@operation()
+@operation(cpu=lambda x, offsets, _: _is_large(offsets, x))
 def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
     """Entry (s, i) is the dissimilarity of row i and row (i + offsets[s]) mod n."""
-    rows, result = torch.arange(len(x), device=x.device), x.new_empty(len(offsets), len(x))
+    result = x.new_empty(len(offsets), len(x))
     for tile in row_tiles(len(offsets), x.numel(), x.device):
-        result[tile] = by_rules(x, x[(rows + offsets[tile, None]) % len(x)], rules)
+        result[tile] = by_rules(x, partners(x, offsets[tile]), rules)
     return result
+
+
+def partners(x: Tensor, offsets: Tensor) -> Tensor:
+    """Entry (s, i) is row (i + offsets[s]) mod n."""
+    twice = torch.cat([x, x]).flatten()
+    return twice.unfold(0, x.numel(), x[0].numel()).index_select(0, offsets).view(len(offsets), *x.shape)

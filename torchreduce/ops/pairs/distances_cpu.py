@@ -1,4 +1,4 @@
-"""Dissimilarities, for a strip of 32 rows at a time."""
+"""Dissimilarities, for a strip of 64 rows at a time."""
 
 from typing import Any
 
@@ -6,56 +6,90 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.ops.pairs.blocks_cpu import fill_blocks
 from torchreduce.ops.pairs.distances import ABSOLUTE, CATEGORY, PRESENCE, SQUARE
+from torchreduce.ops.pairs.euclidean_cpu import by_products
 from torchreduce.runtime.compiling import array, inline, kernel
-from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.tiles import empty
 from torchreduce.runtime.vectors import (
-    LANES,
+    WIDE,
     absolute,
     cell,
     if_known,
-    if_positive,
-    load,
     maximum,
     minimum,
     root,
     store,
-    zeros,
+    total,
+    wide_load,
+    wide_zeros,
 )
 
-STRIP = 4 * LANES
-BATCH = 64  # output rows that share a strip while it is in cache
+STRIP = 4 * WIDE
+DEPTH = 64  # columns of a strip that stay in the first cache while every row is compared with them
+PRODUCT_COLUMNS = 48  # from here, matrix products are quicker than differences
 
 
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[1] >= PRODUCT_COLUMNS:
+        return by_products(a, b)
     return between(a, b, torch.full((a.shape[1],), SQUARE, device=a.device))
 
 
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
-    if STRIP <= len(a) < min(len(b), b.shape[1]):  # the result is less to transpose than b is
+    is_counted = rules[0] >= PRESENCE and (rules == rules[0]).all()
+    if is_counted and a.shape[1] >= PRODUCT_COLUMNS and _is_binary(a) and (a is b or _is_binary(b)):
+        return _by_shared_ones(a, b, rules)
+    if len(a) < min(len(b), b.shape[1]):  # the result is less to transpose than b is
         return between(b, a, rules).T.contiguous()
-    return _compare(array(a), np.zeros(len(a), np.int64), b, len(b), rules)
+    return _compare(array(a), np.zeros(len(a), np.int64), b, len(b), rules, a is b)
 
 
 def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
-    return _compare(array(x[:0]), array(offsets), torch.cat([x, x]), len(x), rules)
+    return _compare(array(x[:0]), array(offsets), x, len(x), rules, False)
 
 
-def _compare(rows: np.ndarray, shifts: np.ndarray, b: Tensor, n: int, rules: Tensor) -> Tensor:
+def _is_binary(x: Tensor) -> bool:
+    return all(((part == 0) | (part == 1)).all() for part in (array(x[:1]), array(x)))
+
+
+def _by_shared_ones(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
+    """For 0 and 1, |a - b| is a + b - 2ab, and max(a, b) is a + b - ab."""
+    first, second, is_presence = array(a), array(b), bool(rules[0] == PRESENCE)
+    counts, result = (array(a.sum(1)), array(b.sum(1))), np.empty((len(a), len(b)), first.dtype)
+
+    def fill(rows: slice, columns: slice) -> None:
+        shared, both = first[rows] @ second[columns].T, counts[0][rows, None] + counts[1][columns]
+        either = both - shared
+        np.divide(either - shared, (either if is_presence else both).clip(1), out=result[rows, columns])
+
+    fill_blocks(result, fill, a is b, a.shape[1])
+    return torch.from_numpy(result)
+
+
+def _compare(
+    rows: np.ndarray, shifts: np.ndarray, b: Tensor, n: int, rules: Tensor, is_symmetric: bool
+) -> Tensor:
     # An odd number of cache lines between columns keeps them out of each other's cache sets.
-    columns = b.new_zeros(b.shape[1], ((len(b) + STRIP) // 16 + 1 | 1) * 16)
-    columns[:, : len(b)] = b.T
-    result = np.empty((len(shifts), n), rows.dtype)
-    pieces = -(-len(shifts) // BATCH) * -(-n // STRIP)
-    cost = result.size * (1 + b.shape[1] / 16)
-    in_parallel(_fill, pieces, cost, rows, shifts, array(columns), array(rules), result)
+    columns = empty(b, b.shape[1], ((n + shifts.max(initial=0) + STRIP) // 16 + 1 | 1) * 16)
+    columns[:, :n], columns[:, n:] = b.T, 0
+    if not len(rows):  # partners wrap around
+        columns[:, n : n + shifts.max(initial=0)] = columns[:, : shifts.max(initial=0)]
+    result, given = np.empty((len(shifts), n), rows.dtype), (rows, shifts, array(columns), array(rules))
+
+    def fill(down: slice, across: slice) -> None:
+        _fill(down.start, down.stop, across.start, across.stop, *given, result)
+
+    fill_blocks(result, fill, is_symmetric, 3 * b.shape[1])
     return torch.from_numpy(result)
 
 
 @kernel
 def _fill(
-    start: int,
-    stop: int,
+    top: int,
+    bottom: int,
+    left: int,
+    right: int,
     rows: np.ndarray,
     shifts: np.ndarray,
     columns: np.ndarray,
@@ -63,77 +97,101 @@ def _fill(
     result: np.ndarray,
 ) -> None:
     """result[r, j] compares column j + shifts[r] with rows[r] or, if there are none, with column j."""
-    height, n = result.shape
-    strips, spare = -(-n // STRIP), np.empty((1, STRIP), result.dtype)
-    for piece in range(start, stop):
-        top, j = piece // strips * BATCH, piece % strips * STRIP
-        for r in range(top, min(top + BATCH, height)):
-            if rules[0] <= ABSOLUTE:
-                values = _norms(rows, r, columns, j, shifts[r], rules[0] == SQUARE)
-            else:
-                values = _ratios(rows, r, columns, j, shifts[r], rules)
-            if j + STRIP <= n:
+    earlier, spare = np.empty((bottom - top, 8, WIDE), result.dtype), np.empty(STRIP, result.dtype)
+    p, n, is_ratio = len(columns), result.shape[1], rules[0] > ABSOLUTE
+    for j in range(left, right, STRIP):
+        for first in range(0, p, DEPTH):
+            some = range(first, min(first + DEPTH, p))
+            for r in range(top, bottom):
+                if is_ratio:
+                    sums = _ratios(rows, r, columns, some, j, shifts[r], rules)
+                else:
+                    sums = _norms(rows, r, columns, some, j, shifts[r], rules[0] == SQUARE)
                 for part in range(4):
-                    store(result, r * n + j + part * LANES, values[part])
-            else:
-                for part in range(4):
-                    store(spare, part * LANES, values[part])
-                for last in range(j, n):
-                    result[r, last] = spare[0, last - j]
+                    at, upper, lower = ((r - top) * 4 + part) * 2 * WIDE, sums[part], sums[4 + part]
+                    if first:
+                        upper, lower = upper + wide_load(earlier, at), lower + wide_load(earlier, at + WIDE)
+                    if first + DEPTH < p:
+                        store(earlier, at, upper), store(earlier, at + WIDE, lower)
+                        continue
+                    value = upper / lower if is_ratio else root(upper) if rules[0] == SQUARE else upper
+                    store(spare, part * WIDE, value)
+                    if j + STRIP <= right:
+                        store(result, r * n + j + part * WIDE, value)
+                if first + DEPTH >= p and (j + STRIP > right or (is_ratio and _has_nan(spare))):
+                    found = result[r, j : min(j + STRIP, right)]
+                    for place in range(len(found)):
+                        is_empty = np.isnan(spare[place]) and _share_a_column(
+                            rows, r, columns, j + place, shifts[r]
+                        )
+                        found[place] = 0 if is_empty else spare[place]
+
+
+@inline
+def _has_nan(strip: np.ndarray) -> bool:
+    halves = wide_load(strip, 0) + wide_load(strip, WIDE)
+    return np.isnan(total(halves + wide_load(strip, 2 * WIDE) + wide_load(strip, 3 * WIDE)))
+
+
+@inline
+def _share_a_column(rows: np.ndarray, r: int, columns: np.ndarray, j: int, shift: int) -> bool:
+    """0 / 0 stays NaN only for rows that do not."""
+    for column in range(len(columns)):
+        if not np.isnan(columns[column, j + shift] + (rows[r, column] if len(rows) else columns[column, j])):
+            return True
+    return False
 
 
 @inline
 def _strip(columns: np.ndarray, column: int, j: int) -> Any:
     at = column * columns.shape[1] + j
-    first, second = load(columns, at), load(columns, at + LANES)
-    return first, second, load(columns, at + 2 * LANES), load(columns, at + 3 * LANES)
+    first, second = wide_load(columns, at), wide_load(columns, at + WIDE)
+    return first, second, wide_load(columns, at + 2 * WIDE), wide_load(columns, at + 3 * WIDE)
 
 
 @inline
 def _left(rows: np.ndarray, r: int, columns: np.ndarray, column: int, j: int) -> Any:
     if len(rows) == 0:
         return _strip(columns, column, j)
-    value = cell(rows, r * rows.shape[1] + column) - zeros(rows)
+    value = cell(rows, r * rows.shape[1] + column) - wide_zeros(rows)
     return value, value, value, value
 
 
 @inline
-def _norms(rows: np.ndarray, r: int, columns: np.ndarray, j: int, shift: int, square: bool) -> Any:
-    s0 = s1 = s2 = s3 = zeros(columns)
-    for column in range(len(columns)):
+def _norms(
+    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, square: bool
+) -> Any:
+    s0 = s1 = s2 = s3 = wide_zeros(columns)
+    for column in some:
         a, b = _left(rows, r, columns, column, j), _strip(columns, column, j + shift)
         d0, d1, d2, d3 = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
         if square:
             s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
         else:
             s0, s1, s2, s3 = s0 + absolute(d0), s1 + absolute(d1), s2 + absolute(d2), s3 + absolute(d3)
-    return (root(s0), root(s1), root(s2), root(s3)) if square else (s0, s1, s2, s3)
+    return s0, s1, s2, s3, s0, s1, s2, s3  # in the shape of the ratios
 
 
 @inline
-def _ratios(rows: np.ndarray, r: int, columns: np.ndarray, j: int, shift: int, rules: np.ndarray) -> Any:
-    s0 = s1 = s2 = s3 = (zeros(columns), zeros(columns), zeros(columns))
-    for column in range(len(columns)):
+def _ratios(
+    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, rules: np.ndarray
+) -> Any:
+    s0 = s1 = s2 = s3 = (wide_zeros(columns), wide_zeros(columns))
+    for column in some:
         a, b = _left(rows, r, columns, column, j), _strip(columns, column, j + shift)
-        rule = rules[column]
+        rule = cell(rules, column)
         s0, s1 = _add(s0, a[0], b[0], rule), _add(s1, a[1], b[1], rule)
         s2, s3 = _add(s2, a[2], b[2], rule), _add(s3, a[3], b[3], rule)
-    return _divide(s0), _divide(s1), _divide(s2), _divide(s3)
+    return s0[0], s1[0], s2[0], s3[0], s0[1], s1[1], s2[1], s3[1]
 
 
 @inline
 def _add(sums: Any, a: Any, b: Any, rule: int) -> Any:
-    """The numerator, the denominator and the count of shared columns, with one more column."""
+    """The numerator and the denominator, with one more column."""
     gap = absolute(a - b)
-    size = shared = if_known(gap, 1)
+    size = if_known(gap, 1)
     if rule == CATEGORY:
         gap = minimum(1, gap)
     elif rule >= PRESENCE:
         size = if_known(gap, maximum(a, b) if rule == PRESENCE else a + b)
-    return sums[0] + if_known(gap, gap), sums[1] + size, sums[2] + shared
-
-
-@inline
-def _divide(sums: Any) -> Any:
-    numerator, denominator, shared = sums
-    return if_positive(denominator, numerator / denominator) * (shared / shared)  # NaN for 0 / 0
+    return sums[0] + if_known(gap, gap), sums[1] + size

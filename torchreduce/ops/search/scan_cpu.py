@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchreduce.ops.pairs.euclidean_cpu import square_between
 from torchreduce.runtime.compiling import inline, kernel
 from torchreduce.runtime.vectors import (
     BROAD,
@@ -19,7 +20,6 @@ from torchreduce.runtime.vectors import (
     lowest_bit,
     maximum,
     store,
-    total,
     wide_load,
     wide_zeros,
 )
@@ -75,7 +75,7 @@ def pack_parts(
         part, errors[panel] = part_of_panel[panel], 0
         for slot in range(BROAD):
             row = members[panel, slot]
-            size = _square_between(x, max(row, 0), centres, part)
+            size = square_between(x, max(row, 0), centres, part)
             step, error = _encode(x[max(row, 0)], centres[part], size, offset, code[0], 0)
             norms[panel, slot], steps[panel, slot] = size if row >= 0 else np.nan, step
             errors[panel] = max(errors[panel], error if row >= 0 else 0)
@@ -216,22 +216,9 @@ def _scan(
                     break  # members come in order, and ties go to the earlier row
                 if lane(at_least, slot) > worst or (skip_self and row == rows[query]):
                     continue
-                measured = _square_between(asked, rows[query], x, row)
+                measured = square_between(asked, rows[query], x, row)
                 if _before(measured, row, worst, cell(indices, query * k)):
                     _replace_top(squares, indices, query, k, measured, row)
-
-
-@inline
-def _square_between(first: np.ndarray, i: int, second: np.ndarray, j: int) -> Any:
-    width, sums = first.shape[1], wide_zeros(first)
-    for axis in range(0, width - WIDE + 1, WIDE):
-        gaps = wide_load(first, i * width + axis) - wide_load(second, j * width + axis)
-        sums += gaps * gaps
-    square = total(sums)
-    for axis in range(width - width % WIDE, width):
-        gap = cell(first, i * width + axis) - cell(second, j * width + axis)
-        square += gap * gap
-    return square
 
 
 @inline

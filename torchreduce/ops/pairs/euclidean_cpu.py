@@ -1,0 +1,78 @@
+"""Distances in many columns from matrix products. Where those would cancel, they come from differences."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchreduce.ops.algebra.products import squared_lengths
+from torchreduce.ops.pairs.blocks_cpu import fill_blocks
+from torchreduce.runtime.compiling import array, inline, kernel
+from torchreduce.runtime.vectors import WIDE, cell, total, wide_load, wide_zeros
+
+# A square is trusted from this share of the rows' own squares. It has then lost 4 bits, or 10 in float64.
+TRUSTED = {torch.float32: 2**-4, torch.float64: 2**-10}
+ORIGIN_ROWS = 15
+
+
+def by_products(a: Tensor, b: Tensor) -> Tensor:
+    given, across = (array(a), array(b)), _near_origin(b, origin := _origin(b))
+    down = across if a is b else _near_origin(a, origin)
+    result = np.empty((len(a), len(b)), given[0].dtype)
+
+    def fill(rows: slice, columns: slice) -> None:
+        products = down[0][rows] @ across[0][columns].T
+        _finish(
+            products, down[1][rows], across[1][columns], given[0][rows], given[1][columns], TRUSTED[a.dtype]
+        )
+        result[rows, columns] = products
+
+    fill_blocks(result, fill, a is b, a.shape[1])
+    return torch.from_numpy(result)
+
+
+def _origin(rows: Tensor) -> Tensor | None:
+    """Values that occur, so that whole numbers stay whole and their ties exact. None if zero will do."""
+    sample = rows[:: -(-len(rows) // ORIGIN_ROWS)]
+    spread = squared_lengths(sample - sample.mean(0)).sum()
+    if spread >= 8 * TRUSTED[rows.dtype] * squared_lengths(sample).sum():
+        return None
+    return torch.from_numpy(np.sort(array(sample).T.copy())[:, len(sample) // 2].copy())
+
+
+def _near_origin(rows: Tensor, origin: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
+    values = array(rows) if origin is None else array(rows) - array(origin)
+    return values, np.vecdot(values, values)
+
+
+@kernel
+def _finish(
+    products: np.ndarray, down: np.ndarray, across: np.ndarray, a: np.ndarray, b: np.ndarray, trusted: float
+) -> None:
+    share = products.dtype.type(trusted)
+    for i in range(len(down)):
+        row, own, doubts = products[i], down[i], 0
+        for j in range(len(row)):
+            sizes = own + across[j]
+            square = sizes - (row[j] + row[j])
+            is_sure = square >= share * sizes
+            row[j] = math.sqrt(square) if is_sure else -share
+            doubts += not is_sure
+        for j in range(len(row) if doubts else 0):
+            if row[j] < 0:
+                row[j] = math.sqrt(square_between(a, i, b, j))
+
+
+@inline
+def square_between(first: np.ndarray, i: int, second: np.ndarray, j: int) -> Any:
+    width, sums = first.shape[1], wide_zeros(first)
+    for axis in range(0, width - WIDE + 1, WIDE):
+        gaps = wide_load(first, i * width + axis) - wide_load(second, j * width + axis)
+        sums += gaps * gaps
+    square = total(sums)
+    for axis in range(width - width % WIDE, width):
+        gap = cell(first, i * width + axis) - cell(second, j * width + axis)
+        square += gap * gap
+    return square
