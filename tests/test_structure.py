@@ -80,6 +80,21 @@ assert FileReader("t.csv").read().features == ["a", "b"] and "lightning" not in 
     assert done.returncode == 0, done.stderr
 
 
+def test_small_data_compiles_nothing():
+    script = """
+import sys
+from sklearn.datasets import load_iris
+from torchreduce.methods import METHODS
+x = load_iris().data
+for name, kind in METHODS.items():
+    if not hasattr(kind(), "hidden"):
+        kind().fit(x).transform(x[:20] + 0.01)
+        assert "numba" not in sys.modules, name
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=PACKAGE.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_completion_shows_the_public_names_alone():
     assert {"PCA", "load", "plot", "analysis", "losses"} <= set(dir(tr)) == set(tr.__all__)
     assert all(getattr(tr, name).__doc__ for name in dir(tr))

@@ -7,6 +7,8 @@ from sklearn.datasets import load_digits, load_iris
 import torchreduce as tr
 from tests.support import assert_near, blobs, metric_stress, nonmetric_stress, numpy, quick, sammon_stress
 from torchreduce.exceptions import CollapseWarning
+from torchreduce.methods import METHODS
+from torchreduce.ops.pairs import rough_isotonic
 
 DIGITS = load_digits().data
 STRESSES = {"metric_mds": metric_stress, "sammon": sammon_stress, "nonmetric_mds": nonmetric_stress}
@@ -226,3 +228,23 @@ def test_hard_geometry_in_float32_gives_the_float64_result(name, case, device):
     assert np.isfinite(narrow).all()
     assert np.corrcoef(pdist(narrow[:1040]), pdist(wide[:1040]))[0, 1] > 0.98
     assert np.corrcoef(pdist(narrow[:1040]), pdist(x[:1040]))[0, 1] > (0.7 if case == "equal rows" else 0.15)
+
+
+@pytest.mark.parametrize("ties", ["primary", "secondary"])
+@pytest.mark.parametrize("levels", [2, 5, 1000])
+def test_the_rough_nonmetric_stress_ends_where_the_exact_one_does(ties, levels, device, monkeypatch):
+    x = np.floor(levels * np.random.default_rng(0).random((560, 4)) ** [1, 1, 3, 5])
+    quickly = tr.NonmetricMDS(ties=ties, n_init=1, device=device).fit(x)
+    monkeypatch.setattr(rough_isotonic, "KERNEL_PAIRS", 2**60)
+    exactly = tr.NonmetricMDS(ties=ties, n_init=1, device=device).fit(x)
+    assert quickly.stress_ == pytest.approx(
+        nonmetric_stress(pdist(x), quickly.embedding_, ties), rel=1e-6, abs=1e-7
+    )
+    assert quickly.stress_ <= 1.001 * exactly.stress_ + 1e-4
+
+
+@pytest.mark.parametrize("name", STRESSES)
+def test_scouts_find_a_better_map_than_the_classical_start(name, device):
+    x = DIGITS[:50]
+    single, scouted = (METHODS[name](n_init=starts, device=device).fit(x).stress_ for starts in (1, "auto"))
+    assert scouted < 0.975 * single

@@ -4,10 +4,13 @@ import itertools
 
 import torch
 
+from torchreduce.methods.linear.factorisation import kl_rows
+from torchreduce.methods.linear.factorisation.cells import DenseTile, SparseTile
+from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, products, sparse
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, sampled_forces, splines
-from torchreduce.ops.pairs import distances, isotonic, ranks, stress
+from torchreduce.ops.pairs import distances, isotonic, ranks, rough_isotonic, stress
 from torchreduce.ops.search import affinities, duplicates, neighbours
 
 FLOATS = (torch.float32, torch.float64)
@@ -92,6 +95,14 @@ def stress_cases():
                 yield stress.stress_and_gradient, (y, torch.arange(1, m + 1), targets, weights, sammon)
 
 
+def run_cases():
+    for dtype, (n, count) in itertools.product(FLOATS, ((3, 2), (901, 40))):
+        lengths, firsts = rand(1, n, dtype=dtype), (count - 1) * rand(n).flip(0) / 2
+        for spans, weights in ((firsts[:0], None), (firsts.flip(0), rand(n + 1, dtype=dtype)[1:])):
+            yield rough_isotonic.run_totals, (lengths, lengths.amax(1), firsts, spans, weights, count)
+        yield rough_isotonic.look_up, (firsts.short()[None], rand(1, count, dtype=dtype), lengths)
+
+
 def matrix_cases():
     for n, p in ((3, 1), (131, 25), (9001, 50)):
         x = rand(n, p) + 1000
@@ -139,6 +150,7 @@ def sparse_cases():
             yield sparse.stored_moments, (holed, x.col_indices(), rand(p).double())
             yield sparse.select_columns, (values, x, places)
             yield sparse.sparse_product, (dense, x)
+            yield sparse.sampled_product, (rand(n, width, dtype=dtype), dense, x)
             yield sparse.centred_gram_product, (dense, x, dense[0])
 
 
@@ -149,6 +161,7 @@ CASES = [
     *force_cases(),
     *sampled_cases(),
     *stress_cases(),
+    *run_cases(),
     *matrix_cases(),
 ]
 
@@ -171,7 +184,16 @@ def thread_cases():
     yield stress.stress_and_gradient, (rand(2001, 2), torch.arange(1, 601), rand(600, 2001), None, False)
 
 
-THREAD_CASES = list(thread_cases())
+def kl_row_cases():
+    for n, p, k, penalty in ((1, 3, 1, (0, 0)), (90, 37, 5, (0, 0)), (33, 20, 3, (0.3, 0.2))):
+        x = (9 * rand(n, p, dtype=torch.float64) - 4).clamp_min(0).floor() * (torch.arange(n) != 1)[:, None]
+        left, right = 0.1 + rand(1, n, k, dtype=x.dtype), rand(1, p, k, dtype=x.dtype) ** 3
+        holed = DenseTile.of(x.where(rand(p, n).T > 0.1, torch.nan), has_missing=True)
+        for tile in (DenseTile.of(x, has_missing=False), holed, SparseTile(x.to_sparse_csr())):
+            yield kl_rows.settle_rows, (left, right, tile, Penalty(*penalty), 1.0, 1e-12)
+
+
+THREAD_CASES = [*thread_cases(), *kl_row_cases()]
 TRITON_CASES = [case for case in CASES if case[0].example]
 
 

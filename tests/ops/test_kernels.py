@@ -13,7 +13,15 @@ import torch
 from scipy.optimize import isotonic_regression
 
 from tests.conftest import need
-from tests.ops.cases import CASES, THREAD_CASES, TRITON_CASES, assert_matches_definition, moved, rand
+from tests.ops.cases import (
+    CASES,
+    THREAD_CASES,
+    TRITON_CASES,
+    assert_matches_definition,
+    kl_row_cases,
+    moved,
+    rand,
+)
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import forces, momentum_step, repulsion_plan
 from torchreduce.ops.pairs import isotonic
@@ -76,6 +84,12 @@ def test_neighbours_are_exact(n, p, k, dtype, as_bytes, device, monkeypatch):
         torch.testing.assert_close(
             found, neighbours.build_index.definition(x, n).search(k, queries=queries)[0], rtol=1e-4, atol=1e-6
         )
+
+
+def test_both_solvers_of_kl_rows_find_the_same_coefficients():
+    for operation, arguments in kl_row_cases():
+        found, wanted = operation.cpu_kernel(*arguments), operation.definition(*arguments)
+        torch.testing.assert_close(found, wanted, rtol=0, atol=1e-6)
 
 
 def test_probabilities_have_the_perplexity(device):

@@ -18,6 +18,8 @@ R = TypeVar("R")
 Example = Callable[[Tensor], tuple[Any, ...]]
 # The least cells of the first argument, or a test of all the arguments.
 Threshold = int | Callable[..., bool]
+# With fewer rows, a whole neighbour map by the definitions takes less time than loading its kernels.
+SMALL_MAP = 256
 
 
 class Operation(Generic[P, R]):

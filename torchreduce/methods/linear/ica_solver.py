@@ -25,7 +25,6 @@ ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
 WARM_UP_ROWS_PER_SOURCE = 200
 WIDEST_RANGE = 1e12  # of the variances that are whitened; past it, the channels must be in different units
 SHORTEST_REACH = 2**-7
-WARM_UP_TOLERANCE, RIVALS_TOLERANCE = 1e-3, 3e-4
 
 
 class _Search(NamedTuple):
@@ -49,8 +48,7 @@ class ICASolver(Solver):
 
     A source cannot climb from weakly sub-Gaussian to strongly super-Gaussian, or back, since |c| is 0
     between them. So every other start warms up by pushing all its sources towards the kind that
-    prevails. Large data warms up on a sample of its rows. The starts run together, as one batch,
-    and only the best is taken all the way to `tol`.
+    prevails. Large data warms up on a sample of its rows. The starts run together, as one batch.
     """
 
     version = 3
@@ -78,14 +76,14 @@ class ICASolver(Solver):
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         """Earlier versions ran one start at a time. The one under way joins those that had not begun."""
-        self.mean, self.whitening, self.found = state["mean"], state["whitening"], _best_first(state["found"])
+        self.mean, self.whitening, self.found = state["mean"], state["whitening"], state["found"]
         rotation, kind = state.pop("rotation"), state.pop("kind")
         if state["done"]:
             self._begin_stage(rotation[None], warming_up=False)
         else:
             self._draw_starts()
             self.rotations[0], self.kinds[0] = rotation, kind
-        names = ("found", "warming_up", "iteration", "rotations", "history", "kinds", "reach", "settled_at")
+        names = ("warming_up", "iteration", "rotations", "history", "kinds", "reach", "settled_at")
         return {"scale": self.scale} | state | {name: getattr(self, name) for name in names}
 
     def step(self) -> None:
@@ -106,7 +104,8 @@ class ICASolver(Solver):
         return {"iteration": self.iteration, "contrast": float(contrasts.max())}
 
     def result(self) -> Fitted:
-        best = self.found[0]
+        top = max(float(start["excess"].abs().sum()) for start in self.found)
+        best = next(start for start in self.found if start["excess"].abs().sum() >= top * (1 - 1e-6))
         if not best["converged"]:
             warn_unconverged("ICA", self.ica.max_iter)
         sizes, order = best["excess"].abs().sort(descending=True, stable=True)
@@ -171,23 +170,15 @@ class ICASolver(Solver):
             }
             for rotation, excess, at in zip(self.rotations, excesses, self.settled_at.tolist(), strict=True)
         ]
-        self.done, self.found = len(ended) == 1, _best_first(ended + self.found)
-        if not self.done:
-            best = self.found.pop(0)
-            self._begin_stage(best["rotation"][None].clone(), warming_up=False)
-            self.iteration = best["iterations"]
+        self.done, self.found = True, self.found + ended
 
-    def _tolerance(self) -> float:
-        if self.warming_up:
-            return max(self.ica.tol, WARM_UP_TOLERANCE)
-        return max(self.ica.tol, RIVALS_TOLERANCE * (len(self.rotations) > 1))
-
+    @torch.inference_mode()  # small tensors: a quarter of each call would go to autograd's records
     def _climb(self, search: _Search, kinds: Tensor) -> _Search:
         """Some iterations with one estimate of the curvature. Each tries one move for every start."""
         rotations, history, reach, settled_at = search
         here, tolerance = (
             self._evaluate(rotations, kinds, with_curvature=True),
-            self._tolerance(),
+            max(self.ica.tol, 1e-3 * self.warming_up),
         )
         step_sizes, identity = here.step_sizes, torch.eye(self.k, dtype=rotations.dtype, device=self.device)
         for _ in range(ITERATIONS_PER_STEP):
@@ -280,13 +271,6 @@ class ICASolver(Solver):
             GaussianSourcesWarning,
         )
         return ~gaussian
-
-
-def _best_first(starts: list[Fitted]) -> list[Fitted]:
-    """Among near-equals the first wins, so that rounding does not choose."""
-    contrasts = [float(start["excess"].abs().sum()) for start in starts]
-    best = next((i for i, contrast in enumerate(contrasts) if contrast >= max(contrasts) * (1 - 1e-6)), 0)
-    return starts[best : best + 1] + starts[:best] + starts[best + 1 :]
 
 
 def _matched_correlations(rotation: Tensor, other: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.rules import AUTO, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix, refuse_empty
 from torchreduce.methods.linear.factorisation.cells import Cells
-from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Penalty
+from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES
+from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.methods.linear.factorisation.solver import NMFSolver
 from torchreduce.runtime.shard import ALONE
 from torchreduce.runtime.tiles import joined

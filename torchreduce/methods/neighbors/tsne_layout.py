@@ -12,9 +12,10 @@ from torchreduce.core.solver import Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.ops.layout.forces import attraction, log_ratio
+from torchreduce.ops.layout.forces import attraction, dense_attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.repulsion_plan import plan_repulsion
+from torchreduce.runtime.dispatch import SMALL_MAP
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
@@ -67,6 +68,12 @@ class TSNELayout(GraphLayout):
             SparseRows(*self.edges),
             None if self.active_axes.all() else self.active_axes,
         )
+        attract: Any = attraction
+        if n < SMALL_MAP and y.is_cpu:
+            attract, p = (
+                dense_attraction,
+                y.new_zeros(len(p.starts) - 1, n).index_put_((p.rows(), p.columns), p.values),
+            )  # type: ignore[assignment]
         pushed = (slice(0, n) if shard.rank == 0 else None) if plan.grid_cost else shard.share(n)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             exaggeration = schedule.early_exaggeration if self.iteration < schedule.early_iter else 1
@@ -74,7 +81,7 @@ class TSNELayout(GraphLayout):
             if self.iteration == schedule.early_iter:
                 self._release()
             move = torch.zeros_like(y)
-            move[self.own].sub_(attraction(y[self.own], y, p), alpha=rate * exaggeration)
+            move[self.own].sub_(attract(y[self.own], y, p), alpha=rate * exaggeration)
             if pushed is not None:
                 push, potential = plan.field_of(y)(y[pushed])
                 move[pushed] += push.mul_(

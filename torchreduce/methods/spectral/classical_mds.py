@@ -236,7 +236,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
 
 def cailliez_constant(d: Tensor, noise: float) -> float:
     """The least c for which d + c is Euclidean. Every larger c is too, so bisection finds it."""
-    squares, plain = double_centred(d.square() / -2)(-d)
+    squares, plain = double_centred(d.square() / -2), double_centred(-d)
     identity = torch.eye(len(d), dtype=d.dtype, device=d.device)
 
     def is_euclidean(c: float, slack: float = 0) -> bool:

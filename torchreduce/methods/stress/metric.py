@@ -20,7 +20,7 @@ class MetricMDS(StressMDS):
     init : "classical", "random" or array of shape (n, n_components), default "classical"
         The first start, in any unit.
     n_init : int or "auto", default "auto"
-        The starts. More escape local minima more surely. "auto" is 24 up to 200 rows, falling to 1 at 700,
+        The starts. More escape local minima more surely. "auto" is 64 up to 125 rows, falling to 1 at 700,
         and 1 if `init` is an array.
     max_iter : int, default 3000
         The most iterations of a start. Raise it if a warning says that it was reached.

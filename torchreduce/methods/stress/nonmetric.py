@@ -15,11 +15,14 @@ from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.methods.stress.estimator import StressMDS
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs
+from torchreduce.methods.stress.scouts import Scouts
 from torchreduce.methods.stress.solver import StressSolver
-from torchreduce.ops.pairs import distances
-from torchreduce.ops.pairs.isotonic import Ranking
+from torchreduce.ops.pairs import distances, rough_isotonic
+from torchreduce.ops.pairs.isotonic import TIE_SLACK, Ranking
+from torchreduce.ops.pairs.rough_isotonic import RoughRanking
 
 KNOTS = 512
+RUNS, SCOUTS_RUNS = 2**13, 2**9  # of the rough fits
 
 
 class NonmetricStress(Stress):
@@ -34,29 +37,56 @@ class NonmetricStress(Stress):
         d = self._everyones(pairs.dissimilarities())
         self.ranking = Ranking(d, None if pairs.weights is None else self._everyones(pairs.weights), ties)
         self.disparities = torch.full_like(d, torch.nan, dtype=dtype)
+        self._latest: Any = None  # the map and the ranking behind the disparities, and their figures
+        self.has_rough_form = d.numel() >= rough_isotonic.KERNEL_PAIRS
 
     def __call__(self, y: Tensor) -> tuple[float, Tensor]:
-        stress, size = self.fit_disparities(y)
+        return self._with_gradient(y, *self._fit_disparities(y, self.ranking))
+
+    def rough(self, y: Tensor) -> tuple[float, Tensor]:
+        return self._with_gradient(y, *self._fit_disparities(y, self._rough_ranking))
+
+    def scouts(self) -> Scouts:
+        d, w = self.pairs.as_matrices()
+        weights = None if self.pairs.weights is None else w.float()
+        ranking = RoughRanking(
+            Ranking(d.where(w > 0, torch.nan), weights, self.ranking.ties), d.numel(), SCOUTS_RUNS
+        )
+
+        def refit(lengths: Tensor) -> Tensor:
+            ranking.fit(lengths.flatten(1), lengths.flatten(1))
+            return lengths
+
+        return Scouts(d, w, refit)
+
+    @functools.cached_property
+    def _rough_ranking(self) -> RoughRanking:
+        return RoughRanking(self.ranking, self.disparities.numel(), RUNS)
+
+    def _with_gradient(self, y: Tensor, stress: float, size: float) -> tuple[float, Tensor]:
         own = self.disparities[self.pairs.shard.share(self.pairs.offset_count)]
         # The quotient rule gives Σ 2w((1 - stress)e - θ)∇e: the plain gradient at a shrunken map.
         return stress, self._against(y * (1 - stress), own.__getitem__)[1] / size
 
-    def fit_disparities(self, y: Tensor) -> tuple[float, float]:
+    def _fit_disparities(self, y: Tensor, ranking: Ranking | RoughRanking) -> tuple[float, float]:
         """Fit θ to the map. Gives the squared stress and Σ we²."""
+        if self._latest and self._latest[0] is y and self._latest[1] is ranking:
+            return self._latest[2]
         rules = torch.full((y.shape[1],), distances.SQUARE, device=y.device)
-        lengths = distances.at_offsets(y.to(self.dtype), self.pairs.offsets, rules)
-        misfit, size = self.ranking.fit(self._everyones(lengths), self.disparities)
-        return float(misfit) / (float(size) or 1.0), float(size) or 1.0
+        lengths = self._everyones(distances.at_offsets(y.to(self.dtype), self.pairs.offsets, rules))
+        misfit, size = ranking.fit(lengths.view(1, -1), self.disparities.view(1, -1))
+        self._latest = y, ranking, (float(misfit) / (float(size) or 1.0), float(size) or 1.0)
+        return self._latest[2]
 
     def settling_scale(self, loss: float) -> float:
         return loss + 1e-5  # a collapse would otherwise go on gaining a share of nothing
 
-    def conclude(self, y: Tensor) -> tuple[Tensor, Fitted]:
-        loss, size = self.fit_disparities(y)
+    def conclude(self, y: Tensor) -> tuple[Tensor, float, Fitted]:
+        loss, size = self._fit_disparities(y, self.ranking)
         scale, ranking = math.sqrt(self.size / size), self.ranking
-        d, theta = ranking.sorted, self.disparities.flatten()[ranking.order] * scale
+        d, theta = ranking.sorted, self.disparities.take(ranking.order).mul_(scale)
         _warn_of_collapse(math.sqrt(loss), d, theta)
-        return y * scale, {"curve_": _curve(d, theta) * self.pairs.space.unit}
+        return y * scale, loss, {"curve_": _curve(d, theta) * self.pairs.space.unit}
 
     def _everyones(self, values: Tensor) -> Tensor:
         return self.pairs.shard.gather(values, self.pairs.offset_count)
@@ -80,7 +110,7 @@ class NonmetricMDS(StressMDS):
     init : "classical", "random" or array of shape (n, n_components), default "classical"
         The first start, in any unit.
     n_init : int or "auto", default "auto"
-        The starts. More escape local minima more surely. "auto" is 24 up to 200 rows, falling to 1 at 700,
+        The starts. More escape local minima more surely. "auto" is 64 up to 125 rows, falling to 1 at 700,
         and 1 if `init` is an array.
     max_iter : int, default 3000
         The most iterations of a start. Raise it if a warning says that it was reached.
@@ -156,17 +186,18 @@ class NonmetricMDS(StressMDS):
 
 
 def _curve(d: Tensor, theta: Tensor) -> Tensor:
-    """The origin, then the means of runs of sorted pairs. Equal d stay in one run."""
-    firsts = torch.searchsorted(d, d[:: max(1, len(d) // KNOTS)].contiguous()).unique()
+    """The origin, then the means of runs of sorted pairs. Tied d stay in one run."""
+    firsts = torch.searchsorted(d, d[:: max(1, len(d) // KNOTS)] * (1 - TIE_SLACK)).unique()
     edges = torch.cat([firsts, firsts.new_tensor([len(d)])])
     means = [torch.segment_reduce(values.double(), "mean", offsets=edges) for values in (d, theta)]
     return torch.nn.functional.pad(torch.stack(means, 1), (0, 0, 1, 0))
 
 
 def _warn_of_collapse(stress: float, d: Tensor, theta: Tensor) -> None:
-    distinct = theta[d > 0]
-    shrunken = float((distinct < 0.02 * theta[-1]).double().mean().nan_to_num())
-    if stress < 0.01 and shrunken > 0.1:
+    if stress >= 0.01:
+        return
+    shrunken = float((theta[d > 0] < 0.02 * theta[-1]).double().mean().nan_to_num())
+    if shrunken > 0.1:
         warnings.warn(
             f"The map has collapsed: the stress is near zero ({stress:.1g}) because {shrunken:.0%} of the "
             "pairs lie almost on one point. The data has groups or outliers that are farther from each "

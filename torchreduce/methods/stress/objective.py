@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchreduce.core.solver import Fitted
 from torchreduce.methods.stress.pairs import Pairs
+from torchreduce.methods.stress.scouts import Scouts
 from torchreduce.ops.pairs.stress import point_totals, sammon_weights, stress_and_gradient
 
 
@@ -16,6 +17,7 @@ class Stress:
 
     name = "metric"
     bytes_per_pair = 0  # beyond the dissimilarity. With any, no pair can be measured afresh when it is needed
+    has_rough_form = False
     sampled_pairs = 2**27  # past this many, `max_pairs="auto"` takes a sample
 
     def __init__(self, pairs: Pairs, dtype: torch.dtype) -> None:
@@ -35,6 +37,10 @@ class Stress:
         total, gradient = self._against(y, self.pairs.dissimilarities)
         return float(total) / self.size, gradient / self.size
 
+    def rough(self, y: Tensor) -> tuple[float, Tensor]:
+        """A quicker function that is nearly the same, if `has_rough_form`."""
+        raise NotImplementedError
+
     def reported(self, loss: float) -> float:
         """`stress_`, for a value of this function."""
         return math.sqrt(max(loss, 0))
@@ -43,9 +49,13 @@ class Stress:
         """What `tol` is a share of."""
         return loss
 
-    def conclude(self, y: Tensor) -> tuple[Tensor, Fitted]:
-        """The final map, and whatever else was learned."""
-        return y, {}
+    def scouts(self) -> Scouts:
+        d, w = self.pairs.as_matrices()
+        return Scouts(d, w * sammon_weights(d) if self.sammon else w)
+
+    def conclude(self, y: Tensor) -> tuple[Tensor, float, Fitted]:
+        """The final map, its loss, and whatever else was learned."""
+        return y, self(y)[0], {}
 
     def _against(self, y: Tensor, targets: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
         pairs, points = self.pairs, y.to(self.dtype)

@@ -61,6 +61,15 @@ class Pairs:
                 )
             del d  # before the next is made
 
+    def as_matrices(self) -> tuple[Tensor, Tensor]:
+        """Every process's dissimilarities and weights, as symmetric matrices that are 0 where `tiles` is."""
+        n, points = len(self.order), torch.arange(len(self.order), device=self.order.device)
+        halves = points.new_zeros(2, n, n, dtype=torch.float64)
+        for offsets, d, w in self.tiles():
+            halves[:, points, (points + offsets[:, None]) % n] = torch.stack([d, w]).double()
+        halves = self.shard.sum(halves)
+        return halves[0] + halves[0].T, halves[1] + halves[1].T
+
     def rows_of(self, offsets: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The two rows of each chosen pair of a tile."""
         s, i = chosen.nonzero().T

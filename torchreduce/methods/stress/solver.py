@@ -12,6 +12,7 @@ from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconve
 from torchreduce.dissimilarities.spaces import MatrixSpace
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start
+from torchreduce.methods.stress import scouts
 from torchreduce.methods.stress.budget import FEWEST_OFFSETS, count_offsets, has_room_for_pairs, working_type
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs
@@ -21,13 +22,15 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 WINDOW = 10  # iterations over which progress is judged
 EXACT = 1e-20  # a squared stress that is rounding alone
+ROUGHNESS = 1e-3  # a rough stress that ends this near the true one needs no finishing
+SCOUTING_ROUNDS, SCOUTED_CELLS = 2, 2**22
 ANCHORS = 2048  # training rows against which new rows are placed
 
 
 class StressSolver(Solver):
     """`stress` builds the objective for some pairs, which are measured in `pair_type` if that is given."""
 
-    version = 2
+    version = 3
     offset_count: Saved[int]
     start: Saved[int]
     iteration: Saved[int]
@@ -36,6 +39,7 @@ class StressSolver(Solver):
     losses: Saved[list[float]]  # the latest of this start
     history: Saved[Tensor]
     best: Saved[Fitted]
+    is_rough: Saved[bool]  # whether this start is still on the rough form of the stress
     active_axes: Saved[Tensor]  # those within the data's rank
 
     def __init__(
@@ -49,12 +53,16 @@ class StressSolver(Solver):
         self.dtype, self.weights = working_type(problem), problem.extras.get("weights")
         self.space = problem.space.as_type(pair_type or self.dtype)
         self._use_pairs(count_offsets(mds, problem))
-        usual_starts = max(1, min(24, 10**6 // self.space.n**2)) if isinstance(mds.init, str) else 1
+        usual_starts = max(1, min(64, 10**6 // self.space.n**2)) if isinstance(mds.init, str) else 1
         self.starts = usual_starts if mds.n_init == "auto" else mds.n_init
         self.start, self.iteration, self.losses, self.best = 0, 0, [], {}
+        self.is_rough = False
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        """Version 1 halved the pairs until they fitted in memory. Only the right ones give its saved loss."""
+        state = {"is_rough": False} | state
+        if version > 1:
+            return state
+        # Version 1 halved the pairs until they fitted in memory. Only the right ones give its saved loss.
         y, loss = (
             (state["y"], state["losses"][-1])
             if state["losses"]
@@ -93,7 +101,10 @@ class StressSolver(Solver):
 
     def step(self) -> None:
         if not self.losses:
-            self.y = self._next_start()[self.originals]
+            if (start := self._next_start()) is None:
+                self.done = True
+                return
+            self.y, self.is_rough = start[self.originals], self.objective.has_rough_form
             loss, self.gradient = self._evaluate(self.y)
             self.losses, self.history, self.iteration = [loss], no_history(self.y), 0
         for _ in range(max(1, min(50, 2**25 // (self.pairs.offset_count * self.space.n)))):
@@ -109,16 +120,15 @@ class StressSolver(Solver):
     def result(self) -> Fitted:
         if not self.best["converged"]:
             warn_unconverged(type(self.mds).__name__, self.mds.max_iter)
-        y = self.best["y"] - self.best["y"].mean(0)
-        axes = top_of_matrix(y.T @ y, y.shape[1])[1]
-        y = (y @ axes * self.active_axes)[self.originals]
         if self.sampled:  # the pairs that the map was fitted to would flatter it
             self._draw_pairs(self.pairs.order, min(self.offset_count, 256), Purpose.SCORED_PAIRS)
-        y, extras = self.objective.conclude(y)
+        y, loss, extras = self.objective.conclude(self.best["y"])
+        y = y - y.mean(0)
+        y = (y @ top_of_matrix(y.T @ y, y.shape[1])[1] * self.active_axes)[self.originals]
         embedding = y[self.pairs.order.argsort()] * self.space.unit
         return extras | {
             "embedding_": (embedding * leading_signs(embedding)).to(self.problem.x.dtype),
-            "stress_": y.new_tensor(self.objective.reported(self.objective(y)[0])),
+            "stress_": y.new_tensor(self.objective.reported(loss)),
             "stress_is_estimate_": self.sampled,
             "approximation_": f"fitted to {2 * self.offset_count:,} random partners a row"
             if self.sampled
@@ -153,22 +163,44 @@ class StressSolver(Solver):
         )
 
     def _end_start(self, converged: bool) -> None:
-        loss = self.losses[-1]
+        loss = rough_loss = self.losses[-1]
+        if self.is_rough:
+            self.is_rough = False
+            loss, self.gradient = self._evaluate(self.y)
+            if converged and loss < rough_loss * (1 - ROUGHNESS):
+                self.losses = [loss]
+                return
         # A later start must be clearly better, or rounding would choose among equal maps.
         if not self.best or loss < self.best["loss"] * (1 - 1e-4):
             self.best = {"y": self.y, "loss": loss, "converged": converged, "iterations": self.iteration}
         self.start, self.losses = self.start + 1, []
         self.done = self.start == self.starts or self.best["loss"] < 1e-12
 
-    def _next_start(self) -> Tensor:
+    def _next_start(self) -> Tensor | None:
+        """None if no start that is left shows any promise."""
         if self.start == 0:
             return self._first_start()[self.pairs.order]
+        best = self.best["y"]
+        if self.space.n > scouts.MOST_ROWS or self.starts <= 2:
+            return self._variation(best, self.start)
+        # Later rounds vary the best of the earlier ones. The first map of each round is the one to beat.
+        team, numbers, has_gained = self.objective.scouts(), range(self.start, self.starts), False
+        size = min(-(-len(numbers) // SCOUTING_ROUNDS), max(1, SCOUTED_CELLS // self.space.n**2))
+        for first in range(0, len(numbers), size):
+            variations = [self._variation(best, number) for number in numbers[first : first + size]]
+            winner, found = team.best_of(torch.stack([best, *variations]))
+            if winner:
+                best, has_gained = found.to(best.dtype) * self.active_axes, True
+        self.start = self.starts - 1
+        return best if has_gained else None
+
+    def _variation(self, best: Tensor, number: int) -> Tensor:
         # Fresh starts find other layouts; shaking the best one frees single points caught inside it.
-        draws, best = RandomStream(self.problem.seed, Purpose.STRESS_STARTS, self.start), self.best["y"]
+        draws = RandomStream(self.problem.seed, Purpose.STRESS_STARTS, number)
         noise = draws.normal(*best.shape, like=best) * self.active_axes * best.abs().median(0).values.max()
-        if self.start % 4 == 1:
+        if 2 * number <= self.starts:
             return noise
-        return best + noise * (0.1, 0, 0.3, 0.6)[self.start % 4]
+        return best + noise * (0.1, 0.3, 0.6)[number % 3]
 
     def _first_start(self) -> Tensor:
         mds, space, seed, weights = self.mds, self.space, self.problem.seed, self.weights
@@ -190,7 +222,7 @@ class StressSolver(Solver):
         return start - start.median(0).values
 
     def _evaluate(self, y: Tensor) -> tuple[float, Tensor]:
-        loss, gradient = self.objective(y)
+        loss, gradient = self.objective.rough(y) if self.is_rough else self.objective(y)
         return loss, self._share_among_duplicates(gradient)
 
     def _share_among_duplicates(self, values: Tensor) -> Tensor:

@@ -5,34 +5,51 @@ from torch import Tensor
 
 from torchreduce.runtime.dispatch import operation
 
+ROUND = 10  # steps between looks at each row's progress
 
-@operation(cpu=2**14)
+
+@operation(cpu=lambda start, _, gram, *__: start.numel() >= 2**14 and gram.ndim == 3)
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
     """Lower wᵀGw / 2 - bᵀw over w ≥ 0, for each row w of `start` and b of `linear`, (batch, n, k).
 
     `gram` has no negative entry. It is (batch, k, k), or (batch, n, k, k) with a matrix for each row.
     A row stops when a step moves it by at most `tolerance` of its size, whatever the others do.
     """
-    gram = gram[:, None] if gram.ndim == 3 else gram
-    rates = step_sizes(gram)
-    w = ahead = start
-    age, moving = torch.zeros_like(w[..., :1]), torch.ones_like(w[..., :1], dtype=torch.bool)
-    for step in range(steps):
-        pulled = ahead @ gram[:, 0] if gram.shape[1] == 1 else (gram * ahead[..., None, :]).sum(-1)
-        new = torch.addcmul(ahead, rates, linear - pulled).clamp_min_(0)
-        correction, move = new - ahead, new - w
-        # Nesterov's momentum, dropped whenever it has overshot.
-        age = (age + 1) * ((correction * move).sum(-1, keepdim=True) >= 0)
-        w, ahead = new.where(moving, w), torch.addcmul(new, age / (age + 3), move)
+    transition, rates = plain_step(gram)
+    push = linear * (rates[:, None] if gram.ndim == 3 else rates)
+    result = w = ahead = start
+    age, moving = start.new_zeros(1, 1, 1), start.new_ones((), dtype=torch.bool)
+    counts = torch.arange(1, ROUND + 1, dtype=start.dtype, device=start.device).view(-1, 1, 1, 1)
+    for first in range(0, steps, ROUND):
+        for reach in (2 - 3 / (age + counts + 3))[: steps - first].unbind():  # Nesterov's momentum
+            before, probe = w, ahead
+            if gram.ndim == 3:
+                w = torch.baddbmm(push, ahead, transition.mT).relu_()
+            else:
+                w = (transition * ahead[..., None, :]).sum(-1).add_(push).relu_()
+            ahead = torch.lerp(before, w, reach)
+        result = w.where(moving, result) if first else w
+        if first + ROUND >= steps:
+            break
+        correction = w - probe
+        is_on_course = (correction * (w - before)).sum(
+            -1, keepdim=True
+        ) >= 0  # else the momentum has overshot
+        age, ahead = (age + ROUND) * is_on_course, ahead.where(is_on_course, w)
         if tolerance:
-            moving &= correction.norm(dim=-1, keepdim=True) > tolerance * new.norm(dim=-1, keepdim=True)
-            if step % 8 == 7 and not moving.any():
+            moving = moving & (
+                correction.norm(dim=-1, keepdim=True) > tolerance * w.norm(dim=-1, keepdim=True)
+            )
+            if not moving.any():
                 break
-    return w
+    return result
 
 
-def step_sizes(gram: Tensor) -> Tensor:
-    """Safe steps for each variable: row sums bound a non-negative matrix, in any units of the variables."""
+def plain_step(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """T and r of the step max(0, Tw + rb). Row sums bound a non-negative matrix, in any units of w."""
     sizes = gram.diagonal(dim1=-2, dim2=-1).sqrt()
-    bounds = sizes * (gram / sizes.where(sizes > 0, 1)[..., None, :]).sum(-1)
-    return 1 / bounds.where(bounds > 0, torch.inf)
+    bounds = sizes * (gram / sizes[..., None, :]).nan_to_num_(posinf=0).sum(-1)
+    rates = bounds.reciprocal_().nan_to_num_(posinf=0)
+    transition = -rates[..., None] * gram
+    transition.diagonal(dim1=-2, dim2=-1).add_(1)
+    return transition, rates

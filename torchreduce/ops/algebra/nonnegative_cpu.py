@@ -1,25 +1,33 @@
-"""Projected gradients for 32 rows at a time, which stay in the first cache for all their steps."""
+"""Projected gradients for 64 rows at a time, which stay in the first cache for all their steps."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra import nonnegative
+from torchreduce.ops.algebra.nonnegative import ROUND, plain_step
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import LANES, any_at_most, cell, if_positive, load, maximum, store, zeros
+from torchreduce.runtime.vectors import (
+    WIDE,
+    any_at_most,
+    cell,
+    if_positive,
+    maximum,
+    store,
+    wide_load,
+    wide_zeros,
+)
 
 PARTS = 4
-STRIP = PARTS * LANES
+STRIP = PARTS * WIDE
 
 
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
-    if gram.ndim == 4:
-        return nonnegative.nonnegative_descent.definition(start, linear, gram, steps, tolerance)
     batch, n, k = start.shape
-    rates, result = nonnegative.step_sizes(gram), start.new_empty(start.shape)
-    # A step is max(0, transition @ w + rates * b). Its rows are taken in twos.
-    transition = torch.eye(k, dtype=gram.dtype, device=gram.device) - rates[..., None] * gram
+    (transition, rates), result = plain_step(gram), start.new_empty(start.shape)
+    # The rows of the transition are taken in twos.
     transition = torch.nn.functional.pad(transition.where(transition.abs() > 1e-15, 0), (0, k % 2, 0, k % 2))
     arguments = (
         array(start),
@@ -48,8 +56,8 @@ def _descend(
 ) -> None:
     _, n, k = start.shape
     strips, padded = -(-n // STRIP), transitions.shape[1]
-    state = np.zeros((5, padded, STRIP), start.dtype)
-    w, ahead, new, push, flags = state[0], state[1], state[2], state[3], state[4]
+    state = np.zeros((6, padded, STRIP), start.dtype)
+    w, ahead, new, push, kept, flags = state[0], state[1], state[2], state[3], state[4], state[5]
     for piece in range(first, last):
         problem, top = piece // strips, piece % strips * STRIP
         for member in range(STRIP):
@@ -58,55 +66,72 @@ def _descend(
             for j in range(k):
                 w[j, member] = ahead[j, member] = start[problem, row, j]
                 push[j, member] = rates[problem, j] * linear[problem, row, j]
-        for _ in range(steps):
+        for step in range(1, steps + 1):
             for j in range(0, padded, 2):
                 _project(transitions[problem], j, ahead, push, new)
             moving = False
-            for part in range(0, STRIP, LANES):
-                moving |= _advance(w, ahead, new, flags, part, squared_tolerance)
+            for part in range(0, STRIP, WIDE):
+                age = wide_load(flags, part) + 1
+                if step % ROUND and step < steps:
+                    moving = True
+                else:
+                    age, is_moving = _review(w, ahead, new, kept, flags, part, age, squared_tolerance)
+                    moving |= is_moving
+                store(flags, part, age)
+                _advance(w, ahead, new, part, age / (age + 3))
             if not moving:
                 break
         for member in range(min(STRIP, n - top)):
             for j in range(k):
-                result[problem, top + member, j] = w[j, member]
+                result[problem, top + member, j] = kept[j, member]
 
 
 @inline
 def _project(transition: np.ndarray, j: int, ahead: np.ndarray, push: np.ndarray, new: np.ndarray) -> None:
     """Variables j and j + 1 after a plain projected step."""
     k = len(transition)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zeros(ahead)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = wide_zeros(ahead)
     for i in range(k):
         a, b = cell(transition, j * k + i), cell(transition, (j + 1) * k + i)
-        v0, v1 = load(ahead, i * STRIP), load(ahead, i * STRIP + LANES)
-        v2, v3 = load(ahead, i * STRIP + 2 * LANES), load(ahead, i * STRIP + 3 * LANES)
+        v0, v1 = wide_load(ahead, i * STRIP), wide_load(ahead, i * STRIP + WIDE)
+        v2, v3 = wide_load(ahead, i * STRIP + 2 * WIDE), wide_load(ahead, i * STRIP + 3 * WIDE)
         a0, a1, a2, a3 = a0 + a * v0, a1 + a * v1, a2 + a * v2, a3 + a * v3
         b0, b1, b2, b3 = b0 + b * v0, b1 + b * v1, b2 + b * v2, b3 + b * v3
     sums = (a0, a1, a2, a3, b0, b1, b2, b3)
     for part in range(2 * PARTS):
-        at = j * STRIP + part * LANES
-        store(new, at, maximum(sums[part] + load(push, at), 0))
+        at = j * STRIP + part * WIDE
+        store(new, at, maximum(sums[part] + wide_load(push, at), 0))
 
 
 @inline
-def _advance(
-    w: np.ndarray, ahead: np.ndarray, new: np.ndarray, flags: np.ndarray, part: int, squared_tolerance: float
-) -> bool:
-    """Accept the step and look ahead, for eight rows. Whether any of them still moves."""
-    overshoot = corrections = sizes = zeros(w)
+def _advance(w: np.ndarray, ahead: np.ndarray, new: np.ndarray, part: int, momentum: Any) -> None:
+    """Accept the step and look ahead, for one vector of rows."""
     for at in range(part, w.size, STRIP):
-        value = load(new, at)
-        correction = value - load(ahead, at)
-        overshoot -= correction * (value - load(w, at))
+        value = wide_load(new, at)
+        store(ahead, at, value + momentum * (value - wide_load(w, at)))
+        store(w, at, value)
+
+
+@inline
+def _review(
+    w: np.ndarray,
+    ahead: np.ndarray,
+    new: np.ndarray,
+    kept: np.ndarray,
+    flags: np.ndarray,
+    part: int,
+    age: Any,
+    squared_tolerance: float,
+) -> Any:
+    """Keep the result of the rows that were moving. Gives their new ages, and whether any still moves."""
+    overshoot = corrections = sizes = wide_zeros(w)
+    moving = wide_load(flags, STRIP + part)
+    for at in range(part, w.size, STRIP):
+        value = wide_load(new, at)
+        correction = value - wide_load(ahead, at)
+        overshoot -= correction * (value - wide_load(w, at))
         corrections, sizes = corrections + correction * correction, sizes + value * value
-    age, moving = load(flags, part) + 1, load(flags, STRIP + part)
-    age -= if_positive(overshoot, age)
-    momentum, resting = age / (age + 3), 1 - moving
-    for at in range(part, w.size, STRIP):
-        value, before = load(new, at), load(w, at)
-        store(ahead, at, value + momentum * (value - before))
-        store(w, at, moving * value + resting * before)
+        store(kept, at, if_positive(moving, value) + if_positive(1 - moving, wide_load(kept, at)))
     moving = if_positive(corrections - squared_tolerance * sizes, moving) if squared_tolerance else moving
-    store(flags, part, age)
     store(flags, STRIP + part, moving)
-    return any_at_most(1, moving)
+    return age - if_positive(overshoot, age), any_at_most(1, moving)

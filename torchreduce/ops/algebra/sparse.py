@@ -1,12 +1,18 @@
-"""Passes over a sparse (CSR) matrix that never transpose or copy it."""
+"""Passes over a sparse (CSR) matrix that never make it dense."""
 
 from collections.abc import Iterable
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import SparseRows, dense_rows, is_sparse, with_values
-from torchreduce.runtime.dispatch import operation
+from torchreduce.ops.algebra.matrices import SparseRows, csr, dense_rows, is_sparse, with_values
+from torchreduce.runtime.dispatch import is_traced, operation
+
+
+def _is_large(dense: Tensor, x: Tensor, *_: Tensor) -> bool:
+    return not is_traced(dense) and len(x.values()) * dense.shape[1] >= 2**18
 
 
 def row_sums(x: Tensor) -> Tensor:
@@ -77,15 +83,35 @@ def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
     return SparseRows(starts, columns[kept], values[kept])
 
 
-@operation(cpu=2**13)
+@operation(cpu=_is_large)
 def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
     """x @ dense, in the dtype of `dense`."""
     return with_values(x, x.values().to(dense.dtype)) @ dense
 
 
-@operation(cpu=2**13)
+@operation(cpu=_is_large)
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
     """With T = x @ dense - shift: xᵀT and the column sums of T, both in float64."""
     x = with_values(x, x.values().to(dense.dtype))
     scores = x @ dense - shift
     return (x.t() @ scores).double(), scores.sum(0, dtype=torch.float64)
+
+
+@operation(cpu=lambda left, right, x: len(x.values()) >= 2**13)
+def sampled_product(left: Tensor, right: Tensor, x: Tensor) -> Tensor:
+    """The cells of `left @ right.T` at which `x` has entries."""
+    return torch.sparse.sampled_addmm(
+        with_values(x, x.values().to(left.dtype)), left, right.T, beta=0
+    ).values()
+
+
+def transposed(x: Tensor) -> Tensor:
+    if x.is_cpu:  # SciPy counts where torch would sort
+        return csr(*map(torch.from_numpy, _by_column(x)), x.shape[::-1])
+    return x.t().to_sparse_csr()
+
+
+def _by_column(x: Tensor) -> tuple[np.ndarray, ...]:
+    parts = (part.numpy() for part in (x.values(), x.col_indices(), x.crow_indices()))
+    matrix = scipy.sparse.csr_array(tuple(parts), shape=x.shape).tocsc()
+    return matrix.indptr, matrix.indices, matrix.data

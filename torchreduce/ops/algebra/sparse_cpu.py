@@ -9,7 +9,8 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import WIDE, cell, store, wide_load, wide_zeros
+from torchreduce.runtime.tiles import empty
+from torchreduce.runtime.vectors import LANES, WIDE, cell, load, store, total, wide_load, wide_zeros, zeros
 
 SHARES = 16  # of the rows, each with sums of its own, so that the result does not depend on the threads
 MOST_FLOAT32_TERMS = 2**14
@@ -24,10 +25,10 @@ def sums_between(values: Tensor, starts: Tensor) -> Tensor:
 @kernel
 def _sum(start: int, stop: int, values: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
     for row in range(start, stop):
-        total = 0.0
+        row_sum = 0.0
         for value in values[starts[row] : starts[row + 1]]:
-            total += 0.0 if np.isnan(value) else value
-        sums[row] = total
+            row_sum += 0.0 if np.isnan(value) else value
+        sums[row] = row_sum
 
 
 def scale_between(values: Tensor, starts: Tensor, factors: Tensor) -> Tensor:
@@ -118,8 +119,8 @@ def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
     panels, shifts, n = _panels(dense), array(_panels(shift[None])), x.shape[0]
     shares = max(min(SHARES, 1 + len(x.values()) // (64 * len(dense))), -(-n // MOST_FLOAT32_TERMS))
-    total = panels.new_zeros(len(panels), len(dense) + 1, panels.shape[2], dtype=torch.float64)
-    parts = panels.new_empty(min(shares, torch.get_num_threads()), *total.shape)
+    summed = panels.new_zeros(len(panels), len(dense) + 1, panels.shape[2], dtype=torch.float64)
+    parts = panels.new_empty(min(shares, torch.get_num_threads()), *summed.shape)
     for first in range(0, shares, len(parts)):
         edges = n * np.arange(first, min(first + len(parts), shares) + 1) // shares
         cost = len(x.values()) * panels[:, 0].numel() / 8 * len(parts) / shares
@@ -127,9 +128,39 @@ def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tenso
             _gram_product, len(edges) - 1, cost, edges, *_parts(x), array(panels), shifts, array(parts)
         )
         for part in parts[: len(edges) - 1]:
-            total += part
-    both = _side_by_side(total, dense.shape[1])
+            summed += part
+    both = _side_by_side(summed, dense.shape[1])
     return both[:-1], both[-1]
+
+
+def sampled_product(left: Tensor, right: Tensor, x: Tensor) -> Tensor:
+    factors = (
+        array(torch.nn.functional.pad(factor, (0, -left.shape[1] % LANES))) for factor in (left, right)
+    )
+    result = empty(left, len(x.values()))
+    in_parallel(
+        _sample, len(left), len(result) * (1 + left.shape[1] / 16), *_parts(x)[:2], *factors, array(result)
+    )
+    return result
+
+
+@kernel
+def _sample(
+    start: int,
+    stop: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    width = left.shape[1]
+    for row in range(start, stop):
+        for entry in range(starts[row], starts[row + 1]):
+            sums, other = zeros(left), np.int64(cell(columns, entry)) * width
+            for at in range(0, width, LANES):
+                sums += load(left, row * width + at) * load(right, other + at)
+            result[np.uint64(entry)] = total(sums)
 
 
 def _parts(x: Tensor) -> list[np.ndarray]:

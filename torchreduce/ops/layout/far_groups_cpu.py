@@ -1,4 +1,4 @@
-"""Repulsion from eight groups at a time, opening those that are near."""
+"""Repulsion from sixteen groups at a time, opening those that are near."""
 
 from typing import Any
 
@@ -10,12 +10,20 @@ from torchreduce.ops.layout.far_groups import GROUP, summarise_groups
 from torchreduce.ops.layout.forces_cpu import FAR_AWAY
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import LANES, any_at_most, if_positive, lane, load, total, zeros
+from torchreduce.runtime.vectors import (
+    WIDE,
+    if_positive,
+    lanes_at_most,
+    lowest_bit,
+    total,
+    wide_load,
+    wide_zeros,
+)
 
 
 def grouped_repulsion(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     centres, reach = (array(part) for part in summarise_groups(groups))
-    padding = (0, -len(groups) % LANES)
+    padding = (0, -len(groups) % WIDE)
     centres = np.ascontiguousarray(np.pad(centres.T, ((0, 0), padding), constant_values=FAR_AWAY))
     force, potential = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
     arguments = array(points), array(groups.mT), centres, np.pad(reach, padding), force, potential
@@ -35,30 +43,30 @@ def _repel(
     potential: np.ndarray,
 ) -> None:
     count = len(reach)
-    near = np.empty(count + 1, np.int64)
+    near = np.empty(count // WIDE, np.uint64)
     for i in range(start, stop):
-        point, opened = (points[i, 0], points[i, 1], points[i, 2]), 0
-        sums = (zeros(points), zeros(points), zeros(points), zeros(points))
-        for first in range(0, count, LANES):
+        point = points[i, 0], points[i, 1], points[i, 2]
+        sums = (wide_zeros(points), wide_zeros(points), wide_zeros(points), wide_zeros(points))
+        for first in range(0, count, WIDE):
             offsets, spread = _offsets(point, centres, first, count)
-            margin = load(reach, first) - spread
+            margin = wide_load(reach, first) - spread
             sums = _add(sums, offsets, spread, GROUP - if_positive(margin, GROUP))
-            if any_at_most(0, margin):
-                for index in range(LANES):
-                    near[opened] = first + index
-                    opened += lane(margin, index) > 0
-        for group in near[:opened]:
-            for part in range(0, GROUP, LANES):
-                offsets, spread = _offsets(point, members, 3 * GROUP * group + part, GROUP)
-                sums = _add(sums, offsets, spread, 1)
+            near[first // WIDE] = ~lanes_at_most(margin, 0) & np.uint64(2**WIDE - 1)
+        for first in range(0, count, WIDE):
+            bits = near[first // WIDE]
+            while bits:
+                group, bits = first + lowest_bit(bits), bits & (bits - np.uint64(1))
+                for part in range(0, GROUP, WIDE):
+                    offsets, spread = _offsets(point, members, 3 * GROUP * group + part, GROUP)
+                    sums = _add(sums, offsets, spread, 1)
         force[i, 0], force[i, 1], force[i, 2] = total(sums[0]), total(sums[1]), total(sums[2])
         potential[i] = total(sums[3])
 
 
 @inline
 def _offsets(point: Any, sources: np.ndarray, at: int, stride: int) -> Any:
-    dx, dy = point[0] - load(sources, at), point[1] - load(sources, at + stride)
-    dz = point[2] - load(sources, at + 2 * stride)
+    dx, dy = point[0] - wide_load(sources, at), point[1] - wide_load(sources, at + stride)
+    dz = point[2] - wide_load(sources, at + 2 * stride)
     return (dx, dy, dz), 1 + dx * dx + dy * dy + dz * dz
 
 

@@ -6,8 +6,12 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
 from torchreduce.runtime.tiles import row_tiles
+
+
+def _has_many_sources(points: Tensor, sources: Tensor, *_: Any) -> bool:
+    return len(sources) >= SMALL_MAP
 
 
 def _attraction_example(like: Tensor) -> tuple[Any, ...]:
@@ -18,7 +22,7 @@ def _attraction_example(like: Tensor) -> tuple[Any, ...]:
     return example_rows(like, 19), example_rows(like, 41), p
 
 
-@operation(cuda=_attraction_example)
+@operation(cpu=_has_many_sources, cuda=_attraction_example)
 def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σⱼ pᵢⱼ wᵢⱼ (pointᵢ - sourceⱼ) for each point."""
     offsets = points[p.rows()] - sources[p.columns]
@@ -26,18 +30,33 @@ def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     return torch.segment_reduce(pulls, "sum", offsets=p.starts, unsafe=True)
 
 
-@operation(cuda=lambda like: (example_rows(like, 70), example_rows(like, 131)))
+def dense_attraction(points: Tensor, sources: Tensor, p: Tensor) -> Tensor:
+    """The same for a whole matrix p, which is the quicker form on a small map."""
+    offsets, w = _closeness(points, sources)
+    return offsets.mul_(w.mul_(p)).sum(2).T
+
+
+def _closeness(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    """The offsets, (k, m, n), and w."""
+    offsets = points.T.contiguous()[:, :, None] - sources.T.contiguous()[:, None]
+    spread = offsets[0].square().add_(1)
+    for along in offsets[1:]:
+        spread.addcmul_(along, along)
+    return offsets, spread.reciprocal_()
+
+
+@operation(cpu=_has_many_sources, cuda=lambda like: (example_rows(like, 70), example_rows(like, 131)))
 def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     """The force Σⱼ wᵢⱼ² (pointᵢ - sourceⱼ) and the potential Σⱼ wᵢⱼ at each point."""
     force, potential = torch.empty_like(points), points.new_empty(len(points))
     for tile in row_tiles(len(points), sources.numel(), points.device):
-        offsets = points[tile, None] - sources
-        w = 1 / (1 + offsets.square().sum(2))
-        force[tile], potential[tile] = (offsets * w.square()[..., None]).sum(1), w.sum(1)
+        offsets, w = _closeness(points[tile], sources)
+        potential[tile] = w.sum(1)
+        force[tile] = offsets.mul_(w.square_()).sum(2).T
     return force, potential
 
 
-@operation()
+@operation(cpu=_has_many_sources)
 def log_ratio(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σ pᵢⱼ log(pᵢⱼ / wᵢⱼ) in float64. With log Σ wᵢⱼ added, it is KL(P‖Q)."""
     squares = (points[p.rows()] - sources[p.columns]).square().sum(1)

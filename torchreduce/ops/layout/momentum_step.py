@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import SMALL_MAP, operation
 
 
-@operation()
+@operation(cpu=lambda points, *_: len(points) >= SMALL_MAP)
 def momentum_step(
     points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
 ) -> None:

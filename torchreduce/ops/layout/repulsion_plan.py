@@ -16,7 +16,7 @@ from torchreduce.ops.layout.far_groups import GROUP, grouped_repulsion
 from torchreduce.ops.layout.forces import repulsion
 from torchreduce.ops.layout.splines import MARGIN, PIECES, interpolate, spread
 from torchreduce.ops.search.kd_tree import tree_order
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import SMALL_MAP, operation
 
 Field = Callable[[Tensor], tuple[Tensor, Tensor]]  # points -> force, potential
 GridShape = tuple[int, int]
@@ -43,7 +43,7 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
         return Plan(
             functools.partial(_grouped_field, order), approximation="repulsion from far groups as points"
         )
-    if width == 2 and (shape := _grid_shape(sources, border)):
+    if width == 2 and n >= SMALL_MAP and (shape := _grid_shape(sources, border)):
         cost = 2e6 + 200 * n + 120 * math.prod(shape)
         if cost + 5e8 * sources.is_cuda < n * n:  # a GPU sums many pairs in the time of the grid's launches
             return Plan(functools.partial(_grid_field, shape, border), cost, "repulsion on a grid")

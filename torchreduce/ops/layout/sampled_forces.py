@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
 
 RUN = 16
 UMAP_LAW, PACMAP_LAW, LOCALMAP_LAW = 0, 1, 2
@@ -61,7 +61,11 @@ def _example(like: Tensor) -> tuple[Any, ...]:
     )
 
 
-@operation(cuda=_example)
+def _is_large(y: Tensor, *_: Any) -> bool:
+    return len(y) >= SMALL_MAP
+
+
+@operation(cpu=_is_large, cuda=_example)
 def sampled_step(
     y: Tensor,
     shuffled: Tensor,
@@ -128,6 +132,6 @@ def _terms(gaps: Tensor, factors: Tensor, epoch: Epoch) -> Tensor:
     return terms.clamp(-CLIP, CLIP) if epoch.law == UMAP_LAW else terms
 
 
-@operation()
+@operation(cpu=_is_large)
 def transposed_rows(y: Tensor, rows: Tensor) -> Tensor:
     return y.T[:, rows].contiguous()

@@ -18,7 +18,7 @@ INTERVAL = 2  # |a - b| over 1
 CATEGORY = 3  # [a ≠ b] over 1, for whole-number codes
 PRESENCE = 4  # |a - b| over max(a, b)
 ABUNDANCE = 5  # |a - b| over a + b
-KERNEL_TERMS = 2**17  # pairs times columns
+KERNEL_PAIRS, KERNEL_TERMS = 2**14, 2**17  # terms are pairs times columns
 
 
 def _mixed_example(like: Tensor) -> tuple[Any, ...]:
@@ -63,7 +63,7 @@ def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     return joined((by_rules(a[tile, None], b, rules) for tile in tiles), len(a))
 
 
-@operation(cpu=lambda x, offsets, _: _is_large(offsets, x))
+@operation(cpu=lambda x, offsets, _: _is_large(offsets, x) or len(x) * len(offsets) >= KERNEL_PAIRS)
 def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
     """Entry (s, i) is the dissimilarity of row i and row (i + offsets[s]) mod n."""
     result = x.new_empty(len(offsets), len(x))
@@ -75,4 +75,4 @@ def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
 def partners(x: Tensor, offsets: Tensor) -> Tensor:
     """Entry (s, i) is row (i + offsets[s]) mod n."""
     twice = torch.cat([x, x]).flatten()
-    return twice.unfold(0, x.numel(), x[0].numel()).index_select(0, offsets).view(len(offsets), *x.shape)
+    return twice.unfold(0, x.numel(), x[0].numel())[offsets].view(len(offsets), *x.shape)

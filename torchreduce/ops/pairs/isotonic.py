@@ -9,11 +9,14 @@ import torch
 from scipy.optimize import isotonic_regression
 from torch import Tensor
 
+from torchreduce.ops.pairs.distances import KERNEL_PAIRS
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import empty
 
 STRIDE = 64
+TIE_SLACK = 1e-12  # values that are equal in exact arithmetic often differ in their last bits
 
 
 class Ranking:
@@ -28,14 +31,14 @@ class Ranking:
         self.order, self.ties = order[:present], ties
         self.sorted = bits[:present].view(flat.dtype)
         self.weights = None if weights is None else weights.flatten()
-        # Values that are equal in exact arithmetic often differ in their last bits.
-        slack = 1e-12 if flat.dtype == torch.float64 else 0
+        slack = TIE_SLACK if flat.dtype == torch.float64 else 0
         repeats = torch.nn.functional.pad(self.sorted.diff() <= slack * self.sorted[1:], (1, 1))
         require_memory(80 * int(repeats.sum()), flat.device, "Ranking the tied pairs", "Use fewer pairs.")
         self.tied = (repeats[:-1] | repeats[1:]).nonzero()[:, 0]
-        self.groups = (~repeats[self.tied]).cumsum(0) - 1
-        self.group_sizes = self.groups.unique_consecutive(return_counts=True)[1]
-        self.tied_pairs = self.order[self.tied]
+        is_first = ~repeats.take(self.tied)
+        self.groups = empty(self.tied, len(self.tied)).copy_(is_first).cumsum_(0).sub_(1)
+        self.group_sizes = is_first.nonzero()[:, 0].diff(append=self.tied.new_tensor([len(self.tied)]))
+        self.tied_pairs = self.order.take(self.tied)
 
     def fit(self, lengths: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
         """Write the best increasing θ for the lengths e into `out`; give Σ w(θ - e)² and Σ we².
@@ -45,14 +48,9 @@ class Ranking:
         flat = lengths.flatten()
         if len(self.tied) == 0:
             return isotonic(flat, self.order, self.weights, out.view(-1))
-        e = flat[self.tied_pairs]
+        e = flat.take(self.tied_pairs)
         if self.ties == "primary":
-            levels = 2 ** min(62 - len(self.group_sizes).bit_length(), 24 if e.itemsize == 4 else 52)
-            keys = (
-                self.groups * levels
-                + (e.double() * ((levels - 1) / e.max().clamp_min(1e-30).double())).long()
-            )
-            self.order[self.tied] = self.tied_pairs[interruptible(torch.argsort)(keys, stable=True)]
+            self.order.put_(self.tied, self._sorted_within_groups(e, len(flat)))
             return isotonic(flat, self.order, self.weights, out.view(-1))
         w = torch.ones_like(e) if self.weights is None else self.weights[self.tied_pairs]
         sums, masses = (torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes) for t in (w * e, w))
@@ -63,6 +61,21 @@ class Ranking:
         within = (w * (e - means).square()).sum(dtype=torch.float64)
         return misfit + within, size + within
 
+    def _sorted_within_groups(self, lengths: Tensor, pairs: int) -> Tensor:
+        """One sort of whole numbers: the group, then the length, and the pair itself if there is room."""
+        free = 62 - len(self.group_sizes).bit_length()
+        bits = min(free, 24 if lengths.itemsize == 4 else 52)
+        scale = (2**bits - 2) / lengths.max().clamp_min(1e-30)
+        keys = empty(self.groups, len(lengths)).copy_(lengths.mul_(scale)).add_(self.groups, alpha=2**bits)
+        if not keys.is_cpu:
+            return self.tied_pairs[keys.argsort(stable=True)]
+        if bits + pairs.bit_length() > free:
+            return self.tied_pairs[interruptible(lambda k: torch.from_numpy(k.numpy().argsort()))(keys)]
+        keys.bitwise_left_shift_(pairs.bit_length()).add_(
+            self.tied_pairs
+        ).numpy().sort()  # far quicker than torch
+        return keys.bitwise_and_(2 ** pairs.bit_length() - 1)
+
 
 def pool(sums: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pool adjacent violators among segments. Gives each pool's mean, and the pools' edges."""
@@ -70,7 +83,7 @@ def pool(sums: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return fit.x[fit.blocks[:-1]], fit.blocks
 
 
-@operation()
+@operation(cpu=KERNEL_PAIRS)
 def isotonic(values: Tensor, order: Tensor, weights: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
     """Set `out[order]` to the increasing fit of `values[order]`. Weights are positive.
 
@@ -78,15 +91,20 @@ def isotonic(values: Tensor, order: Tensor, weights: Tensor | None, out: Tensor)
     """
     v = values[order].double()
     w = torch.ones_like(v) if weights is None else weights[order].double()
-    positions = torch.arange(len(v) + 1, device=v.device)
 
     def fit_between(cuts: Tensor) -> tuple[Tensor, Tensor]:
         segments = (torch.segment_reduce(t, "sum", offsets=cuts).cpu().numpy() for t in (w * v, w))
         means, edges = (torch.from_numpy(a).to(v.device) for a in pool(*segments))
         return means.repeat_interleave(cuts[edges].diff(), output_size=len(v)), cuts[edges]
 
-    coarse, corners = fit_between(torch.cat([positions[:-1:STRIDE], positions[-1:]]))
-    below_hull = torch.nn.functional.pad((w * (v - coarse)).cumsum(0) < 0, (1, 0))
-    fitted, _ = fit_between(positions[below_hull.index_fill_(0, corners, True)])
+    if len(v) < KERNEL_PAIRS:
+        fitted = torch.from_numpy(isotonic_regression(v.cpu().numpy(), weights=w.cpu().numpy()).x).to(
+            v.device
+        )
+    else:
+        positions = torch.arange(len(v) + 1, device=v.device)
+        coarse, corners = fit_between(torch.cat([positions[:-1:STRIDE], positions[-1:]]))
+        below_hull = torch.nn.functional.pad((w * (v - coarse)).cumsum(0) < 0, (1, 0))
+        fitted, _ = fit_between(positions[below_hull.index_fill_(0, corners, True)])
     out[order] = fitted.to(out.dtype)
     return (w * (fitted - v).square()).sum(), (w * v.square()).sum()

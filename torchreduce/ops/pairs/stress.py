@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchreduce.ops.pairs.distances import KERNEL_PAIRS
 from torchreduce.runtime.dispatch import example_rows, operation
 from torchreduce.runtime.tiles import row_tiles
 
@@ -34,27 +35,38 @@ def _example(like: Tensor) -> tuple[Any, ...]:
     return y, offsets, targets.where(targets < 0.8, torch.nan), targets.flip(1), True
 
 
-@operation(cuda=_example)
+@operation(cpu=lambda y, offsets, targets, *_: targets.numel() >= KERNEL_PAIRS, cuda=_example)
 def stress_and_gradient(
     y: Tensor, offsets: Tensor, targets: Tensor, weights: Tensor | None, sammon: bool
 ) -> tuple[Tensor, Tensor]:
     """The float64 weighted sum of `pair_errors` for the map `y`, (n, k), and its gradient."""
-    rows = torch.arange(len(y), device=y.device)
-    total, gradient = y.new_zeros((), dtype=torch.float64), torch.zeros_like(y)
+    total, gradient = y.new_zeros((), dtype=torch.float64), torch.zeros_like(y.T)
     for tile in row_tiles(len(offsets), y.numel(), y.device):
-        gaps = y - y[(rows + offsets[tile, None]) % len(y)]
-        lengths, d = gaps.norm(dim=2), targets[tile]
-        w = (sammon_weights(d) if sammon else ~d.isnan()) * (1 if weights is None else weights[tile])
-        misfit = lengths - d.nan_to_num()
-        total += (w * misfit.square()).sum(dtype=torch.float64)
-        pulls = gaps * (2 * w * misfit / lengths.where(lengths > 0, torch.inf))[..., None]
-        behind = ((rows - offsets[tile, None]) % len(y))[..., None].expand_as(pulls)
-        gradient += (pulls - pulls.gather(1, behind)).sum(0)
-    return total, gradient
+        gaps, d = gaps_at_offsets(y, offsets[tile]), targets[tile]
+        lengths = gaps.square().sum(0).sqrt_()
+        misfits = (lengths - d).nan_to_num_()
+        weighted = misfits * sammon_weights(d) if sammon else misfits
+        weighted = weighted if weights is None else weighted * weights[tile]
+        total += (weighted * misfits).sum(dtype=torch.float64)
+        pulls = gaps.mul_((weighted / lengths).nan_to_num_(posinf=0, neginf=0))
+        gradient += pulls.sum(1) - _partner_totals(pulls, offsets[tile])
+    return total, 2 * gradient.T.contiguous()
+
+
+def gaps_at_offsets(y: Tensor, offsets: Tensor) -> Tensor:
+    """Entry (a, s, i) is point i less its partner, along axis a."""
+    twice = torch.cat([y.T, y.T], dim=1)
+    return twice[:, None, : len(y)] - twice.unfold(1, len(y), 1)[:, offsets]
 
 
 def point_totals(values: Tensor, offsets: Tensor) -> Tensor:
     """For each point, the sum of a value over its pairs."""
-    n = values.shape[1]
-    behind = (torch.arange(n, device=values.device) - offsets[:, None]) % n
-    return (values + values.gather(1, behind)).sum(0)
+    return values.sum(0) + _partner_totals(values[None], offsets)[0]
+
+
+def _partner_totals(values: Tensor, offsets: Tensor) -> Tensor:
+    """For values of shape (k, m, n): each point's sums over the pairs in which it is the partner."""
+    k, m, n = values.shape
+    starts = (2 * torch.arange(m, device=values.device) + 1) * n - offsets
+    twice = torch.cat([values, values], dim=2).view(k, -1)
+    return twice.unfold(1, n, 1)[:, starts].sum(1)

@@ -6,13 +6,17 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import SMALL_MAP, operation
 
 # Bounds on log(1 / 2σ²), for squared distances scaled to end at 1.
 LOG_PRECISION_RANGE = (-20.0, 100.0)
 
 
-@operation()
+def _has_many_rows(rows: Tensor, *_: object) -> bool:
+    return len(rows) >= SMALL_MAP
+
+
+@operation(cpu=_has_many_rows)
 def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
     """p(j|i) ∝ exp(-d² / 2σᵢ²) in float32, with each row's σ set to give the perplexity.
 
@@ -33,15 +37,27 @@ def relative_squares(distances: Tensor, absent: Tensor) -> Tensor:
 
 
 def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor:
-    """Each row's log(1 / 2σ²), by bisection."""
+    """Each row's log(1 / 2σ²), by Newton's method inside a bracket, which is halved when that fails."""
     low, high = (squares.new_full((len(squares), 1), bound) for bound in LOG_PRECISION_RANGE)
-    squares = squares.masked_fill(absent, torch.inf)
-    for _ in range(44):
-        middle = (low + high) / 2
-        p = torch.softmax(-middle.exp() * squares, dim=1)
-        too_flat = torch.special.entr(p).sum(1, keepdim=True) > math.log(perplexity)
-        low, high = middle.where(too_flat, low), high.where(too_flat, middle)
-    return middle
+    result, squares = torch.full_like(low, 2), squares.masked_fill(absent, 1e100)
+    rows, guess = torch.arange(len(squares), device=squares.device), result.clone()
+    for _ in range(60):
+        exponents = (squares * guess.exp()).clamp_max_(300)
+        weights = exponents.neg().exp_()
+        total = weights.sum(1, keepdim=True)
+        mean = weights.mul_(exponents).sum(1, keepdim=True) / total
+        slope = weights.mul_(exponents).sum(1, keepdim=True) / total - mean.square()
+        excess = total.log() + mean - math.log(perplexity)
+        low, high = guess.where(excess > 0, low), high.where(excess > 0, guess)
+        newton = guess + (excess / slope).clamp(-3, 3)
+        is_open = ((excess.abs() > 1e-11) & (high - low > 1e-10))[:, 0]
+        result[rows] = guess
+        guess = newton.where((low < newton) & (newton < high), (low + high) / 2)
+        if not is_open.all():
+            rows, squares, guess, low, high = (part[is_open] for part in (rows, squares, guess, low, high))
+        if len(rows) == 0:
+            break
+    return result
 
 
 def memberships(distances: Tensor, total: float, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -62,7 +78,7 @@ def memberships(distances: Tensor, total: float, dtype: torch.dtype = torch.floa
     return (d * -rate).clamp_min(-40).exp() * known
 
 
-@operation()
+@operation(cpu=_has_many_rows)
 def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) -> SparseRows:
     """Those `rows` of the transposed graph, for a part of it whose first row is number `first`."""
     entries = ((indices >= rows.start) & (indices < rows.stop)).flatten().nonzero()[:, 0]
@@ -73,7 +89,7 @@ def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) ->
     )
 
 
-@operation()
+@operation(cpu=_has_many_rows)
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
     keys = torch.cat([part.rows() * n + part.columns for part in (one, other)])
@@ -89,7 +105,7 @@ def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_
     return SparseRows(starts, (keys % n).int(), values)
 
 
-@operation()
+@operation(cpu=_has_many_rows)
 def locality_order(indices: Tensor) -> Tensor:
     """An order of the rows, given their neighbours. Any is right; the CPU's suits its caches."""
     return torch.arange(len(indices), device=indices.device)

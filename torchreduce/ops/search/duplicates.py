@@ -26,7 +26,7 @@ def fingerprints(x: Tensor) -> Tensor:
     return joined((hashes(take_rows(x, tile)) for tile in tiles), x.shape[0])
 
 
-@operation()
+@operation(cpu=2**15)
 def row_hashes(x: Tensor) -> Tensor:
     tiles, salts = row_tiles(len(x), 8 * x.shape[1], x.device), _salts(x)
     return joined((_mixed(x[tile], salts).sum(1) for tile in tiles), len(x))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.pairs.distances import euclidean
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import SMALL_MAP, operation
 from torchreduce.runtime.tiles import row_tiles
 
 
@@ -48,7 +48,7 @@ class Index:
         return 1.0
 
 
-@operation()
+@operation(cpu=lambda x, query_count: len(x) >= SMALL_MAP)
 def build_index(x: Tensor, query_count: int) -> Index:
     """For Euclidean distances, and about so many queries. Squares must fit the dtype: scale `x` first."""
     return Index(len(x), x, lambda rows, queries: euclidean((x if queries is None else queries)[rows], x))

@@ -1,8 +1,8 @@
 """A matrix to factorise, in tiles that are dense, dense with missing cells, or sparse.
 
 Factors come in batches, one for each start: X ≈ left @ right.mT, with left (batch, n, k) and right
-(batch, p, k). A tile's `values`, and anything made from them cell by cell, can be multiplied by
-either factor.
+(batch, p, k). A tile's `values`, and anything made from them cell by cell, can be multiplied by the
+right factor. Its `T` serves the left one in the same way.
 """
 
 import functools
@@ -11,64 +11,67 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values, take_rows, with_values
-from torchreduce.runtime.interrupts import interruptible
+from torchreduce.ops.algebra.matrices import is_sparse, stored_values, take_rows, with_values
+from torchreduce.ops.algebra.products import product
+from torchreduce.ops.algebra.sparse import sampled_product, sparse_product, sums_between, transposed
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
 
 
 class DenseTile:
-    def __init__(self, x: Tensor, has_missing: bool) -> None:
-        self.observed = (~x.isnan()).to(x.dtype)[None] if has_missing else None
-        self.values = (x.nan_to_num() if has_missing else x)[None]
+    def __init__(self, values: Tensor, observed: Tensor | None) -> None:
+        self.values, self.observed = values, observed
+
+    @classmethod
+    def of(cls, x: Tensor, has_missing: bool) -> "DenseTile":
+        return (
+            cls(x.nan_to_num()[None], (~x.isnan()).to(x.dtype)[None]) if has_missing else cls(x[None], None)
+        )
+
+    @property
+    def T(self) -> "DenseTile":
+        return DenseTile(self.values.mT, None if self.observed is None else self.observed.mT)
 
     def predict(self, left: Tensor, right: Tensor) -> Tensor:
-        return left @ right.mT
+        """In the memory order of `values`."""
+        return left @ right.mT if self.values.stride(2) == 1 else (right @ left.mT).mT
 
-    def times(self, cells: Tensor, factor: Tensor, transpose: bool = False) -> Tensor:
-        """cells @ factor, or cells.mT @ factor."""
+    def times(self, cells: Tensor, factor: Tensor) -> Tensor:
         if len(cells) > 1:
-            return (factor.mT @ (cells if transpose else cells.mT)).mT
-        columns = _side_by_side(factor)  # one product serves the whole batch
-        return _stacked((columns.T @ cells[0]).T if transpose else cells[0] @ columns, len(factor))
+            return (factor.mT @ cells.mT).mT.contiguous()
+        return _stacked(product(cells[0], _side_by_side(factor)), len(factor))  # one product serves the batch
 
     def row_sums(self, cells: Tensor) -> Tensor:
         return cells.sum(2)
+
+    def as_sparse(self) -> Tensor:
+        return self.values[0].to_sparse_csr()
 
 
 class SparseTile:
     observed = None
 
     def __init__(self, x: Tensor) -> None:
-        self.x, self.values, self.starts = x, x.values()[None], x.crow_indices().long()
-        self.rows = torch.repeat_interleave(self.starts.diff(), output_size=self.values.shape[1])
-
-    def predict(self, left: Tensor, right: Tensor) -> Tensor:
-        products = (
-            torch.sparse.sampled_addmm(self.x, a, b.T, beta=0) for a, b in zip(left, right, strict=True)
-        )
-        return torch.stack([product.values() for product in products])
-
-    def times(self, cells: Tensor, factor: Tensor, transpose: bool = False) -> Tensor:
-        if len(cells) > 1:
-            return torch.cat(
-                [self.times(c[None], f[None], transpose) for c, f in zip(cells, factor, strict=True)]
-            )
-        if transpose:
-            order, starts, rows = self._by_column
-            matrix = csr(starts, rows, cells[0].index_select(0, order), self.x.shape[::-1])
-        else:
-            matrix = with_values(self.x, cells[0])
-        return _stacked(matrix @ _side_by_side(factor), len(factor))
-
-    def row_sums(self, cells: Tensor) -> Tensor:
-        return torch.segment_reduce(cells.T, "sum", offsets=self.starts, unsafe=True).T
+        self.x, self.values = x, x.values()[None]
 
     @functools.cached_property
-    def _by_column(self) -> tuple[Tensor, Tensor, Tensor]:
-        columns, order = interruptible(torch.sort)(self.x.col_indices(), stable=True)
-        starts = torch.searchsorted(columns, torch.arange(self.x.shape[1] + 1).to(columns))
-        return order, starts.int(), self.rows[order].int()
+    def T(self) -> "SparseTile":
+        return SparseTile(transposed(self.x))
+
+    def predict(self, left: Tensor, right: Tensor) -> Tensor:
+        products = [sampled_product(a, b, self.x) for a, b in zip(left, right, strict=True)]
+        return torch.stack(products) if len(products) > 1 else products[0][None]
+
+    def times(self, cells: Tensor, factor: Tensor) -> Tensor:
+        if len(cells) > 1:
+            return torch.cat([self.times(c[None], f[None]) for c, f in zip(cells, factor, strict=True)])
+        return _stacked(sparse_product(_side_by_side(factor), with_values(self.x, cells[0])), len(factor))
+
+    def row_sums(self, cells: Tensor) -> Tensor:
+        return torch.stack([sums_between(row, self.x.crow_indices()) for row in cells]).to(cells.dtype)
+
+    def as_sparse(self) -> Tensor:
+        return self.x
 
 
 Tile = DenseTile | SparseTile
@@ -96,7 +99,7 @@ class Cells:
         x = take_rows(self.x, rows)
         if is_sparse(x) and not self.has_missing:
             return SparseTile(with_values(x, self._scaled(x.values())))
-        return DenseTile(self._scaled(x.to_dense()), self.has_missing)
+        return DenseTile.of(self._scaled(x.to_dense()), self.has_missing)
 
     def _scaled(self, values: Tensor) -> Tensor:
         return (values if self.unit == 1 else values.double() / self.unit).to(self.dtype)
@@ -112,4 +115,16 @@ def _side_by_side(factor: Tensor) -> Tensor:
 
 
 def _stacked(columns: Tensor, batch: int) -> Tensor:
-    return columns.unflatten(1, (batch, -1)).transpose(0, 1)
+    return columns.unflatten(1, (batch, -1)).transpose(0, 1).contiguous()
+
+
+def gram_of(tile: Tile, factor: Tensor) -> Tensor:
+    """The factor's Gram matrix; with missing cells, one for each row, over the cells that it has."""
+    if tile.observed is None:
+        return factor.mT @ factor
+    return tile.times(tile.observed, outer_products(factor)).unflatten(2, (factor.shape[2], -1))
+
+
+def mass_of(tile: Tile, factor: Tensor) -> Tensor:
+    """The factor's column sums, in the same way."""
+    return factor.sum(1, keepdim=True) if tile.observed is None else tile.times(tile.observed, factor)

@@ -2,36 +2,19 @@
 
 import abc
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchreduce.methods.linear.factorisation.cells import Cells, Tile, outer_products
+from torchreduce.methods.linear.factorisation.cells import Cells, Tile, gram_of, mass_of
+from torchreduce.methods.linear.factorisation.kl_rows import settle_rows
+from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra.matrices import dense_rows
-from torchreduce.ops.algebra.nonnegative import nonnegative_descent
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import row_tiles
 
 INNER_STEPS = 10  # on the small Gram matrix, for each pass over the data
 FLOOR = 1e-12  # KL's scaled gradient cannot leave zero, so factors stay this far from it
-
-
-class Penalty(NamedTuple):
-    """l1 Σw + l2 Σw² / 2"""
-
-    l1: float
-    l2: float
-
-    def __call__(self, factor: Tensor) -> Tensor:
-        """For each row."""
-        return (factor * (self.l1 + self.l2 / 2 * factor)).sum(-1)
-
-    def descend(
-        self, start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float = 0.0
-    ) -> Tensor:
-        ridge = self.l2 * torch.eye(start.shape[-1], dtype=gram.dtype, device=gram.device)
-        return nonnegative_descent(start, linear - self.l1, gram + ridge, steps, tolerance)
 
 
 class Divergence(abc.ABC):
@@ -101,8 +84,8 @@ class Frobenius(Divergence):
         gram = linear.new_zeros(len(right), *by_column, k, k)
         for rows, tile in cells:
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
-            linear += tile.times(tile.values, own, transpose=True)
-            gram += _gram(tile, own, transpose=True)
+            linear += tile.T.times(tile.T.values, own)
+            gram += gram_of(tile.T, own)
         both = self.shard.sum(torch.cat([linear.flatten(), gram.flatten()]))  # one message, not two
         linear, gram = both[: linear.numel()].view(linear.shape), both[linear.numel() :].view(gram.shape)
         right = self.right_penalty.descend(
@@ -114,7 +97,7 @@ class Frobenius(Divergence):
 
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
         return self.left_penalty.descend(
-            left, tile.times(tile.values, right), _gram(tile, right), INNER_STEPS
+            left, tile.times(tile.values, right), gram_of(tile, right), INNER_STEPS
         )
 
     def offset(self, tile: Tile) -> Tensor:
@@ -130,7 +113,7 @@ class Frobenius(Divergence):
         linear = tile.times(tile.values, right)
         tolerance = 1e-6 if right.dtype == torch.float32 else 1e-11
         return self.left_penalty.descend(
-            torch.zeros_like(linear), linear, _gram(tile, right), 5000, tolerance
+            torch.zeros_like(linear), linear, gram_of(tile, right), 5000, tolerance
         )
 
 
@@ -144,11 +127,11 @@ class KullbackLeibler(Divergence):
         loss = right.new_zeros(len(right), dtype=torch.float64)
         for rows, tile in cells:
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
-            ratios, mass = self._ratios(tile, own, right), _mass(tile, own, transpose=True)
-            sums[0] += tile.times(ratios, own, transpose=True)
+            ratios, mass = self._ratios(tile.T, right, own), mass_of(tile.T, own)
+            sums[0] += tile.T.times(ratios, own)
             sums[1] += mass
-            logs = ratios.add_(1e-30).log_().mul_(tile.values)
-            loss += tile.row_sums(logs).sum(1, dtype=torch.float64) + (mass * right).sum(
+            logs = ratios.add_(1e-30).log_().mul_(tile.T.values)
+            loss += tile.T.row_sums(logs).sum(1, dtype=torch.float64) + (mass * right).sum(
                 (1, 2), dtype=torch.float64
             )
         gains, masses = self.shard.sum(sums)
@@ -166,43 +149,16 @@ class KullbackLeibler(Divergence):
         return (new / old).clamp_(0.1, 10).log_().mul_(momentum).exp_().mul_(new).clamp_min_(self.floor)
 
     def coefficients(self, tile: Tile, right: Tensor) -> Tensor:
-        """Multiplicative steps crawl near zero, so damped Newton steps finish the work."""
-        mass, products, penalty = _mass(tile, right), outer_products(right), self.left_penalty
-        left = right.new_ones(1, tile.row_sums(tile.values).shape[1], right.shape[2]) * (self.floor / FLOOR)
-        for _ in range(20):
+        level = self.floor / FLOOR
+        left = right.new_full((1, tile.row_sums(tile.values).shape[1], right.shape[2]), level)
+        for _ in range(self.settling_rounds):
             left = self.improve_left(tile, left, right)
-
-        def losses(w: Tensor) -> Tensor:
-            logs = tile.values * (tile.predict(w, right) + self.floor**2).log()
-            return ((mass * w).sum(2) - tile.row_sums(logs) + penalty(w))[..., None]
-
-        moving, slack = (
-            torch.ones_like(left[..., :1], dtype=torch.bool),
-            1e-12 * tile.row_sums(tile.values)[..., None],
-        )
-        for _ in range(30):
-            inverse = 1 / (tile.predict(left, right) + self.floor**2)
-            gram = tile.times(tile.values * inverse.square(), products).unflatten(2, (right.shape[2], -1))
-            gram.diagonal(dim1=2, dim2=3).add_(1e-9 * mass * (FLOOR / self.floor))
-            linear = tile.times(tile.values * inverse, right) - mass + (gram * left[..., None, :]).sum(-1)
-            move, least = (
-                (penalty.descend(left, linear, gram, 200, 1e-9) - left) * moving,
-                losses(left) + slack,
-            )
-            move = move.maximum(-0.99 * left)  # at zero the loss may be infinite
-            for _ in range(12):
-                if not (worse := losses(left + move) > least).any():
-                    break
-                move = move.where(~worse, move / 2)
-            left = left + move
-            moving &= move.norm(dim=2, keepdim=True) > 1e-8 * left.norm(dim=2, keepdim=True)
-            if not moving.any():
-                break
+        left = settle_rows(left, right, tile, self.left_penalty, level, self.floor)
         return left.where(left > 2 * self.floor, 0)
 
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
         gains = tile.times(self._ratios(tile, left, right), right)
-        return self._scale(left, gains, _mass(tile, right), self.left_penalty)
+        return self._scale(left, gains, mass_of(tile, right), self.left_penalty)
 
     def _ratios(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
         predicted = tile.predict(left, right).clamp_min_(self.floor**2)
@@ -214,20 +170,6 @@ class KullbackLeibler(Divergence):
         if penalty.l2:
             cost = (cost + (cost.square() + 4 * penalty.l2 * wanted).sqrt()) / 2
         return wanted.div_(cost.clamp_min(self.floor)).clamp_min_(self.floor)
-
-
-def _gram(tile: Tile, factor: Tensor, transpose: bool = False) -> Tensor:
-    """The factor's Gram matrix; with missing cells, one for each row, over the cells that it has."""
-    if tile.observed is None:
-        return factor.mT @ factor
-    return tile.times(tile.observed, outer_products(factor), transpose).unflatten(2, (factor.shape[2], -1))
-
-
-def _mass(tile: Tile, factor: Tensor, transpose: bool = False) -> Tensor:
-    """The factor's column sums, in the same way."""
-    return (
-        factor.sum(1, keepdim=True) if tile.observed is None else tile.times(tile.observed, factor, transpose)
-    )
 
 
 DIVERGENCES: dict[str, type[Divergence]] = {"frobenius": Frobenius, "kl": KullbackLeibler}

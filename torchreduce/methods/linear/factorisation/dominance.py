@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torchreduce.methods.linear.factorisation.cells import Cells
-from torchreduce.methods.linear.factorisation.divergences import Frobenius, Penalty
+from torchreduce.methods.linear.factorisation.divergences import Frobenius
+from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra.matrices import dense_rows, pick_rows, stored_values
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream

@@ -10,13 +10,14 @@ from torch import Tensor
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconverged
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.linear.factorisation.cells import Cells
-from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Divergence, Penalty
+from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Divergence
 from torchreduce.methods.linear.factorisation.dominance import (
     detail_share,
     grow,
     heaviest_rows_share,
     name_dominant_part,
 )
+from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -292,10 +293,7 @@ class NMFSolver(Solver):
         rank = self._sketched_rank(cells, probe)
         if rank == asked:
             return rank
-        sums = sum(
-            tile.times(tile.values, probe.new_ones(1, rows.stop - rows.start, 1), True)
-            for rows, tile in cells
-        )
+        sums = sum(tile.T.row_sums(tile.T.values)[..., None] for _, tile in cells)
         return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
 
     def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:

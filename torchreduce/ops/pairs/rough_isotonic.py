@@ -1,0 +1,86 @@
+"""An isotonic fit to runs of the ranked pairs, which needs no sorting and reads memory in order.
+
+Pairs with equal dissimilarities hold a range of ranks. Under primary ties, a pair's length places it in
+that range, as sorting would. The ranks are then cut into runs, each of which gets one value.
+"""
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+from torch import Tensor
+
+from torchreduce.ops.pairs.isotonic import Ranking
+from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.tiles import empty
+
+KERNEL_PAIRS = 2**17
+
+
+class RoughRanking:
+    def __init__(self, ranking: Ranking, pairs: int, runs: int) -> None:
+        present, self.weights = len(ranking.order), ranking.weights
+        self.runs = min(runs, present)
+        per_rank = self.runs / present
+        firsts = (
+            torch.arange(present, dtype=torch.float32, device=ranking.order.device).add_(0.5).mul_(per_rank)
+        )
+        self.firsts, self.spans = (
+            firsts.new_full((pairs,), self.runs),
+            firsts[:0],
+        )  # the last run is for the missing
+        self.firsts.put_(ranking.order, firsts.clamp_max_(self.runs - 0.5))
+        if len(ranking.tied):
+            leaders = ranking.tied[ranking.group_sizes.cumsum(0) - ranking.group_sizes]
+            self.firsts.put_(ranking.tied_pairs, firsts[leaders].take(ranking.groups))
+            if ranking.ties == "primary":
+                spans = firsts[leaders + ranking.group_sizes - 1] - firsts[leaders]
+                self.spans = firsts.new_zeros(pairs).put_(ranking.tied_pairs, spans.take(ranking.groups))
+
+    def fit(self, lengths: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Ranking.fit`, for each row of `lengths`, (maps, pairs)."""
+        longest = lengths.amax(1).clamp_min(1e-30) if len(self.spans) else lengths[:, 0]
+        runs, totals = run_totals(lengths, longest, self.firsts, self.spans, self.weights, self.runs + 1)
+        masses, sums, squares = totals[:, :, :-1].cpu().numpy()
+        heights = np.full((len(lengths), self.runs + 1), np.nan)
+        heights[:, :-1] = _pooled(sums, masses)
+        look_up(runs, torch.from_numpy(heights).to(out), out)
+        sizes = squares.sum(1)
+        return torch.from_numpy(sizes - (heights[:, :-1] * sums).sum(1)), torch.from_numpy(sizes)
+
+
+def _pooled(sums: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """Each row's fit, all in one call: a row is lifted above those before it, so that they never pool."""
+    heights, is_used = np.zeros_like(sums), masses > 0
+    means, rows = sums[is_used] / masses[is_used], is_used.nonzero()[0]
+    lifts = 2 * means.max() * rows
+    heights[is_used] = isotonic_regression(means + lifts, weights=masses[is_used]).x - lifts
+    return heights
+
+
+def _is_large(lengths: Tensor, *_: object) -> bool:
+    return len(lengths) == 1 and lengths.numel() >= KERNEL_PAIRS
+
+
+@operation(cpu=_is_large)
+def run_totals(
+    lengths: Tensor, longest: Tensor, firsts: Tensor, spans: Tensor, weights: Tensor | None, count: int
+) -> tuple[Tensor, Tensor]:
+    """Each pair's run, and the float64 totals of w, we and we² in each run, (3, maps, count)."""
+    places = firsts.addcmul(spans, (lengths / longest[:, None]).float()) if len(spans) else firsts
+    runs = places.long().expand_as(lengths)
+    totals = lengths.new_zeros(3, len(lengths), count, dtype=torch.float64)
+    terms = empty(totals, *lengths.shape).copy_(lengths.new_ones(()) if weights is None else weights)
+    for total in totals:
+        if terms.is_cpu:
+            total.scatter_add_(1, runs, terms)
+        else:  # this sorts, where atomic adds would differ from run to run
+            total.index_put_(
+                (torch.arange(len(runs), device=runs.device)[:, None], runs), terms, accumulate=True
+            )
+        terms *= lengths
+    return runs, totals
+
+
+@operation(cpu=_is_large)
+def look_up(runs: Tensor, heights: Tensor, out: Tensor) -> Tensor:
+    return torch.gather(heights, 1, runs.long(), out=out)
