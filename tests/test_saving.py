@@ -32,7 +32,7 @@ def test_a_released_checkpoint_resumes(name, tmp_path):
     assert not read_state(tmp_path / "last.ckpt")["solver"]["done"]
     run(f"resume={tmp_path}", f"data.path={FIXTURES / 'rows.csv'}", "+trainer.max_steps=-1")
     with np.load(FIXTURES / "positions.npz") as positions:
-        # NMF's factors can slide along a valley of equal loss, so any change in its steps moves them a little.
+        # NMF's factors can slide along a valley of equal loss, so a change in its steps moves them.
         assert_near(embedding(tmp_path), positions[f"{name}_run"], 3e-3 if name == "nmf" else 1e-3)
 
 

@@ -95,6 +95,15 @@ for name, kind in METHODS.items():
     assert done.returncode == 0, done.stderr
 
 
+def test_a_task_that_trains_nothing_needs_no_lightning(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{i * i % 7},{i % 5}\n" for i in range(20)))
+    words = ["task=choose_k", "method=pca", "data=file", "data.path=t.csv", "run_dir=run"]
+    line = [sys.executable, "-X", "importtime", PACKAGE.parent / "train.py", *words]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {entry.rpartition("|")[2].strip() for entry in done.stderr.splitlines()}
+    assert imported & {"torch", "lightning"} == {"torch"}
+
+
 def test_completion_shows_the_public_names_alone():
     assert {"PCA", "load", "plot", "analysis", "losses"} <= set(dir(tr)) == set(tr.__all__)
     assert all(getattr(tr, name).__doc__ for name in dir(tr))

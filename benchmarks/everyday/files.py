@@ -77,4 +77,7 @@ def commands(tables: Tables) -> Iterator[Job]:
             yield Job(f"{method}, {table}", partial(command, method))
 
 
-GROUPS = {**{f"reading {suffix}": partial(reading, suffix) for suffix in FORMATS}, "command line": commands}
+GROUPS: dict[str, Callable[[Tables], Iterator[Job]]] = {
+    **{f"reading {suffix}": partial(reading, suffix) for suffix in FORMATS},
+    "command line": commands,
+}

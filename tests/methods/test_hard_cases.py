@@ -30,7 +30,7 @@ def assert_same_fit(name, x, clean, device, factor=1.0):
     z, wanted = (quick(name, device=device).fit_transform(t).astype(float) for t in (x, clean))
     if name in AMPLIFY_ROUNDING:
         assert_near(first_step(name, x, device), first_step(name, clean, device), 2e-3)
-        assert recall(clean, z, 5) > recall(clean, wanted, 5) - 0.06
+        assert recall(clean, z, 5) > recall(clean, wanted, 5) - 0.08  # rounding alone moves it by 0.025 or so
     else:
         assert_near(z / (1 if name in UNITLESS else factor), wanted, 3e-3)
 

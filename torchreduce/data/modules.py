@@ -2,20 +2,23 @@
 
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
-
 from torchreduce.inputs.batches import Batches
 from torchreduce.io.table import Table
 
 
-class TableDataModule(LightningDataModule):
-    """A subclass defines `read`. After `setup`, `table` holds the data."""
+class TableDataModule:
+    """A subclass defines `read`. After `setup`, `table` holds the data.
+
+    It has the hooks of a `LightningDataModule`, but is not one: Lightning takes seconds to import.
+    """
 
     table: Table
 
     def __init__(self, subset: int | None = None, seed: int = 0) -> None:
-        super().__init__()
         self.subset, self.seed = subset, seed
+
+    def prepare_data(self) -> None:
+        """Download, if there is need. One process on each machine calls it."""
 
     def read(self) -> Table:
         raise NotImplementedError

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import patheffects
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from torchreduce.inputs.ids import aligned, as_labels
@@ -70,7 +71,7 @@ def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> lis
         ([], np.zeros(len(points), int)) if labels is None else classes_of(as_labels(labels, len(points)))
     )
     order = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]  # so that no class hides another
-    colours = np.where(codes < 0, NO_LABEL, np.array(PALETTE)[codes % len(PALETTE)])
+    colours = to_rgba_array([*PALETTE, NO_LABEL])[np.where(codes < 0, -1, codes % len(PALETTE))]
     shapes = codes.clip(0) // len(PALETTE) % len(MARKERS)
     size = max(area * np.clip(30_000 / len(order), 0.5, 36), 0.3)
     for shape in np.unique(shapes):
@@ -81,7 +82,7 @@ def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> lis
             c=colours[rows],
             marker=MARKERS[shape],
             linewidths=0,
-            rasterized=len(rows) > 5000,
+            rasterized=len(rows) > 2000,
         )
     ax.set_aspect("equal", "datalim")
     if len(classes) > len(PALETTE) * len(MARKERS):

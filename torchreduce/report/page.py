@@ -54,7 +54,9 @@ class Report:
         (folder / "figures").mkdir()
         pictures = []
         for name, (figure, caption) in self.figures.items():
-            figure.savefig(png := folder / "figures" / f"{name}.png", dpi=150)
+            figure.savefig(
+                png := folder / "figures" / f"{name}.png", dpi=150, pil_kwargs={"compress_level": 3}
+            )
             figure.set_layout_engine("none")  # it is laid out now
             figure.savefig(png.with_suffix(".pdf"), dpi=300)
             if not (self.maps and name in ("map", "maps")):

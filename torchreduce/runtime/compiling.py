@@ -34,7 +34,7 @@ class _ForgivingCache(FunctionCache):
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A serial function that releases the GIL, compiled on first use."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     # numba notices changes in a kernel's own file alone, so all that the file imports joins its key.
     function.__qualname__ += f"_{source_digest(function.__module__)}"
     with contextlib.suppress(RuntimeError, OSError):  # there is nowhere to write
@@ -44,7 +44,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -1,9 +1,12 @@
 """The entry point of `train.py` and of the `torchreduce` command."""
 
+import contextlib
+import gc
 import importlib
 import math
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from torchreduce.training import errors, sweep
+from torchreduce.training.head_start import compiling_ahead
+from torchreduce.training.processes.place import place_in_cluster
 from torchreduce.training.run.streams import unbreakable_output
 from torchreduce.training.settings.job import Job, loosened_for_resume, plan_job
 
@@ -23,11 +28,27 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def train(job: Job) -> dict[str, Any]:
     """Do a job, on as many processes as its trainer asks for, and give its scores."""
-    from torchreduce.training.processes.launch import launch  # noqa: PLC0415  # it imports torch
+    is_first = "torch" not in sys.modules
+    with (
+        compiling_ahead(job.config["method"]["_target_"])
+        if is_first and not place_in_cluster()
+        else contextlib.nullcontext()
+    ):
+        with _without_collection() if is_first else contextlib.nullcontext():
+            launch = importlib.import_module("torchreduce.training.processes.launch").launch
+            task = importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run
+        return launch(task, job)
 
-    return launch(
-        importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run, job
-    )
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make millions of objects that last. Searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @hydra.main(version_base="1.3", config_path=str(CONFIGS), config_name="train")

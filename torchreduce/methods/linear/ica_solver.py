@@ -207,12 +207,11 @@ class ICASolver(Solver):
                 history = history * ~is_stale[:, None, None, None]
             reach = (reach / 2).where(~(is_better | is_stuck), 1)
             rotations = tried.where(is_better[:, None, None], rotations)
+            excess, signs = (
+                new.where(is_better[:, None], old) for new, old in zip(there[:2], here[:2], strict=True)
+            )
             here = _Slope(
-                *(
-                    new.where(is_better.view(-1, *[1] * (new.ndim - 1)), old)
-                    for new, old in zip(there[:3], here[:3], strict=True)
-                ),
-                step_sizes,
+                excess, signs, there.gradient.where(is_better[:, None, None], here.gradient), step_sizes
             )
         return _Search(rotations, history, reach, settled_at)
 

@@ -1,6 +1,7 @@
 """t-SNE's last stage: moving the points of a map until their closeness matches P."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,17 +64,8 @@ class TSNELayout(GraphLayout):
 
     def step(self) -> None:
         schedule, shard, y, n = self.schedule, self.problem.shard, self.y, len(self.y)
-        plan, p, active = (
-            plan_repulsion(y),
-            SparseRows(*self.edges),
-            None if self.active_axes.all() else self.active_axes,
-        )
-        attract: Any = attraction
-        if n < SMALL_MAP and y.is_cpu:
-            attract, p = (
-                dense_attraction,
-                y.new_zeros(len(p.starts) - 1, n).index_put_((p.rows(), p.columns), p.values),
-            )  # type: ignore[assignment]
+        plan, attract = plan_repulsion(y), self._attraction()
+        active = None if self.active_axes.all() else self.active_axes
         pushed = (slice(0, n) if shard.rank == 0 else None) if plan.grid_cost else shard.share(n)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             exaggeration = schedule.early_exaggeration if self.iteration < schedule.early_iter else 1
@@ -81,7 +73,7 @@ class TSNELayout(GraphLayout):
             if self.iteration == schedule.early_iter:
                 self._release()
             move = torch.zeros_like(y)
-            move[self.own].sub_(attract(y[self.own], y, p), alpha=rate * exaggeration)
+            move[self.own].sub_(attract(y[self.own], y), alpha=rate * exaggeration)
             if pushed is not None:
                 push, potential = plan.field_of(y)(y[pushed])
                 move[pushed] += push.mul_(
@@ -94,6 +86,13 @@ class TSNELayout(GraphLayout):
 
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
+
+    def _attraction(self) -> Callable[[Tensor, Tensor], Tensor]:
+        p = SparseRows(*self.edges)
+        if self.n >= SMALL_MAP or not self.y.is_cpu:
+            return lambda points, sources: attraction(points, sources, p)
+        whole = self.y.new_zeros(len(p.starts) - 1, self.n).index_put_((p.rows(), p.columns), p.values)
+        return lambda points, sources: dense_attraction(points, sources, whole)
 
     def _release(self) -> None:
         """End the exaggeration, under which a tight cluster can shrink to one float32 value."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -107,11 +106,8 @@ def sampled_product(left: Tensor, right: Tensor, x: Tensor) -> Tensor:
 
 def transposed(x: Tensor) -> Tensor:
     if x.is_cpu:  # SciPy counts where torch would sort
-        return csr(*map(torch.from_numpy, _by_column(x)), x.shape[::-1])
+        parts = (part.numpy() for part in (x.values(), x.col_indices(), x.crow_indices()))
+        matrix = scipy.sparse.csr_array(tuple(parts), shape=x.shape).tocsc()
+        starts, rows, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        return csr(starts, rows, values, x.shape[::-1])
     return x.t().to_sparse_csr()
-
-
-def _by_column(x: Tensor) -> tuple[np.ndarray, ...]:
-    parts = (part.numpy() for part in (x.values(), x.col_indices(), x.crow_indices()))
-    matrix = scipy.sparse.csr_array(tuple(parts), shape=x.shape).tocsc()
-    return matrix.indptr, matrix.indices, matrix.data

@@ -147,9 +147,11 @@ class Run:
             "versions": {"torchreduce": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in PACKAGES},
         }
-        record["tracked_as"] = self.tracker.open(
-            self.config | {"run": dict(record)}, earlier.get("tracked_as"), history or []
-        )
+        # Without a fit there are no curves, and CSV logs would only repeat the run's other files.
+        if self.config["task"]["name"] in ("fit", "compare") or self.tracker.name != "csv":
+            record["tracked_as"] = self.tracker.open(
+                self.config | {"run": dict(record)}, earlier.get("tracked_as"), history or []
+            )
         with atomic_path(self.folder / "config.yaml") as draft:
             OmegaConf.save(self.config | {"run_dir": str(self.folder)}, draft)
         _write_json(record, path)

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import matplotlib.image
-from lightning.pytorch import loggers
 
 from torchreduce.inputs.rules import one_of
 from torchreduce.io.parts import optional
@@ -100,6 +99,8 @@ class Tracker:
                 self.logger.experiment.finish(int(status != "success"))
 
     def _build(self, run_id: str | None) -> Any:
+        from lightning.pytorch import loggers  # noqa: PLC0415  # slow to import
+
         options = {name: value for name, value in self.settings.items() if name != "name"}
         title = (
             self.folder.name
