@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.base import clone
 
+from torchreduce.analysis.chance import shuffled_variances
 from torchreduce.core.diagnostics import Advice, KeptDistances
 from torchreduce.core.registry import name_of
 from torchreduce.core.solver import warn_unconverged
@@ -24,7 +24,9 @@ from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.progress import counted
 from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.waiting import shown_if_slow
 from torchreduce.runtime.warning import muted
 
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
@@ -45,6 +47,7 @@ class Choice:
     rows: Any = None  # NMF: the rows that those two describe
 
 
+@shown_if_slow("Choosing k")
 def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **params: Any) -> Choice:
     """Try numbers of components `ks` and suggest one.
 
@@ -82,21 +85,13 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
     x, draws = problem.x, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
     check_component_count(k, x.shape)
     rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
-    sample = pick_rows(x, rows).to_dense()
-
-    def spectrum(matrix: torch.Tensor) -> np.ndarray:
-        return (
-            principal_axes(Centred(matrix, model.standardize), k, seed=problem.seed).variances.cpu().numpy()
-        )
-
-    values = sample.T.contiguous().cpu().numpy()
-    shuffles = (
-        torch.from_numpy(draws.generator.permuted(values, axis=1)).T.contiguous() for _ in range(PERMUTATIONS)
-    )
-    chance = np.max([spectrum(shuffle.to(x.device)) for shuffle in shuffles], axis=0)
+    sample = Centred(pick_rows(x, rows).to_dense(), model.standardize)
+    chance = shuffled_variances(sample, k, draws.generator.spawn(PERMUTATIONS)).max(0)
     fitted, every = clone(model).set_params(n_components=k).fit(given).tensors, list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
-    above = int(np.cumprod(spectrum(sample) > chance).sum())
+    above = int(
+        np.cumprod(principal_axes(sample, k, seed=problem.seed).variances.cpu().numpy() > chance).sum()
+    )
     table = pd.DataFrame(
         {
             "k": every,
@@ -131,7 +126,7 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     )
     problem.x = pick_rows(problem.x, rows)
     choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
-    for k in ks:
+    for k in counted(ks):
         tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
         solver = NMFSolver(
             clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True
@@ -167,7 +162,7 @@ def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         METHODS["pca"](ks[-1], standardize=True).fit(given).tensors.explained_variance_.count_nonzero()
     )
     records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
-    for k in [k for k in ks if k <= rank] or ks:
+    for k in counted([k for k in ks if k <= rank] or ks):
         fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)
         records.append(
             (
@@ -195,7 +190,7 @@ def _by_misfit(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     def misfit(fitted: Any) -> float:
         return next(said.misfit for said in fitted.diagnostics() if isinstance(said, KeptDistances))
 
-    stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in ks])
+    stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in counted(ks)])
     table, small = pd.DataFrame({"k": ks, "stress": stress}), model.advice.good_misfit
     bend = elbow(ks, stress)
     if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(

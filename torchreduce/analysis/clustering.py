@@ -16,6 +16,7 @@ from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.rules import NONE, POSITIVE, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.io.parts import optional
+from torchreduce.runtime.waiting import shown_if_slow
 
 MOST_TREE_LEAVES = 10_000
 SILHOUETTE_SAMPLE = 2000
@@ -30,6 +31,7 @@ class Clustering:
     confusion: pd.DataFrame | None  # labels down, clusters across
 
 
+@shown_if_slow("Clustering")
 def cluster(
     z: Any,
     k: int | None = None,

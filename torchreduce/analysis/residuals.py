@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
 from torchreduce.inputs.rules import one_of
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import pair_errors
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.tiles import cached_tiles, row_tiles
+from torchreduce.runtime.waiting import shown_if_slow
 
 
 class Shepard(NamedTuple):
@@ -21,6 +23,7 @@ class Shepard(NamedTuple):
     fitted: np.ndarray  # the increasing function that best gives the distances
 
 
+@shown_if_slow("Shepard diagram")
 def shepard(
     x: Any,
     z: Any,
@@ -38,6 +41,7 @@ def shepard(
     return Shepard(*(values[ranking.order].cpu().numpy() for values in (d, e, fitted)))
 
 
+@shown_if_slow("Each row's stress")
 def point_stress(
     x: Any,
     z: Any,
@@ -61,12 +65,19 @@ def point_stress(
         if stress == "nonmetric"
         else None
     )
-    for tile in row_tiles(data.n, len(others), others.device):
-        d, e = (space.to_rows(space.take(tile), others).double() * space.unit for space in (data, drawn))
+
+    def errors(d: Tensor, e: Tensor) -> Tensor:
+        d, e = d.double().mul_(data.unit), e.double().mul_(drawn.unit)
         if curve is not None:  # between the least and the greatest θ of tied pairs, nothing is amiss
-            knots, fitted = (d.new_tensor(values) for values in (curve.dissimilarities, curve.fitted))
+            knots, fitted = (
+                torch.from_numpy(values).to(d) for values in (curve.dissimilarities, curve.fitted)
+            )
             ends = torch.searchsorted(knots, d * (1 - 1e-6)), torch.searchsorted(knots, d * (1 + 1e-6)) - 1
             low, high = (fitted[end.clamp(0, len(knots) - 1)] for end in ends)
             d = e.clamp(low.minimum(high), low.maximum(high)).where(d > 0, d + e)
-        total[tile] = pair_errors(e, d, stress == "sammon").sum(1)
+        return (pair_errors(e, d, True) if stress == "sammon" else e.sub_(d).square_()).nansum(1)
+
+    for tile in row_tiles(data.n, len(others), others.device):
+        d, e = (space.to_rows(space.take(tile), others) for space in (data, drawn))
+        total[tile] = torch.cat([errors(d[part], e[part]) for part in cached_tiles(d)])
     return (total / total.sum()).nan_to_num().cpu().numpy()

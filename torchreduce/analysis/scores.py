@@ -20,11 +20,13 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.pairs.ranks import ranks_in_rows
 from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.waiting import shown_if_slow
 
 PAIR_SAMPLE = 1000
 MOST_RESTORED_CELLS = 2**24
 
 
+@shown_if_slow("Scoring the map")
 def quality(
     x: Any,
     z: Any,

@@ -11,8 +11,12 @@ from scipy.cluster.hierarchy import DisjointSet
 from torchreduce.analysis.spaces import data_and_map, data_space
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.objects import names_of
+from torchreduce.runtime.memory import fits
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.waiting import shown_if_slow
+
+MOST_ROWS_KEPT = 8192  # the pairs of more are measured again in each round
 
 
 @dataclass
@@ -35,6 +39,7 @@ class SpanningTree:
         return np.divide(self.map_lengths, fair, out=np.ones_like(fair), where=fair > 0)
 
 
+@shown_if_slow("Spanning tree")
 def spanning_tree(
     x: Any, z: Any = None, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None
 ) -> SpanningTree:
@@ -53,11 +58,15 @@ def _shortest_tree(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """Borůvka's method, in tiles: each round joins every group to its nearest other group."""
     n, device, space = space.n, space.rows.device, space.as_type(torch.float64)
     groups, found = DisjointSet(range(n)), []
+
+    def measure(rows: slice) -> torch.Tensor:
+        return space.to_rows(space.take(rows)).nan_to_num_(torch.inf)
+
+    kept = measure(slice(0, n)) if n <= MOST_ROWS_KEPT and fits(8 * n * n, device) else None
     while groups.n_subsets > 1:
         group = torch.tensor([groups[row] for row in range(n)], device=device)
         nearest = [
-            space.to_rows(space.take(tile))
-            .nan_to_num_(torch.inf)
+            (measure(tile) if kept is None else kept[tile])
             .masked_fill_(group[tile, None] == group, torch.inf)
             .min(1)
             for tile in row_tiles(n, n, device, least=128)

@@ -26,19 +26,20 @@ from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
 from torchreduce.inputs.objects import column_names, is_from_torch, names_of, understood
 from torchreduce.inputs.parameters import DEVICE, resolve_device
-from torchreduce.inputs.rules import FLAG, NONE, Rule, integer
+from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
 from torchreduce.ops.algebra.matrices import is_sparse, take_rows
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import Progress
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import joined, row_tiles
+from torchreduce.runtime.waiting import shown_if_slow
 
 COMMON_RULES = {
     "n_components": integer(1),
     "random_state": integer(0) | NONE,
     "device": DEVICE,
-    "verbose": FLAG | integer(0),
+    "verbose": AUTO | FLAG | integer(0),
 }
 
 
@@ -75,7 +76,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         super().__init_subclass__(**options)
 
     def __init__(
-        self, n_components: Any = 2, device: str | torch.device = "auto", verbose: bool = False
+        self, n_components: Any = 2, device: str | torch.device = "auto", verbose: bool | str = "auto"
     ) -> None:
         FittedModule.__init__(self)
         self.n_components, self.device, self.verbose = n_components, device, verbose
@@ -104,18 +105,21 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
         `y` is ignored unless the method is supervised. The class's docstring lists any `extras`.
         """
-        self.solve(self.check_input(X, y=y, **extras))
+        with self._shown_if_slow():
+            self.solve(self.check_input(X, y=y, **extras))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
         X = understood(X)
-        return self._as_output(self.training_positions(self.solve(self.check_input(X, y=y, **extras))), X)
+        with self._shown_if_slow():
+            return self._as_output(self.training_positions(self.solve(self.check_input(X, y=y, **extras))), X)
 
     def transform(self, X: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
         X = understood(X)
-        return self._as_output(self._positions(X), X)
+        with self._shown_if_slow():
+            return self._as_output(self._positions(X), X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `torchreduce.load` opens."""
@@ -169,7 +173,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with (
             full_precision(),
             problem.naming(),
-            Progress(type(self).__name__, solver.most_steps, bool(self.verbose)) as progress,
+            Progress(type(self).__name__, solver.most_steps, self.verbose not in ("auto", False)) as progress,
         ):
             while not solver.done:
                 solver.step()
@@ -183,6 +187,9 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             return self.tensors.embedding_.clone()
         with full_precision():
             return self._map_all(problem.x)
+
+    def _shown_if_slow(self) -> Any:
+        return shown_if_slow(type(self).__name__, bool(self.verbose))
 
     def _map_all(self, x: Tensor) -> Tensor:
         """`_map` for any number of rows on any device: what the two kinds of method differ in."""

@@ -19,8 +19,10 @@ from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.waiting import shown_if_slow
 
 
+@shown_if_slow("Dissimilarities")
 def dissimilarity(
     x: Any,
     y: Any = None,

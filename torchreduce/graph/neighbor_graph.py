@@ -21,6 +21,7 @@ from torchreduce.ops.search.affinities import locality_order
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.waiting import shown_if_slow
 
 
 @dataclass(eq=False)
@@ -87,6 +88,7 @@ def _holds_weights(entries: Any) -> bool:
     return bool((rows.data == 1).all() or abs(rows - rows.T).max() < 1e-6)
 
 
+@shown_if_slow("Finding neighbours")
 def neighbors(
     x: Any,
     n_neighbors: int = 15,

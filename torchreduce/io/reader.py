@@ -26,6 +26,7 @@ from torchreduce.io.spreadsheets import WORKBOOKS, read_parquet, read_workbook
 from torchreduce.io.table import Table
 from torchreduce.io.tenx import read_tenx_folder
 from torchreduce.io.variables import Variables
+from torchreduce.runtime.waiting import shown_if_slow
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
 DECIMALS = {"point": ".", "comma": ","}
@@ -69,6 +70,7 @@ class FileReader:
         if used := [name for name in self.drop if name in (self.labels, self.label_column, self.ids, *shown)]:
             raise ValueError(f"data.drop leaves out {listing(used)}, so no other setting can use it.")
 
+    @shown_if_slow("Reading the data")
     def read(self) -> Table:
         path = Path(self.path).expanduser()
         if not path.exists():

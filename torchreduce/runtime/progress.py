@@ -1,13 +1,15 @@
 """Showing how far a long job has come: one bar on a terminal or in a notebook, and plain lines in a log."""
 
-import contextlib
 import sys
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from tqdm import tqdm
 
+from torchreduce.runtime.waiting import current_wait, ignoring_closed_output, is_interactive
+
+T = TypeVar("T")
 SECONDS_BETWEEN_FIGURES = 1.0
 SECONDS_BETWEEN_LINES = 30.0
 
@@ -21,8 +23,12 @@ class Progress:
         self.started = self.reported = time.monotonic()
 
     def __enter__(self) -> Self:
-        with _ignoring_closed_output():
-            if self.shown and _is_interactive(sys.stdout):
+        if wait := current_wait():
+            wait.counter = wait.counter or self
+            if self.shown:
+                wait.over.set()
+        with ignoring_closed_output():
+            if self.shown and is_interactive(sys.stdout):
                 self.bar = tqdm(
                     desc=self.title, total=self.total, initial=self.done, unit="step", file=sys.stdout
                 )
@@ -30,7 +36,7 @@ class Progress:
 
     def __exit__(self, *_: Any) -> None:
         if self.bar is not None:
-            with _ignoring_closed_output():
+            with ignoring_closed_output():
                 self.bar.close()
 
     def advance(self, figures: Callable[[], Mapping[str, float]] = dict, is_last: bool = False) -> None:
@@ -42,7 +48,7 @@ class Progress:
         text = None
         if is_last or now - self.reported >= pause:
             text, self.reported = ", ".join(f"{name} {value:.6g}" for name, value in figures().items()), now
-        with _ignoring_closed_output():
+        with ignoring_closed_output():
             if self.bar is not None:
                 if text is not None:
                     self.bar.set_postfix_str(text, refresh=False)
@@ -57,10 +63,9 @@ class Progress:
                 )
 
 
-def _ignoring_closed_output() -> contextlib.suppress:
-    return contextlib.suppress(OSError, ValueError)
-
-
-def _is_interactive(stream: Any) -> bool:
-    in_notebook = hasattr(getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)(), "kernel")
-    return stream is not None and (in_notebook or stream.isatty())
+def counted(items: Sequence[T]) -> Iterator[T]:
+    """The items, as the steps of the call that the user is waiting for."""
+    with Progress("", len(items), shown=False) as progress:
+        for item in items:
+            yield item
+            progress.advance()

@@ -40,8 +40,8 @@ class ICA(ClosedFormReducer):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
@@ -84,7 +84,7 @@ class ICA(ClosedFormReducer):
         tol: float = 1e-5,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.contrast, self.n_init, self.max_iter, self.tol = contrast, n_init, max_iter, tol

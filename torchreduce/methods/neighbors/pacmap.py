@@ -46,8 +46,8 @@ class PaCMAP(GraphReducer):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
@@ -82,7 +82,7 @@ class PaCMAP(GraphReducer):
         init: Any = "pca",
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.n_neighbors, self.metric, self.types, self.local = n_neighbors, metric, types, local

@@ -66,8 +66,8 @@ class UMAP(GraphReducer):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
@@ -116,7 +116,7 @@ class UMAP(GraphReducer):
         target_weight: float = 0.5,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.n_neighbors, self.min_dist, self.metric, self.types = n_neighbors, min_dist, metric, types

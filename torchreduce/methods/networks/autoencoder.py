@@ -55,8 +55,8 @@ class Autoencoder(NetworkReducer):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
@@ -92,7 +92,7 @@ class Autoencoder(NetworkReducer):
         mixed_precision: bool = True,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.hidden, self.image_shape, self.encoder, self.decoder = hidden, image_shape, encoder, decoder

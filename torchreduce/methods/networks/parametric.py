@@ -84,8 +84,8 @@ class ParametricMap(NetworkReducer):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
@@ -126,7 +126,7 @@ class ParametricMap(NetworkReducer):
         mixed_precision: bool = True,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.loss, self.metric, self.types, self.perplexity = loss, metric, types, perplexity

@@ -56,7 +56,7 @@ class StressMDS(PairwiseReducer):
         max_pairs: Any = "auto",
         random_state: int | None = 0,
         device: str | torch.device = "auto",
-        verbose: bool = False,
+        verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
         self.metric, self.types, self.init, self.n_init = metric, types, init, n_init

@@ -34,8 +34,8 @@ class MetricMDS(StressMDS):
         The seed of the fit's own generator. None draws a new one.
     device : "auto", "cpu" or a CUDA device, default "auto"
         Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool, default False
-        Show progress.
+    verbose : bool or "auto", default "auto"
+        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
 
     Attributes
     ----------
