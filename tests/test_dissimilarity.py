@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 import torchreduce as tr
 from tests.support import assert_near, blobs, numpy, quick
 from tests.training.support import embedding, run
+from torchreduce.dissimilarities import numeric_blocks
 from torchreduce.dissimilarities.coding import EUCLIDEAN, METRICS
 
 R_CASES = [
@@ -247,3 +248,21 @@ def test_a_function_serves_as_the_metric(name, tmp_path):
     )
     with pytest.raises(ValueError, match="a value for each pair"):
         quick(name, metric=lambda a, b: (a.sum() - b.sum()).abs()).fit(x)
+
+
+@pytest.mark.parametrize("metric", ["gower", "hamming", "matching"])
+def test_columns_in_blocks_are_read_as_they_are_singly(metric, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "holed": np.where(rng.random(40) < 0.2, np.nan, rng.integers(5, size=40)),
+            "binary": rng.integers(2, size=40),
+            "holed binary": np.where(rng.random(40) < 0.2, np.nan, rng.integers(2, size=40)),
+            "constant": np.full(40, 2.5, np.float32),
+            "small": rng.integers(-3, 3, size=40, dtype=np.int8),
+            "huge": 2**60 + rng.integers(3, size=40) * 2**10,
+        }
+    )
+    in_blocks = tr.dissimilarity(frame[:15], frame[15:], metric)
+    monkeypatch.setattr(numeric_blocks, "blocks_of", lambda frame: ())
+    np.testing.assert_array_equal(in_blocks, tr.dissimilarity(frame[:15], frame[15:], metric))

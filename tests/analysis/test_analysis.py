@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
@@ -11,6 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import torchreduce as tr
 from tests.methods.test_ica import mixture
 from tests.support import assert_near, blobs, nonmetric_stress, recall
+from torchreduce.analysis.chance import shuffled_variances
+from torchreduce.ops.algebra.centring import Centred
 
 WINE, CULTIVARS = load_wine(return_X_y=True)
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)
@@ -144,3 +147,11 @@ def test_hdbscan_leaves_noise_out_and_leiden_follows_the_graph():
     np.testing.assert_array_equal(
         *(tr.analysis.cluster(scrambled, method="leiden").assignments for _ in "ab")
     )
+
+
+@pytest.mark.parametrize(("n", "p", "k", "decay"), [(700, 600, 20, 0.5), (40, 90, 39, 0), (300, 8, 8, 5)])
+def test_chance_variances_are_those_of_the_shuffled_table(n, p, k, decay):
+    x = 1e3 + np.random.default_rng(0).normal(size=(n, p)) * np.arange(1.0, p + 1) ** -decay
+    found = shuffled_variances(Centred(torch.tensor(x)), k, [np.random.default_rng(1)])
+    shuffled = np.random.default_rng(1).permuted(x.T - x.mean(0)[:, None], axis=1)
+    np.testing.assert_allclose(found[0], np.linalg.svd(shuffled)[1][:k] ** 2 / (n - 1), rtol=2e-4)

@@ -15,6 +15,7 @@ import torch
 import torchreduce as tr
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
+from torchreduce.io.reader import FileReader
 
 IDS = ["New York", "s2", "Zürich", "NA", "007", "s;6", "s,7"]
 NUMBERS = pd.DataFrame(
@@ -213,3 +214,17 @@ def test_another_encoding_is_named_not_guessed(tmp_path):
     with pytest.raises(ValueError, match=r"data\.encoding"):
         load(tmp_path / "t.csv")
     assert_same(load(tmp_path / "t.csv", encoding="cp1252"), NUMBERS)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize(
+    "index", [pd.Index([*"abcdef"]), pd.Index([9, 4, 7, 1, 8, 2], name="id"), pd.RangeIndex(6)]
+)
+def test_parquet_keeps_its_index_and_types(index, dtype, tmp_path):
+    saved = pd.DataFrame(np.arange(18).reshape(6, 3) % 5, index, [*"xyz"]).astype(dtype)
+    saved.to_parquet(tmp_path / "t.parquet")
+    table = FileReader(tmp_path / "t.parquet").read()
+    assert list(map(str, table.ids)) == list(map(str, index))
+    pd.testing.assert_frame_equal(
+        table.values.reset_index(drop=True), saved.reset_index(drop=True), check_column_type=False
+    )

@@ -1,11 +1,14 @@
 """The cache of compiled kernels, each time in a new process."""
 
+import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
 from tests.training.support import ROOT, shell
+from torchreduce.training.head_start import compiling_ahead
 
 SCRIPT = """
 import torch
@@ -46,3 +49,19 @@ def test_a_full_or_damaged_cache_stops_nothing(tmp_path):
     assert distance(tmp_path) == 7
     assert len(damaged) == 2
     assert all(path.stat().st_size > 40 for path in damaged)  # and it is mended
+
+
+@pytest.mark.slow
+def test_a_first_run_compiles_ahead_and_a_later_one_does_not(tmp_path, monkeypatch):
+    helpers, start = [], subprocess.Popen
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: helpers.append(start(*a, **k)) or helpers[-1])
+    with compiling_ahead("torchreduce.TSNE"):
+        pass
+    assert helpers[0].returncode != 0  # it does not outlive the job
+    with compiling_ahead("torchreduce.TSNE"):
+        assert helpers[1].wait(300) == 0
+    assert list(tmp_path.rglob("forces_cpu.*.nbi"))
+    with compiling_ahead("torchreduce.TSNE"):
+        assert len(helpers) == 2

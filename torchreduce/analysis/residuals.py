@@ -10,7 +10,7 @@ from torch import Tensor
 from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
 from torchreduce.inputs.rules import one_of
 from torchreduce.ops.pairs.isotonic import Ranking
-from torchreduce.ops.pairs.stress import pair_errors
+from torchreduce.ops.pairs.stress import sammon_weights
 from torchreduce.runtime.tiles import cached_tiles, row_tiles
 from torchreduce.runtime.waiting import shown_if_slow
 
@@ -75,7 +75,8 @@ def point_stress(
             ends = torch.searchsorted(knots, d * (1 - 1e-6)), torch.searchsorted(knots, d * (1 + 1e-6)) - 1
             low, high = (fitted[end.clamp(0, len(knots) - 1)] for end in ends)
             d = e.clamp(low.minimum(high), low.maximum(high)).where(d > 0, d + e)
-        return (pair_errors(e, d, True) if stress == "sammon" else e.sub_(d).square_()).nansum(1)
+        squares = e.sub_(d).square_()
+        return (squares.mul_(sammon_weights(d)) if stress == "sammon" else squares).nansum(1)
 
     for tile in row_tiles(data.n, len(others), others.device):
         d, e = (space.to_rows(space.take(tile), others) for space in (data, drawn))

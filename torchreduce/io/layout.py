@@ -107,13 +107,18 @@ def tidied(sheet: Sheet, notes: list[str]) -> Sheet:
 
 def _numeric_columns(body: list[list[str]]) -> list[int]:
     columns = enumerate(zip(*body[:20], strict=True))
-    return [place for place, cells in columns if sum(map(is_number, cells)) > sum(map(is_word, cells))]
+    return [place for place, cells in columns if _is_mostly_numbers(cells)]
+
+
+def _is_mostly_numbers(cells: tuple[str, ...]) -> bool:
+    others = [cell for cell in cells if not is_number(cell)]
+    return len(cells) - len(others) > sum(map(is_word, others))
 
 
 def _is_words_over_numbers(body: list[list[str]]) -> bool:
-    cells = [body[0][place] for place in _numeric_columns(body[1:])]
     if any(map(is_number, body[0])):
         return False
+    cells = [body[0][place] for place in _numeric_columns(body[1:])]
     return sum(map(is_word, cells)) > len(cells) / 2 if body[0][0] else any(cells)
 
 

@@ -1,7 +1,7 @@
 """The body of a table as its file has it, before anything is decided about its columns."""
 
+import collections
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ import pyarrow as pa
 from torchreduce.io.cells import MISSING, Kind, read_numbers
 from torchreduce.io.csv_output import unescaped
 from torchreduce.io.table import as_text
+from torchreduce.runtime.threads import in_parallel
 
-CHUNK_CELLS = 2**18
+CHUNK_CELLS = 2**16
 
 
 @dataclass
@@ -33,20 +34,29 @@ class Sheet:
         n = len(columns[0])
         values, kinds = np.empty((len(columns), n)), np.empty((len(columns), n), np.int8)
 
-        def read(places: np.ndarray) -> None:
-            cells = pa.concat_arrays([chunk for place in places for chunk in columns[place].chunks])
-            values[places], kinds[places] = (part.reshape(-1, n) for part in read_numbers(cells))
+        def read(kind: pa.DataType, places: list[int]) -> None:
+            if kind == pa.string() or _is_numeric(kind):
+                cells = pa.concat_arrays([chunk for place in places for chunk in columns[place].chunks])
+                found = read_numbers(cells) if kind == pa.string() else _typed_numbers(cells)
+                values[places], kinds[places] = (part.reshape(-1, n) for part in found)
+            else:
+                missing = [columns[place].is_null().to_numpy() for place in places]
+                values[places], kinds[places] = np.nan, np.where(missing, Kind.MISSING, Kind.WORD)
 
-        is_text = np.array([column.type == pa.string() for column in columns])
-        texts, width = np.flatnonzero(is_text), max(1, CHUNK_CELLS // n)
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            list(pool.map(read, (texts[start : start + width] for start in range(0, len(texts), width))))
-        for place in np.flatnonzero(~is_text):
-            column, kind = columns[place], columns[place].type
-            is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-            values[place] = column.cast(pa.float64(), safe=False).to_numpy() if is_numeric else np.nan
-            missing = column.is_null(nan_is_null=True).to_numpy()
-            kinds[place] = np.where(missing, Kind.MISSING, Kind.NUMBER if is_numeric else Kind.WORD)
+        of_type, width = collections.defaultdict(list), max(1, CHUNK_CELLS // n)
+        for place, column in enumerate(columns):
+            of_type[column.type].append(place)
+        batches = [
+            (kind, places[first : first + width])
+            for kind, places in of_type.items()
+            for first in range(0, len(places), width)
+        ]
+
+        def read_batches(start: int, stop: int) -> None:
+            for batch in batches[start:stop]:
+                read(*batch)
+
+        in_parallel(read_batches, len(batches), 5 * values.size)
         return cls(columns, names, values, kinds, **facts)
 
     def __len__(self) -> int:
@@ -54,7 +64,8 @@ class Sheet:
 
     def text(self, column: int) -> list[str]:
         cells = self.columns[column].cast(pa.string()).fill_null("")
-        return [self._plain(cell.strip()) for cell in cells.to_pylist()]
+        text = [cell.strip() for cell in cells.to_pylist()]
+        return list(map(unescaped, text)) if self.is_text_file else text
 
     def row_text(self, row: int, columns: Any = None) -> list[str]:
         cells = (
@@ -92,6 +103,15 @@ class Sheet:
             range(len(self)),
             dtype=object,
         )
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _typed_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return values, np.where(np.isnan(values), np.int8(Kind.MISSING), np.int8(Kind.NUMBER))
 
 
 def without_missing(cells: Any) -> list[str | None]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 
 from torchreduce.io.delimited import SAMPLE_LINES
 from torchreduce.io.layout import find_layout, tidied
@@ -42,13 +43,19 @@ def _as_column(cells: Any) -> pa.ChunkedArray:
 
 
 def read_parquet(path: Path) -> Sheet:
-    frame = pd.read_parquet(path).rename(columns=str)
-    names = list(frame.columns)
-    if not isinstance(frame.index, pd.RangeIndex):
-        names = [*(str(name or "") for name in frame.index.names), *names]
-        frame = frame.reset_index(names=list(range(frame.index.nlevels)))
-    if frame.empty:
+    """A DataFrame's index comes first, as in a CSV file."""
+    table = pyarrow.parquet.ParquetFile(path).read()
+    saved = table.schema.pandas_metadata or {}
+    index = [name for name in saved.get("index_columns", ()) if isinstance(name, str)]
+    if table.num_rows == 0 or table.num_columns == len(index):
         raise ValueError("The file holds no data.")
-    columns = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).columns
-    texts = (pa.string(), pa.large_string())
-    return Sheet.of([c.cast(pa.string()).fill_null("") if c.type in texts else c for c in columns], names)
+    fields, columns = table.column_names, table.columns
+    order = [*map(fields.index, index), *(place for place, name in enumerate(fields) if name not in index)]
+    shown = {
+        c["field_name"]: str(c["name"] or "") for c in saved.get("columns", ()) if c["field_name"] in index
+    }
+    texts = (pa.string(), pa.large_string(), pa.string_view())
+    return Sheet.of(
+        [c.cast(pa.string()).fill_null("") if (c := columns[place]).type in texts else c for place in order],
+        [shown.get(fields[place], fields[place]) for place in order],
+    )

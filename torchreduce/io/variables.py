@@ -57,14 +57,13 @@ class Variables:
         values = self._settle_marks(
             places, values, kinds, {k: v & is_numeric for k, v in has.items()}, decimal
         )
-        others = {}
+        others, plain = {}, (pa.string(), pa.float64())
+        if not self.transposed and all(self.sheet.columns[place].type == pa.float32() for place in places):
+            values, plain = values.astype(np.float32), (pa.string(), pa.float32())
         for at, place in enumerate(places):
             if is_category[at]:
                 others[at] = pd.Series(self.text(place), dtype="category")
-            elif not self.transposed and (column := self.sheet.columns[place]).type not in (
-                pa.string(),
-                pa.float64(),
-            ):
+            elif not self.transposed and (column := self.sheet.columns[place]).type not in plain:
                 others[at] = column.to_pandas()
             elif not is_numeric[at]:
                 others[at] = self._not_numbers(place, kinds[at])

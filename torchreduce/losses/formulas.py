@@ -8,25 +8,29 @@ from torch import Tensor
 from torchreduce.graph.closeness import pair_costs
 from torchreduce.ops.algebra.matrices import condensed
 from torchreduce.ops.pairs.isotonic import Ranking
-from torchreduce.ops.pairs.stress import pair_errors
 from torchreduce.ops.search.affinities import log_precisions, memberships, relative_squares
 
 
 def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
     """Σ(d - e)² / Σd², or Sammon's Σ((d - e)² / d) / Σd."""
     d = condensed(d)
+    is_skipped = ~(d > 0) if sammon else d.isnan()
+    d = d.masked_fill(is_skipped, 0)
     unit = _size(d)
-    d = (d / unit).to(z.dtype)
-    total = d.nansum() if sammon else d.nan_to_num().square().sum()
-    return pair_errors(torch.pdist(z / unit), d, sammon).sum() / total.where(total > 0, 1)
+    d = d.div_(unit).to(z.dtype)
+    misfits = torch.pdist(z / unit).sub(d).masked_fill_(is_skipped, 0)
+    total = d.sum() if sammon else d.square().sum()
+    errors = (misfits.square() / d.masked_fill(is_skipped, 1) if sammon else misfits.square()).sum()
+    return errors / total.where(total > 0, 1)
 
 
 def nonmetric_stress(z: Tensor, d: Tensor, ties: str = "primary") -> Tensor:
     """The least Σ(θ(d) - e)² / Σe² over increasing θ. At the least, θ adds nothing to the gradient."""
     d, lengths = condensed(d.detach()), torch.pdist(z / _size(z))
     fit = _disparities_op if torch.compiler.is_compiling() else _disparities
-    total = (lengths.square() * ~d.isnan()).sum()
-    return pair_errors(lengths, fit(lengths.detach(), d, ties), False).sum() / total.where(total > 0, 1)
+    misfits = (lengths - fit(lengths.detach(), d, ties)).masked_fill_(missing := d.isnan(), 0)
+    total = lengths.masked_fill(missing, 0).square().sum()
+    return misfits.square().sum() / total.where(total > 0, 1)
 
 
 def kl_divergence(z: Tensor, d: Tensor, perplexity: float) -> Tensor:
@@ -68,7 +72,8 @@ def umap_loss(z: Tensor, d: Tensor, n_neighbors: int, a: float, b: float) -> Ten
 
 def _size(values: Tensor) -> Tensor:
     """A unit for losses that have none, so that their squares stay in range."""
-    largest = values.detach().nan_to_num().abs().max()
+    low, high = values.detach().aminmax()
+    largest = high.maximum(-low)
     return largest.where(largest > 0, 1)
 
 

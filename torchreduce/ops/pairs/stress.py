@@ -20,13 +20,6 @@ def sammon_weights(targets: Tensor) -> Tensor:
     return 1 / targets.where(targets > 0, torch.inf)
 
 
-def pair_errors(lengths: Tensor, targets: Tensor, sammon: bool) -> Tensor:
-    """(e - d)² for each pair, over d for Sammon. A NaN target counts nothing."""
-    return (lengths - targets.nan_to_num()).square() * (
-        sammon_weights(targets) if sammon else ~targets.isnan()
-    )
-
-
 def _example(like: Tensor) -> tuple[Any, ...]:
     y = example_rows(like, 150)
     y[1] = y[0]
@@ -39,7 +32,10 @@ def _example(like: Tensor) -> tuple[Any, ...]:
 def stress_and_gradient(
     y: Tensor, offsets: Tensor, targets: Tensor, weights: Tensor | None, sammon: bool
 ) -> tuple[Tensor, Tensor]:
-    """The float64 weighted sum of `pair_errors` for the map `y`, (n, k), and its gradient."""
+    """The float64 weighted sum of (e - d)² for the map `y`, (n, k), and its gradient.
+
+    For Sammon each term is over d. A NaN target counts nothing.
+    """
     total, gradient = y.new_zeros((), dtype=torch.float64), torch.zeros_like(y.T)
     for tile in row_tiles(len(offsets), y.numel(), y.device):
         gaps, d = gaps_at_offsets(y, offsets[tile]), targets[tile]

@@ -89,7 +89,7 @@ def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) ->
     )
 
 
-@operation(cpu=_has_many_rows)
+@operation(cpu=lambda starts, one, other, n, _: n >= SMALL_MAP)  # not by the share, which processes change
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
     keys = torch.cat([part.rows() * n + part.columns for part in (one, other)])

@@ -36,7 +36,9 @@ def _is_own(target: str) -> bool:
         return False
     if not isinstance(found, type) or not found.__module__.startswith(_OWN_PACKAGES):
         return False
-    return any(base.__name__ in ("Reducer", "LightningDataModule") for base in found.__mro__)
+    return any(
+        base.__name__ in ("Reducer", "TableDataModule", "LightningDataModule") for base in found.__mro__
+    )
 
 
 def _targets(config: Any) -> Iterator[str]:
