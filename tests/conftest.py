@@ -1,3 +1,5 @@
+import gc
+import importlib.util
 import json
 import os
 from pathlib import Path
@@ -21,9 +23,68 @@ def need(present, reason):
         (pytest.fail if os.environ.get("TORCHREDUCE_NO_SKIPS") else pytest.skip)(reason)
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-def device(request):
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        choices=["pretend", "real"],
+        help="run only the tests that take a device, and only on that GPU",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    usual = ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
+    chosen = {"pretend": ["cuda:1"], "real": ["cuda"]}.get(metafunc.config.option.gpu, usual)
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", chosen)
+    if "gpu" in metafunc.fixturenames:
+        metafunc.parametrize("gpu", [chosen[-1]])
+
+
+def pytest_collection_modifyitems(config, items):
+    """The pretend GPU takes over its process, so its tests have a run of their own."""
+
+    def is_wanted(item):
+        if "meter" in item.fixturenames:
+            return config.option.gpu == "pretend"
+        if config.option.gpu == "pretend" and item.get_closest_marker("not_pretend"):
+            return False
+        if "gpu" in item.fixturenames:
+            return item.callspec.params["gpu"] != "cpu"
+        return not config.option.gpu or "device" in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def pretend_gpu(pytestconfig):
+    if pytestconfig.option.gpu != "pretend":
+        return None
+    need(importlib.util.find_spec("triton"), "Triton is not installed")
+    pretend = importlib.import_module("tests.gpu.pretend")
+    pretend.install()
+    return pretend
+
+
+@pytest.fixture(autouse=True)
+def rules_of_every_gpu_test(pretend_gpu):
+    if not pretend_gpu:
+        yield
+        return
+    meter, state = pretend_gpu.meter, pretend_gpu.state
+    meter.unrepeatable.clear()
+    state.used.clear()
+    yield
+    meter.size = pretend_gpu.CARD_BYTES
+    assert not meter.unrepeatable
+    assert not state.used - state.tried, "a binary ran that no trial had checked"
+
+
+@pytest.fixture
+def meter(pretend_gpu):
+    gc.collect()
+    pretend_gpu.meter.reset()
+    return pretend_gpu.meter
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ def measure(name):
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = resident("VmRSS")
     job(x)
-    return max(allowed) + memory.WORKSPACE_BYTES, resident("VmHWM") - before
+    return max(allowed) + memory.WORKSPACE_BYTES["cpu"], resident("VmHWM") - before
 
 
 if __name__ == "__main__":

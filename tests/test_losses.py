@@ -29,6 +29,7 @@ def batch(n=45, device="cpu"):
 
 
 @pair_losses
+@pytest.mark.not_pretend
 def test_value_and_gradients(kind, device):
     z, x = batch(device=device)
     d = pdist(x.cpu().numpy())
@@ -84,6 +85,7 @@ def test_tiny_batches_and_repeated_rows(kind, rows, device):
     assert all(part.isfinite().all() for part in evaluate(kind(), z, x))
 
 
+@pytest.mark.not_pretend
 @pytest.mark.parametrize("kind", [*FORMULAS, NegentropyLoss])
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_autocast_and_compile_change_nothing(kind, backend, device):

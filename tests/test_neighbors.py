@@ -12,7 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick, recall
 from torchreduce.dissimilarities.coding import METRICS
-from torchreduce.ops.search import neighbours_cpu
+from torchreduce.ops.search.partition import PartitionedIndex
 
 GRAPH_METHODS = pytest.mark.parametrize("name", ["tsne", "umap", "pacmap"])
 
@@ -51,7 +51,7 @@ def test_the_recall_is_measured_and_met(kind):
 
 
 def test_a_search_that_falls_short_is_repeated_with_more_effort(monkeypatch):
-    monkeypatch.setattr(neighbours_cpu.PartitionedIndex, "reach_for", lambda *_: 0.05)
+    monkeypatch.setattr(PartitionedIndex, "reach_for", lambda *_: 0.05)
     x = np.random.default_rng(0).random((10_000, 14))
     assert true_recall(x, tr.neighbors(x, 10, device="cpu")) > 0.94
 

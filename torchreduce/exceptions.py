@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 __all__ = [
     "CollapseWarning",
     "ConvergenceWarning",
+    "DeviceFallbackWarning",
     "GaussianSourcesWarning",
     "KernelFallbackWarning",
     "RankWarning",
@@ -30,3 +31,7 @@ class UnseenLevelWarning(UserWarning):
 
 class KernelFallbackWarning(RuntimeWarning):
     """A Triton kernel cannot be used, so its slower torch definition runs instead."""
+
+
+class DeviceFallbackWarning(RuntimeWarning):
+    """There is a GPU, but it cannot be used or has too little memory, so the CPU does the work."""

@@ -96,7 +96,7 @@ def test_the_callers_modes_and_generators_neither_matter_nor_change(name, device
     states = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()
     torch.set_float32_matmul_precision("medium")
     try:
-        with torch.inference_mode(), torch.autocast(device, torch.bfloat16):
+        with torch.inference_mode(), torch.autocast(device[:4], torch.bfloat16):
             assert torch.equal(quick(name, device=device).fit_transform(x.clone()), wanted)
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
@@ -179,19 +179,17 @@ def test_a_layer_follows_its_parent(name, device):
     assert len([weight for weight in net.parameters() if weight.requires_grad]) == 2
     for dtype in (torch.float64, torch.float32):
         net.to(device, dtype)
-        assert {(b.device.type, b.dtype) for b in net.buffers() if b.is_floating_point()} == {(device, dtype)}
+        assert {(b.device.type, b.dtype) for b in net.buffers() if b.is_floating_point()} == {
+            (device[:4], dtype)
+        }
         assert_near(net(x.to(device, dtype) + 0.1), wanted, 1e-3)
 
 
 @pytest.mark.parametrize("name", CLOSED_FORM)
-def test_a_closed_form_passes_gradients_fine_tunes_and_exports(name, device):
+def test_a_closed_form_passes_gradients_and_fine_tunes(name, device):
     x = torch.from_numpy(blobs()).to(device)
     model = quick(name, device=device).fit(x)
     assert torch.autograd.gradcheck(model, (x[:3] + 0.1).requires_grad_())
-    exported = torch.export.export(
-        nn.Sequential(model), (x[:7],), dynamic_shapes=({0: torch.export.Dim.AUTO},)
-    )
-    torch.testing.assert_close(exported.module()(x), model(x))
     optimizer, before = torch.optim.Adam(model.unfreeze().parameters(), 1e-4), model.transform(x)
     model(x).square().sum().backward()
     optimizer.step()
@@ -199,6 +197,28 @@ def test_a_closed_form_passes_gradients_fine_tunes_and_exports(name, device):
     blank = clone(model)
     blank.load_state_dict(model.state_dict())
     assert torch.equal(blank.transform(x), model.transform(x))
+
+
+@pytest.mark.not_pretend
+@pytest.mark.parametrize("name", CLOSED_FORM)
+def test_a_closed_form_exports(name, device):
+    x = torch.from_numpy(blobs()).to(device)
+    model = quick(name, device=device).fit(x)
+    exported = torch.export.export(
+        nn.Sequential(model), (x[:7],), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
+    torch.testing.assert_close(exported.module()(x), model(x))
+
+
+@every_method
+def test_a_fit_works_when_determinism_is_demanded(name, device):
+    x = np.round(blobs(90))  # with ties
+    torch.use_deterministic_algorithms(True)
+    try:
+        for given in (x, scipy.sparse.csr_array(x)):
+            assert np.isfinite(quick(name, device=device, n_components=3).fit(given).transform(x + 0.1)).all()
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - CLOSED_FORM))

@@ -22,6 +22,7 @@ def own_modules():
 
 
 @pytest.mark.parametrize("name", ["iris", "usarrests", "iris in odd units"])
+@pytest.mark.not_pretend
 def test_defaults_beat_pca_on_a_small_table(name, request, device):
     x = request.getfixturevalue("read")(name).to_numpy() if name == "usarrests" else load_iris().data
     x = x * [1e6, 1e5, 1e6, 3e6] + 1e9 if "units" in name else (x - x.mean(0)) / x.std(0)
@@ -74,6 +75,7 @@ def test_divergence_is_an_error():
         tr.Autoencoder(learning_rate=1e12, max_epochs=50).fit(blobs())
 
 
+@pytest.mark.not_pretend
 def test_parametric_tsne_needs_no_neighbours_in_the_batch(device):
     model = tr.ParametricMap(batch_size=32, max_epochs=60, device=device)
     z = model.fit_transform(DIGITS[::2])
@@ -90,6 +92,7 @@ def test_parametric_tsne_needs_no_neighbours_in_the_batch(device):
         ("nonmetric", tr.NonmetricMDS, nonmetric_stress),
     ],
 )
+@pytest.mark.not_pretend
 def test_parametric_stress_is_near_the_direct_fits(loss, direct, stress, device):
     x, new = DIGITS[::2] * 1000, DIGITS[1::4] * 1000
     model = tr.ParametricMap(loss=loss, max_epochs=60, batch_size=128, device=device).fit(x)

@@ -22,6 +22,7 @@ def low_rank(n=80, p=30):
 
 
 @pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.not_pretend
 def test_golub_reaches_rs_loss(k, read, expected, device):
     x, model = read("golub"), tr.NMF(k, "kl", device=device)
     loss = kl_div(x.to_numpy(), rebuilt(model, x)).sum()
@@ -30,6 +31,7 @@ def test_golub_reaches_rs_loss(k, read, expected, device):
 
 
 @pytest.mark.parametrize("factor", [1, 1000])
+@pytest.mark.not_pretend
 def test_digits_in_any_unit(factor, device):
     x, model = DIGITS * factor, tr.NMF(10, device=device)
     error = np.linalg.norm(x - rebuilt(model, x))
@@ -108,6 +110,7 @@ def test_outliers_do_not_hide_the_rest(loss, n, outliers, device):
 
 
 @both_losses
+@pytest.mark.not_pretend
 def test_an_offset_does_not_hide_the_rest(loss, device):
     x = low_rank(700)
     restored = rebuilt(tr.NMF(4, loss, n_init=1, device=device), (x + 1e4).astype(np.float32))

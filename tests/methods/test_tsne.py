@@ -13,6 +13,7 @@ from torchreduce.data.modules import table_of
 DIGITS, LABELS = load_digits(return_X_y=True)
 
 
+@pytest.mark.not_pretend
 def test_iris_is_as_good_as_rs_worst_run(read, expected, device):
     x = read("iris").to_numpy()
     assert (
@@ -38,6 +39,7 @@ def test_digits_keep_their_neighbours_and_new_ones_join_their_class(dimensions, 
 
 
 @pytest.mark.parametrize("dimensions", [1, 2])
+@pytest.mark.not_pretend
 def test_the_grid_makes_a_map_and_places_rows(dimensions, device):
     table = table_of(MNISTSample())
     x, model = tr.PCA(30).fit_transform(table.values), tr.TSNE(dimensions, device=device)
@@ -78,6 +80,7 @@ def test_a_given_start_sets_the_layout_in_any_unit(device):
 
 
 @pytest.mark.parametrize("case", ["equal rows", "far blobs", "outlier"])
+@pytest.mark.not_pretend
 def test_hard_geometry_leaves_the_rest_of_the_map_unharmed(case, device):
     rest, model = DIGITS[:800].astype(np.float32), tr.TSNE(device=device)
     if case == "far blobs":

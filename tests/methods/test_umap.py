@@ -46,6 +46,7 @@ def test_the_curve_and_the_weights_are_the_papers(device):
     ],
     ids=repr,
 )
+@pytest.mark.not_pretend
 def test_the_digits_are_mapped_well(model, least, device):
     z = model.set_params(device=device).fit_transform(DIGITS)
     assert recall(DIGITS, z) > least

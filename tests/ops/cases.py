@@ -8,10 +8,10 @@ from torchreduce.methods.linear.factorisation import kl_rows
 from torchreduce.methods.linear.factorisation.cells import DenseTile, SparseTile
 from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, products, sparse
-from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.ops.layout import far_groups, forces, momentum_step, repulsion_plan, sampled_forces, splines
+from torchreduce.ops.algebra.matrices import SparseRows, take_rows
+from torchreduce.ops.layout import far_groups, forces, momentum_step, potential_grid, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, rough_isotonic, stress
-from torchreduce.ops.search import affinities, duplicates, neighbours
+from torchreduce.ops.search import affinities, candidates, duplicates, neighbours
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -59,7 +59,7 @@ def force_cases():
             far_groups.grouped_repulsion,
             (20 * rand(m, 3), 20 * rand(n, 1, 3) + 3 * rand(n, far_groups.GROUP, 3)),
         )
-        yield repulsion_plan.bounds, (points,)
+        yield potential_grid.bounds, (points,)
 
 
 def sampled_cases():
@@ -194,18 +194,82 @@ def kl_row_cases():
 
 
 THREAD_CASES = [*thread_cases(), *kl_row_cases()]
-TRITON_CASES = [case for case in CASES if case[0].example]
+
+
+def sieve_cases():
+    """Of whole numbers, so that rounding cannot decide which rows pass."""
+    for dtype, (n, p, count, room) in itertools.product(FLOATS, ((3, 1, 1, 128), (333, 37, 3, 192))):
+        x, blocks = 1000 + (4 * rand(n, p, dtype=dtype)).floor(), torch.arange(count).flip(0)
+        selves = (n * rand(count, candidates.SIDE)).int()
+        route = candidates.Route(
+            rand(n).argsort().int(),
+            torch.tensor([0, n // 5, n // 5, n // 2, n]),
+            rand(count, 4).argsort().int(),
+            1 + rand(count, 4, 1).expand(-1, -1, candidates.SIDE).contiguous(),
+            selves,
+        )
+        for limits in (2.6 * p * rand(count, candidates.SIDE), torch.full(selves.shape, torch.inf)):
+            progress = torch.tensor([[0, 0], [1, 64], [3, 0]], dtype=torch.int32)[:count]
+            arguments = x[selves], x, route, blocks, progress, limits, 1.7 + 0 * selves, room
+            yield candidates.collect, arguments
+        yield candidates.exact_keys, (x[selves], x, blocks, candidates.collect(*arguments)[0])
+
+
+def gpu_only_cases():
+    yield from sieve_cases()
+    for n, width in ((1, 2), (261, 2), (130, 3)):
+        state = rand(n, width), 8 * rand(n + 1, width)[1:] - 4, rand(n + 2, width)[2:]
+        yield momentum_step.momentum_step, (*state, rand(n + 3, width)[3:] - 0.5, 0.8, 3.0)
+    for dtype, perplexity in itertools.product(FLOATS, (1.5, 20.0)):
+        d = 5 + rand(9, 70, dtype=dtype)
+        d[0], d[1], d[2, :30], d[3, ::2], d[4, 1:], d[5, 0] = 7, torch.nan, 0, torch.nan, torch.nan, 1e9
+        yield affinities.conditional_probabilities, (d, perplexity)
+    factors = rand(2, 5, 9, 3)
+    yield nonnegative.nonnegative_descent, (rand(2, 5, 3), 4 * rand(2, 5, 3), factors.mT @ factors, 25, 0.0)
+    for size, border in ((1e-4, 0.0), (11.0, 0.7)):
+        yield potential_grid.potential_grid, (size * rand(70, 2) - size / 3, (32, 40), border)
+
+
+def for_the_interpreter(operation, arguments):
+    """Smaller, since it takes milliseconds for each turn of a loop."""
+    if operation is nonnegative.nonnegative_descent:
+        start, linear, gram, steps, tolerance = arguments
+        return operation, (start[:, :2], linear[:, :2], gram, min(steps, 45), 1e3 * tolerance)
+    if operation in (distances.between, distances.at_offsets):
+        first, second, rules = arguments
+        return operation, (first[:, :7], second[:, :7] if second.ndim > 1 else second[-5:], rules[:7])
+    if operation is sparse.sparse_product:
+        return operation, (arguments[0], take_rows(arguments[1], slice(0, 9)))
+    if operation is affinities.conditional_probabilities:
+        return operation, (arguments[0][:5], arguments[1])
+    return operation, arguments
+
+
+TRITON_CASES = [*(for_the_interpreter(*case) for case in CASES if case[0].example), *gpu_only_cases()]
 
 
 def moved(value, device):
-    if isinstance(value, SparseRows):
-        return SparseRows(*(part.to(device) for part in value))
+    if isinstance(value, SparseRows | candidates.Route):
+        return type(value)(*(part.to(device) for part in value))
     return value.to(device) if isinstance(value, torch.Tensor) else value
 
 
 def assert_matches_definition(operation, kernel, arguments):
-    actual, wanted = kernel(*arguments), operation.definition(*arguments)
+    def outcome(function, arguments):
+        if operation is momentum_step.momentum_step:
+            function(*(state := [part.clone() for part in arguments[:3]]), *arguments[3:])
+            return tuple(state)
+        if operation is potential_grid.potential_grid:  # the coefficients' ripples do not reach the field
+            frame, grid, floor = function(*arguments)
+            return frame[:2], frame[2], floor, *splines.interpolate.definition(arguments[0], frame, grid)
+        return function(*arguments)
+
+    actual, wanted = (
+        outcome(kernel, arguments),
+        outcome(operation.definition, [moved(part, "cpu") for part in arguments]),
+    )
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
+        got = got.cpu()
         if not want.is_floating_point():
             assert torch.equal(got, want)
             continue

@@ -18,6 +18,7 @@ from tests.ops.cases import (
     THREAD_CASES,
     TRITON_CASES,
     assert_matches_definition,
+    gpu_only_cases,
     kl_row_cases,
     moved,
     rand,
@@ -35,11 +36,20 @@ def test_kernel_equals_definition(operation, arguments, device):
     assert_matches_definition(operation, operation.cpu_kernel if device == "cpu" else operation, arguments)
 
 
-@pytest.mark.parametrize("mode", ["interpret", pytest.param("compile", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("operation", "arguments"), [*gpu_only_cases()], ids=lambda v: getattr(v, "__name__", "")
+)
+def test_gpu_kernel_equals_definition(operation, arguments, gpu):
+    assert_matches_definition(operation, operation, [moved(argument, gpu) for argument in arguments])
+
+
+@pytest.mark.parametrize(
+    "mode", ["interpret", *(pytest.param(f"compile {sm}", marks=pytest.mark.slow) for sm in (80, 90, 100))]
+)
 def test_triton_kernels_without_a_gpu(mode):
     need(importlib.util.find_spec("triton"), "Triton is not installed")
     environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}
-    command = [sys.executable, "-m", "tests.ops.triton_without_gpu", mode]
+    command = [sys.executable, "-m", "tests.ops.triton_without_gpu", *mode.split()]
     run = subprocess.run(
         command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True
     )
@@ -135,7 +145,7 @@ def test_the_descent_kernel_equals_its_definition(width):
     torch.testing.assert_close(*states)
 
 
-@pytest.mark.parametrize("n", [1, 63, 65, 20_001])
+@pytest.mark.parametrize("n", [1, 63, 65, 20_001, 140_001])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_isotonic_regression_equals_scipys(n, weighted, device):
     order = rand(n).argsort()

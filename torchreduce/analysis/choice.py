@@ -23,6 +23,7 @@ from torchreduce.methods.linear.factorisation.solver import NMFSolver
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.runtime.devices import CPU, device_of, on_best_device
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import counted
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -60,7 +61,7 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     if not getattr(model, "advice", Advice()).choose_k_by:
         raise ValueError(f"choose_k has no way of choosing for the method {type(model).__name__}.")
     name = name_of(type(model))
-    problem = model.check_input(x)
+    problem = model.check_input(x, device=device_of(x) if device_of(x).type == "cuda" else CPU)
     chooser, first, last = _CHOOSERS[model.advice.choose_k_by]
     most = min(
         problem.x.shape[0] - 1,
@@ -70,7 +71,11 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     for k in ks or [0]:
         integer(1).check("Each of ks", k)
     with full_precision(), muted(RankWarning, GaussianSourcesWarning):
-        return chooser(name, model, x, sorted(set(map(int, ks))))
+        return on_best_device(
+            lambda device: chooser(name, model.set_params(device=device), x, sorted(set(map(int, ks)))),
+            model.device,
+            device_of(x),
+        )
 
 
 def elbow(ks: list[int], values: Any) -> int:
@@ -85,7 +90,7 @@ def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> C
     x, draws = problem.x, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
     check_component_count(k, x.shape)
     rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
-    sample = Centred(pick_rows(x, rows).to_dense(), model.standardize)
+    sample = Centred(pick_rows(x, rows).to_dense(), model.standardize, device=problem.device)
     chance = shuffled_variances(sample, k, draws.generator.spawn(PERMUTATIONS)).max(0)
     fitted, every = clone(model).set_params(n_components=k).fit(given).tensors, list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
@@ -159,7 +164,9 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
 
 def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     rank = int(
-        METHODS["pca"](ks[-1], standardize=True).fit(given).tensors.explained_variance_.count_nonzero()
+        METHODS["pca"](ks[-1], standardize=True, device=model.device)
+        .fit(given)
+        .tensors.explained_variance_.count_nonzero()
     )
     records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
     for k in counted([k for k in ks if k <= rank] or ks):

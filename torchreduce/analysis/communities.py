@@ -19,7 +19,11 @@ _GENERATOR_LOCK = threading.Lock()  # igraph has one generator for the whole pro
 def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int) -> np.ndarray:
     """Each row's community, by modularity on UMAP's weights, as in scanpy."""
     igraph, n = optional("igraph", "leiden"), len(points)
-    graph = neighbors(points, min(LEIDEN_NEIGHBOURS, n - 1), random_state=seed) if graph is None else graph
+    graph = (
+        neighbors(points, min(LEIDEN_NEIGHBOURS, n - 1), random_state=seed, device="cpu")
+        if graph is None
+        else graph
+    )
     metric = getattr(graph, "metric", None) or "euclidean"
     found = checked_graph(graph, n, metric, torch.device("cpu"))
     found = found._replace(indices=found.indices[found.order], distances=found.distances[found.order])

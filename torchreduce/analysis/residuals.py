@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.analysis.spaces import data_and_map, pair_values, some_rows
+from torchreduce.analysis.spaces import data_and_map, on_its_device, pair_values, some_rows
 from torchreduce.inputs.rules import one_of
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import sammon_weights
@@ -24,6 +24,7 @@ class Shepard(NamedTuple):
 
 
 @shown_if_slow("Shepard diagram")
+@on_its_device
 def shepard(
     x: Any,
     z: Any,
@@ -32,9 +33,10 @@ def shepard(
     types: Mapping[Any, Any] | None = None,
     sample: int = 500,
     random_state: int = 0,
+    device: str | torch.device = "auto",
 ) -> Shepard:
     """The data of a Shepard diagram, for all pairs of at most `sample` random rows."""
-    data, drawn = data_and_map(x, z, metric, types)
+    data, drawn = data_and_map(x, z, metric, types, device)
     d, e = (pair_values(space, some_rows(data, sample, random_state)) for space in (data, drawn))
     ranking, fitted = Ranking(d, None, "primary"), torch.empty_like(e)
     ranking.fit(e, fitted)
@@ -42,6 +44,7 @@ def shepard(
 
 
 @shown_if_slow("Each row's stress")
+@on_its_device
 def point_stress(
     x: Any,
     z: Any,
@@ -51,17 +54,18 @@ def point_stress(
     types: Mapping[Any, Any] | None = None,
     sample: int = 2000,
     random_state: int = 0,
+    device: str | torch.device = "auto",
 ) -> np.ndarray:
     """Each row's share of the "metric", "sammon" or "nonmetric" stress. The shares sum to 1, or are all 0.
 
     Each row is compared with at most `sample` others. For "nonmetric", θ comes from `shepard`.
     """
     one_of("metric", "sammon", "nonmetric").check("stress", stress)
-    data, drawn = data_and_map(x, z, metric, types)
+    data, drawn = data_and_map(x, z, metric, types, device)
     others = some_rows(data, sample, random_state)
     total = others.new_empty(data.n, dtype=torch.float64)
     curve = (
-        shepard(x, z, metric=metric, types=types, random_state=random_state)
+        shepard(x, z, metric=metric, types=types, random_state=random_state, device=device)
         if stress == "nonmetric"
         else None
     )

@@ -10,7 +10,14 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from torchreduce.analysis.spaces import data_and_map, fitted_space, pair_values, some_rows
+from torchreduce.analysis.spaces import (
+    data_and_map,
+    fitted_space,
+    on_its_device,
+    pair_values,
+    placed,
+    some_rows,
+)
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
@@ -27,6 +34,7 @@ MOST_RESTORED_CELLS = 2**24
 
 
 @shown_if_slow("Scoring the map")
+@on_its_device
 def quality(
     x: Any,
     z: Any,
@@ -38,6 +46,7 @@ def quality(
     types: Mapping[Any, Any] | None = None,
     sample: int = 2000,
     random_state: int = 0,
+    device: str | torch.device = "auto",
 ) -> dict[str, float]:
     """Scores of the map `z` of the rows `x`. Each is 1 at best, but for `reconstruction_error`.
 
@@ -50,13 +59,14 @@ def quality(
     """
     integer(1).check("k", k)
     x, z, labels = aligned(x=x, z=z, labels=labels)
+    model = placed(model, torch.device(device))
     if isinstance(model, Chain):
         preparation, model = model.split()
         x = preparation.transform(x)
     if metric is None and types is None and model is not None:
-        data, drawn = data_and_map(fitted_space(model, x), z, "euclidean", None)
+        data, drawn = data_and_map(fitted_space(model, x, device), z, "euclidean", None, device)
     else:
-        data, drawn = data_and_map(x, z, metric or "euclidean", types)
+        data, drawn = data_and_map(x, z, metric or "euclidean", types, device)
     n, rows = data.n, some_rows(data, sample, random_state)
     k = max(1, min(k, (n - 1) // 2))
     sums = torch.zeros(3, dtype=torch.float64, device=rows.device)

@@ -1,7 +1,9 @@
 """The data and its map, as spaces that the analyses compare."""
 
-from collections.abc import Mapping
-from typing import Any
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar, cast
 
 import scipy.sparse
 import torch
@@ -11,13 +13,34 @@ from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, euclidean_space, space_of
 from torchreduce.inputs.ids import aligned
 from torchreduce.inputs.objects import Named, understood
-from torchreduce.inputs.parameters import resolve_device
+from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
+from torchreduce.runtime.devices import CPU, device_of, moved, on_best_device, stored_bytes
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-def data_space(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | None = None) -> Space:
+
+def on_its_device(analysis: Callable[P, R]) -> Callable[P, R]:
+    """Gives the analysis its keyword `device` as a torch device, by `on_best_device`."""
+
+    @functools.wraps(analysis)
+    def run(*args: Any, device: Any = "auto", **kwargs: Any) -> R:
+        DEVICE.check("device", device)
+        given = [value.rows if isinstance(value, Space) else value for value in (*args, *kwargs.values())]
+        home = next((place for place in map(device_of, given) if place.type == "cuda"), CPU)
+        call: Callable[..., R] = functools.partial(analysis, *args, **kwargs)
+        with full_precision():
+            return on_best_device(lambda chosen: call(device=chosen), device, home)
+
+    return cast(Callable[P, R], run)
+
+
+def data_space(x: Any, metric: str, types: Mapping[Any, Any] | None, device: Any) -> Space:
     if isinstance(x, Space):
         return x
     x = understood(x)
@@ -25,24 +48,38 @@ def data_space(x: Any, metric: str = "euclidean", types: Mapping[Any, Any] | Non
     is_plain = (
         metric == "euclidean" and not types and scipy.sparse.issparse(x.values if isinstance(x, Named) else x)
     )
-    space = fitted_space(None, x) if is_plain else space_of(x, Coding.learn(x, metric, types))
+    space = fitted_space(None, x, device) if is_plain else space_of(x, Coding.learn(x, metric, types), device)
+    require_memory(
+        8 * stored_bytes(space.rows) * space.rows.is_cuda,
+        space.rows.device,
+        "The analysis",
+        "Use fewer rows.",
+    )
     if space.n < 2:
         raise ValueError("The data has 1 sample, so it has no pairs to compare.")
     return space
 
 
-def fitted_space(model: Any, x: Any) -> Space:
+def fitted_space(model: Any, x: Any, device: Any) -> Space:
     """The rows `x` as `model` compares them. Only the known cells count."""
-    own = model.own_space(x) if hasattr(model, "own_space") else None
+    own = placed(model, device).own_space(x) if hasattr(model, "own_space") else None
     if own is not None:
         return own
     rows = as_matrix(x, sparse=True, missing=True).detach()
-    return euclidean_space(rows.to(resolve_device("auto", rows.device)))
+    return euclidean_space(moved(rows, device))
 
 
-def data_and_map(x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None) -> tuple[Space, Space]:
+def placed(model: Any, device: torch.device) -> Any:
+    """The model itself if it is on the device, or else a copy that is."""
+    is_elsewhere = isinstance(model, torch.nn.Module) and any(t.device != device for t in model.buffers())
+    return copy.deepcopy(model).to(device) if is_elsewhere else model
+
+
+def data_and_map(
+    x: Any, z: Any, metric: str, types: Mapping[Any, Any] | None, device: Any
+) -> tuple[Space, Space]:
     x, z = aligned(x=x, z=z)
-    data = data_space(x, metric, types)
+    data = data_space(x, metric, types, device)
     drawn = euclidean_space(as_matrix(z).detach().to(data.rows.device))
     if data.n != drawn.n:
         raise ValueError(f"The data has {data.n} rows, but the map has {drawn.n}.")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.cluster.hierarchy import DisjointSet
 
-from torchreduce.analysis.spaces import data_and_map, data_space
+from torchreduce.analysis.spaces import data_and_map, data_space, on_its_device
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.objects import names_of
 from torchreduce.runtime.memory import fits
@@ -40,14 +40,20 @@ class SpanningTree:
 
 
 @shown_if_slow("Spanning tree")
+@on_its_device
 def spanning_tree(
-    x: Any, z: Any = None, *, metric: str = "euclidean", types: Mapping[Any, Any] | None = None
+    x: Any,
+    z: Any = None,
+    *,
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    device: str | torch.device = "auto",
 ) -> SpanningTree:
     """The shortest tree that links the rows. On the map `z`, long edges show where it misleads."""
     with names_of(x):
         if z is None:
-            return SpanningTree(*_shortest_tree(data_space(x, metric, types)))
-        data, drawn = data_and_map(x, z, metric, types)
+            return SpanningTree(*_shortest_tree(data_space(x, metric, types, device)))
+        data, drawn = data_and_map(x, z, metric, types, device)
         (edges, lengths), (own_edges, _) = _shortest_tree(data), _shortest_tree(drawn)
     ends = drawn.rows.double().cpu().numpy()[edges]
     shared = len(set(map(tuple, edges)) & set(map(tuple, own_edges)))

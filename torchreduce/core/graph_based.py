@@ -26,6 +26,9 @@ class GraphReducer(PairwiseReducer):
         """For each row, without the row itself."""
         raise NotImplementedError
 
+    def _bytes_per_neighbour(self) -> int:
+        return 36
+
     def solver_for(self, problem: Problem) -> Solver:
         given, needed = problem.extras.get("graph"), min(self.neighbours_needed(), problem.x.shape[0] - 1)
         if given and given.indices.shape[1] < needed:
@@ -33,7 +36,13 @@ class GraphReducer(PairwiseReducer):
                 f"graph has {given.indices.shape[1]} neighbours a row, and this method needs {needed}."
             )
         solver = super().solver_for(problem)
-        require_graph_memory(problem.space, needed, 36, type(self).__name__, max(1, problem.shard.world - 1))
+        require_graph_memory(
+            problem.space,
+            needed,
+            self._bytes_per_neighbour(),
+            type(self).__name__,
+            max(1, problem.shard.world - 1),
+        )
         return solver
 
     def diagnostics(self) -> Iterator[Diagnostic]:

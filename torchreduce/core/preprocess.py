@@ -14,7 +14,14 @@ from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.ops.algebra.matrices import csr, is_sparse, take_rows, with_values
+from torchreduce.ops.algebra.matrices import (
+    cells_in_a_row,
+    column_medians,
+    csr,
+    is_sparse,
+    take_rows,
+    with_values,
+)
 from torchreduce.ops.algebra.sparse import column_moments, row_sums, scaled_rows, select_columns
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
@@ -106,12 +113,12 @@ class Preprocess(ClosedFormReducer):
         fitted = self.tensors
         if not is_sparse(x) or fitted.mean_.any():
             return self._in_tiles(self._map, x, self.n_components_, x.shape[1])
-        x = self._counts_to_values(x.to(self._home), self.total_, fitted.features_)
+        # Sparse rows stay where they are: this takes no longer than moving them would.
+        features, fill, scale = (t.to(x.device) for t in (fitted.features_, fitted.fill_, fitted.scale_))
+        x = self._counts_to_values(x, self.total_, features)
         values, columns = x.values(), x.col_indices()
         if self.impute or self.standardize:
-            values = (values.where(~values.isnan(), fitted.fill_[columns]) / fitted.scale_[columns]).to(
-                x.dtype
-            )
+            values = (values.where(~values.isnan(), fill[columns]) / scale[columns]).to(x.dtype)
         return with_values(x, values)
 
     def _map(self, x: Tensor) -> Tensor:
@@ -126,9 +133,8 @@ class Preprocess(ClosedFormReducer):
             x = x if len(features) == x.shape[1] else x.index_select(1, features)
             x = scaled_rows(x, factors)
             return x.log1p() if self.log1p else x
-        require_memory(
-            24 * len(x.values()) * len(features) / x.shape[1], x.device, "Preprocessing", "Set top_features."
-        )
+        entry_bytes = 24 * len(features) / x.shape[1] + 24 * x.is_cuda  # a GPU selects by masks
+        require_memory(entry_bytes * len(x.values()), x.device, "Preprocessing", "Set top_features.")
         if len(features) < x.shape[1]:
             places = features.new_full((x.shape[1],), -1).index_copy(
                 0, features, torch.arange(len(features)).to(features)
@@ -186,7 +192,7 @@ class Preprocess(ClosedFormReducer):
             require_memory(32 * x.shape[0] * (some.stop - some.start), x.device, "Imputing", "Use the mean.")
             parts = (self._counts_to_values(tile, total, features[some]).to_dense() for tile in _tiles(x))
             values = joined(parts, x.shape[0])
-            medians[some] = (values.nanmedian(0).values.double() - (-values).nanmedian(0).values) / 2
+            medians[some] = (column_medians(values).double() - column_medians(-values)) / 2
         return medians
 
     def __sklearn_tags__(self) -> Tags:
@@ -197,7 +203,7 @@ class Preprocess(ClosedFormReducer):
 
 
 def _tiles(x: Tensor) -> Iterator[Tensor]:
-    width = len(x.values()) // x.shape[0] // 2 if is_sparse(x) else x.shape[1]
+    width = cells_in_a_row(x) // (4 if is_sparse(x) and x.is_cpu else 1)  # the CPU's kernels need no copies
     return (take_rows(x, rows) for rows in row_tiles(x.shape[0], width, x.device))
 
 

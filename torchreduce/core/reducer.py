@@ -25,10 +25,11 @@ from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
 from torchreduce.inputs.objects import column_names, is_from_torch, names_of, understood
-from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
-from torchreduce.ops.algebra.matrices import is_sparse, take_rows
-from torchreduce.runtime.memory import require_memory
+from torchreduce.ops.algebra.matrices import cells_in_a_row, is_sparse, take_rows
+from torchreduce.runtime.devices import CPU, choose_device, device_of, moved, on_best_device, stored_bytes
+from torchreduce.runtime.memory import fits, require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import Progress
 from torchreduce.runtime.shard import ALONE, Shard
@@ -61,6 +62,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         dict[str, Callable[[Any, Problem], Any]]
     ] = {}  # keywords of `fit`, with their checks
     advice: ClassVar[Advice] = Advice()
+    streams: ClassVar[bool] = False  # whether its solver can send a GPU the rows a part at a time
 
     get_params: Callable[..., dict[str, Any]]  # scikit-learn's, which has no annotations
     set_params: Callable[..., Any]
@@ -106,14 +108,14 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         `y` is ignored unless the method is supervised. The class's docstring lists any `extras`.
         """
         with self._shown_if_slow():
-            self.solve(self.check_input(X, y=y, **extras))
+            self._solve_anywhere(X, y=y, **extras)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
         X = understood(X)
         with self._shown_if_slow():
-            return self._as_output(self.training_positions(self.solve(self.check_input(X, y=y, **extras))), X)
+            return self._as_output(self.training_positions(self._solve_anywhere(X, y=y, **extras)), X)
 
     def transform(self, X: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
@@ -150,8 +152,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with full_precision(), names_of(x):
             rows = self._read(x, learned).detach()
             tables.check_fittable(rows)
-            rows = rows.to(device or resolve_device(self.device, rows.device))
-            problem = Problem(rows, seed, shard, learned | facts_of(x, rows), index_of(x))
+            device = device or choose_device(self.device, rows.device)
+            # The data must leave as much again for the fit's own work.
+            if not self.streams or not rows.is_cpu or device == CPU or fits(2 * stored_bytes(rows), device):
+                rows = moved(rows, device)
+            problem = Problem(rows, device, seed, shard, learned | facts_of(x, rows), index_of(x))
             for name, check in self.extra_inputs.items():
                 if extras.get(name) is not None:
                     problem.extras[name] = check(extras[name], problem)
@@ -164,8 +169,9 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def finish(self, problem: Problem, solver: Solver) -> None:
         """Take the result of a solver that is done."""
         with full_precision():
+            fitted = {"n_components_": int(self.n_components or 0)} | problem.learned | solver.result()
             self.set_fitted(
-                {"n_components_": int(self.n_components or 0)} | problem.learned | solver.result()
+                {name: v.to(problem.device) if isinstance(v, Tensor) else v for name, v in fitted.items()}
             )
 
     def solve(self, problem: Problem) -> Problem:
@@ -187,6 +193,17 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             return self.tensors.embedding_.clone()
         with full_precision():
             return self._map_all(problem.x)
+
+    def _solve_anywhere(self, x: Any, **extras: Any) -> Problem:
+        return on_best_device(
+            lambda device: self.solve(self.check_input(x, ALONE, device, **extras)),
+            self._checked_device(),
+            device_of(x),
+        )
+
+    def _checked_device(self) -> str | torch.device:
+        DEVICE.check("device", self.device)
+        return self.device
 
     def _shown_if_slow(self) -> Any:
         return shown_if_slow(type(self).__name__, bool(self.verbose))
@@ -222,10 +239,12 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     ) -> Tensor:
         """`width` is that of the result, and `cells_per_row` that of the widest intermediate."""
         needed = 2 * x.shape[0] * width * x.element_size()
-        require_memory(needed, self._home, "The result", "Pass fewer rows at a time.")
-        cells = max(width, cells_per_row, 0 if is_sparse(x) else x.shape[1])
+        require_memory(needed, x.device, "The result", "Pass fewer rows at a time.")
+        cells = max(width, cells_per_row, 0 if is_sparse(x) and self._home == CPU else cells_in_a_row(x))
         tiles = row_tiles(x.shape[0], cells, self._home, least=64)
-        return joined((function(take_rows(x, tile).to(self._home)) for tile in tiles), x.shape[0])
+        return joined(
+            (function(take_rows(x, tile).to(self._home)).to(x.device) for tile in tiles), x.shape[0]
+        )
 
     def _map_back(self, function: Callable[[Tensor], Tensor], given: Any, cells_per_row: int = 0) -> Any:
         """The checks and conversions of `inverse_transform`."""

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from torchreduce.core.registry import class_named, name_of
-from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.parameters import DEVICE
 from torchreduce.io.files import read_tensors, write_tensors
+from torchreduce.runtime.devices import on_best_device
 
 FORMAT_VERSION = 2
 OWN_MODULE = "<the user's module>"  # stands in the parameters for code, which is never saved
@@ -34,7 +35,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "auto", *
         model = rebuild(saved, modules)
     except (KeyError, TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(f"{path} does not hold a model that this torchreduce can build: {error}") from error
-    return model.to(resolve_device(device, torch.device("cpu")))
+    return on_best_device(model.to, device)
 
 
 def check_format(saved: Any, path: str | os.PathLike[str], kind: str) -> dict[str, Any]:

@@ -25,9 +25,10 @@ Fitted = dict[str, Any]  # fitted attributes by name: tensors, modules and plain
 
 @dataclass
 class Problem:
-    """What a solver is given: checked rows on the device of the fit, and all else that it may need."""
+    """What a solver is given: checked rows, and all else that it may need."""
 
-    x: Tensor
+    x: Tensor  # on `device`, unless it is too large for that and the method `streams`
+    device: torch.device
     seed: int
     shard: Shard
     learned: Fitted  # what reading the data taught, such as its column names
@@ -49,7 +50,7 @@ class Solver(abc.ABC):
     """
 
     version: ClassVar[int] = 1
-    device: torch.device
+    device: torch.device  # of the saved state
     done: Saved[bool] = False
     most_steps: int | None = None
     log_every = 1  # steps

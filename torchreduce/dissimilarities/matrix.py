@@ -1,5 +1,6 @@
 """The public function that gives a whole matrix of dissimilarities."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,11 @@ from torchreduce.dissimilarities.mixed import as_frame, stack_frames
 from torchreduce.dissimilarities.spaces import TableSpace, space_of_rows
 from torchreduce.inputs.ids import ids_of, index_of
 from torchreduce.inputs.objects import column_names, understood
-from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, like_input
 from torchreduce.ops.pairs import distances
+from torchreduce.runtime.devices import moved, on_best_device
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.tiles import row_tiles
@@ -48,27 +50,35 @@ def dissimilarity(
         rows = coding.encode(table)
         if needs_grad and not rows.requires_grad:
             raise ValueError(f"metric={metric!r} has no gradient. Detach the input.")
-        home = rows.device
-        rows = rows.to(resolve_device(device, home))
-        first, second = rows[:split], rows[split:]
-        needed = len(first) * len(second) * rows.element_size() + 3 * rows.nbytes
-        advice = "Ask for a block of rows at a time, or give a method the rows and the metric."
-        require_memory(needed, home, "The dissimilarity matrix", advice)
-        if needs_grad:
-            return like_input(differentiable(first, second, coding), x)
-        space = space_of_rows(rows, coding)
-        among = None if split is None else torch.arange(split, len(rows), device=rows.device)
-        if rows.device == home:
-            result = space.to_rows(first, among)
-        else:
-            result = first.new_empty(len(first), len(second), device=home)
-            for tile in row_tiles(len(first), len(second), rows.device):
-                result[tile] = space.to_rows(first[tile], among)
-        result = like_input(result if space.unit == 1 else result.mul_(space.unit), x)
+        result = like_input(
+            on_best_device(functools.partial(_matrix, rows, split, coding), device, rows.device), x
+        )
     across = x if y is None else y
     if isinstance(x, Tensor) or (ids_of(x) is None and ids_of(across) is None):
         return result
     return pd.DataFrame(result, index_of(x), index_of(across), copy=False)
+
+
+def _matrix(given: Tensor, split: int | None, coding: Coding, device: torch.device) -> Tensor:
+    """Of the rows before `split` to those after it, on the device that they came from."""
+    rows, home = moved(given, device), given.device
+    first, second = rows[:split], rows[split:]
+    advice = "Ask for a block of rows at a time, or give a method the rows and the metric."
+    size = len(first) * len(second) * rows.element_size()
+    for place in {home, device}:
+        needed = size * (place == home) + 3 * rows.nbytes * (place == device)
+        require_memory(needed, place, "The dissimilarity matrix", advice)
+    if rows.requires_grad and torch.is_grad_enabled():
+        return differentiable(first, second, coding)
+    space = space_of_rows(rows, coding)
+    among = None if split is None else torch.arange(split, len(rows), device=device)
+    if device == home:
+        result = space.to_rows(first, among)
+    else:
+        result = first.new_empty(len(first), len(second), device=home)
+        for tile in row_tiles(len(first), len(second), device, least=len(first)):
+            result[tile] = space.to_rows(first[tile], among)
+    return result if space.unit == 1 else result.mul_(space.unit)
 
 
 def differentiable(a: Tensor, b: Tensor, coding: Coding) -> Tensor:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
-from torchreduce.inputs.parameters import resolve_device
 from torchreduce.ops.algebra.matrices import (
     dense_rows,
     is_sparse,
@@ -22,7 +21,9 @@ from torchreduce.ops.algebra.matrices import (
 from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
-from torchreduce.ops.search.neighbours import Index, build_index
+from torchreduce.ops.search.index import Index
+from torchreduce.ops.search.neighbours import build_index
+from torchreduce.runtime.devices import moved
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
 
@@ -257,7 +258,7 @@ def space_of_rows(rows: Tensor, coding: Coding) -> Space:
     return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding)
 
 
-def space_of(x: Any, coding: Coding, device: torch.device | None = None, sparse: bool = False) -> Space:
+def space_of(x: Any, coding: Coding, device: torch.device, sparse: bool = False) -> Space:
     """The space of a table, or of a ready matrix, as a user passes it."""
     rows = coding.encode_all(x, sparse).detach()
-    return space_of_rows(rows.to(device or resolve_device("auto", rows.device)), coding)
+    return space_of_rows(moved(rows, device), coding)

@@ -14,14 +14,17 @@ from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
 from torchreduce.graph.neighbours import Neighbours, find_neighbours
 from torchreduce.inputs.objects import names_of, understood
-from torchreduce.inputs.parameters import DEVICE, resolve_device
+from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, integer
 from torchreduce.inputs.tables import float_type, like_input
 from torchreduce.ops.search.affinities import locality_order
+from torchreduce.runtime.devices import moved, on_best_device
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.waiting import shown_if_slow
+
+GPU_SORT_BYTES = 40  # for each edge: a GPU sorts them, where the CPU counts them into place
 
 
 @dataclass(eq=False)
@@ -116,12 +119,16 @@ def neighbors(
     with full_precision(), names_of(x := understood(x)):
         coding = Coding.learn(x, metric, types)
         rows = coding.encode_all(x, sparse=True).detach()
-        space = space_of_rows(rows.to(resolve_device(device, rows.device)), coding)
-        if n_neighbors >= space.n:
-            raise ValueError(
-                f"n_neighbors must be at most {space.n - 1} for {space.n} rows; got {n_neighbors}."
+        if n_neighbors >= (n := rows.shape[0]):
+            raise ValueError(f"n_neighbors must be at most {n - 1} for {n} rows; got {n_neighbors}.")
+
+        def search(device: torch.device) -> Neighbours:
+            space = space_of_rows(moved(rows, device), coding)
+            return neighbours_by_row(
+                space, n_neighbors, exact if exact == "auto" else bool(exact), random_state
             )
-        found = neighbours_by_row(space, n_neighbors, exact if exact == "auto" else bool(exact), random_state)
+
+        found = on_best_device(search, device, rows.device)
         indices = found.indices.long().masked_fill_(found.distances.isinf(), -1)
     return NeighborGraph(like_input(indices, x), like_input(found.distances, x), found.recall, coding.metric)
 
@@ -136,6 +143,7 @@ def neighbours_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbours
 
 
 def require_graph_memory(space: Space, k: int, bytes_each: float, task: str, world: int = 1) -> None:
+    bytes_each += GPU_SORT_BYTES * space.rows.is_cuda
     needed = bytes_each * space.n * min(space.n, k) / world + (
         3 * space.rows.nbytes if space.has_coordinates else 0
     )

@@ -19,20 +19,6 @@ def _is_device(value: Any) -> bool:
 DEVICE = AUTO | Rule("a CPU or CUDA device", _is_device)
 
 
-def resolve_device(device: str | torch.device, data: torch.device) -> torch.device:
-    """Where to compute. `auto` is the data's own GPU, else any GPU, else the CPU."""
-    if device == "auto":
-        on_gpu = data.type != "cuda" and torch.cuda.is_available()
-        return torch.device("cuda", torch.cuda.current_device()) if on_gpu else data
-    chosen = torch.device(device)
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"device is '{device}', but torch sees {torch.cuda.device_count()} CUDA devices. "
-            "Use 'auto' or 'cpu'."
-        )
-    return chosen
-
-
 def check_component_count(asked: int, shape: tuple[int, ...], most: int | None = None) -> None:
     """`most` is the shorter side of the data unless given."""
     most = min(shape) if most is None else most

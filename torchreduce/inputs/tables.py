@@ -15,6 +15,7 @@ from torch import Tensor
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.objects import Named, column_names, is_pair_matrix, names_of, understood
 from torchreduce.ops.algebra.matrices import csr, dense_rows, is_sparse, stored_values
+from torchreduce.runtime.devices import within_reach
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
@@ -61,7 +62,8 @@ def flat_rows(rows: Tensor) -> Tensor:
 def like_input(result: Tensor, given: Any) -> Any:
     """A tensor on the device of a tensor, and an array for anything else."""
     if isinstance(given, Tensor):
-        return result.to(given.device)
+        lacks_float64 = given.is_mps and result.dtype == torch.float64
+        return (result.float() if lacks_float64 else result).to(given.device)
     result = result.detach().cpu()
     if isinstance(given, Batches):
         return result
@@ -177,7 +179,7 @@ def _from_tensor(x: Tensor) -> Tensor:
     if x.is_complex():
         raise ValueError("Complex data not supported.")
     check_shape(x.shape)
-    x = x.to(float_type(x.dtype))
+    x = within_reach(x).to(float_type(x.dtype))
     if not is_sparse(x):
         return x.contiguous()
     entries = x.detach().to_sparse_coo().coalesce()

@@ -15,6 +15,9 @@ from torchreduce.inputs.pair_matrices import as_dissimilarities
 from torchreduce.inputs.rules import FROM_0_TO_1, at_least, integer, one_of
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.losses import formulas
+from torchreduce.ops.algebra.units import power_of_two_unit
+from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.runtime.devices import within_reach
 
 
 class PairLoss(nn.Module):
@@ -36,6 +39,8 @@ class PairLoss(nn.Module):
 
     def forward(self, z: Tensor, x: Any) -> Tensor:
         check_shape(z.shape)
+        if (reached := within_reach(z)) is not z:
+            return self(reached, x.cpu() if isinstance(x, Tensor) else x).to(z.device)
         if isinstance(x, Tensor) and x.ndim > 2:
             x = x.flatten(1)
         with torch.autocast(z.device.type, enabled=False):
@@ -45,9 +50,22 @@ class PairLoss(nn.Module):
             is_fixed = isinstance(x, Tensor) and not x.requires_grad and isinstance(self.metric, str)
             if torch.compiler.is_compiling() and is_fixed:
                 d = _targets_op(x, len(z), self.metric, self._types_text)
+            elif is_fixed and x.is_cuda and self._can_go_unchecked(z, x):
+                return self._unchecked(z, x.to(float_type(x.dtype)))
             else:
                 d = _targets(x, len(z), self.metric, self.types)
             return self.formula(z, d.to(z.device))
+
+    def _can_go_unchecked(self, z: Tensor, x: Tensor) -> bool:
+        is_table = x.layout == torch.strided and x.ndim == 2 and x.numel() > 0 and x.is_floating_point()
+        return self.metric == "euclidean" and not self.types and is_table and len(x) == len(z)
+
+    def _unchecked(self, z: Tensor, x: Tensor) -> Tensor:
+        """A look at the values would stall the GPU at every batch. As in a layer, NaN or inf gives NaN."""
+        largest = x.abs().amax()
+        unit = power_of_two_unit(largest)
+        x = x / unit
+        return self.formula(z, euclidean(x, x).mul_(unit).to(z.device)) + 0 * largest.to(z)
 
 
 class StressLoss(PairLoss):

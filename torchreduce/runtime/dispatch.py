@@ -14,8 +14,8 @@ from torchreduce.exceptions import KernelFallbackWarning
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Makes small arguments with the device, dtype and width of an operation's first argument.
-Example = Callable[[Tensor], tuple[Any, ...]]
+# From an operation's arguments, makes small ones with their device and dtypes, and the first one's width.
+Example = Callable[..., tuple[Any, ...]]
 # The least cells of the first argument, or a test of all the arguments.
 Threshold = int | Callable[..., bool]
 # With fewer rows, a whole neighbour map by the definitions takes less time than loading its kernels.
@@ -25,11 +25,17 @@ SMALL_MAP = 256
 class Operation(Generic[P, R]):
     """A torch definition whose kernels have its name in the modules beside it that end in _cpu and _cuda."""
 
-    def __init__(self, definition: Callable[P, R], cpu: Threshold | None, cuda: Example | None) -> None:
+    def __init__(
+        self,
+        definition: Callable[P, R],
+        cpu: Threshold | None,
+        cuda: Example | None,
+        cuda_if: Callable[..., bool] | None = None,
+    ) -> None:
         functools.update_wrapper(self, definition)
         self.definition = definition
         self.cpu_threshold = cpu
-        self.example = cuda
+        self.example, self.cuda_condition = cuda, cuda_if
         self._tried: dict[tuple[Any, ...], Callable[P, R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -37,9 +43,9 @@ class Operation(Generic[P, R]):
         assert isinstance(first, Tensor)
         if first.is_cpu and self._suits_cpu_kernel(*args, **kwargs):
             return self.cpu_kernel(*args, **kwargs)
-        if first.is_cuda and self.example:
+        if first.is_cuda and self.example and (self.cuda_condition is None or self.cuda_condition(*args)):
             with torch.cuda.device(first.device):  # Triton launches on the current device
-                return self.trusted_cuda_kernel(first)(*args, **kwargs)
+                return self.trusted_cuda_kernel(*args)(*args, **kwargs)
         return self.definition(*args, **kwargs)
 
     def _suits_cpu_kernel(self, *args: Any, **kwargs: Any) -> bool:
@@ -55,21 +61,27 @@ class Operation(Generic[P, R]):
     def cuda_kernel(self) -> Callable[P, R]:
         return self._import("cuda")
 
-    def trusted_cuda_kernel(self, like: Tensor) -> Callable[P, R]:
-        """The Triton kernel if it passes one trial on input such as `like`, else the definition."""
-        variant = (like.device, like.dtype, like.shape[1:])
+    def trusted_cuda_kernel(self, *args: Any) -> Callable[P, R]:
+        """The Triton kernel if it passes one trial on arguments such as these, else the definition."""
+        variant = (args[0].device, args[0].shape[-1], *map(_types_of, args))
         if variant not in self._tried:
-            self._tried[variant] = self._try_cuda_kernel(like)
+            self._tried[variant] = self._try_cuda_kernel(*args)
         return self._tried[variant]
 
-    def _try_cuda_kernel(self, like: Tensor) -> Callable[P, R]:
-        assert self.example
-        arguments: Any = self.example(like)
-        definition: Callable[..., R] = self.definition
-        expected = definition(*arguments)
+    def _try_cuda_kernel(self, *args: Any) -> Callable[P, R]:
+        def outcome(function: Callable[..., R]) -> list[Tensor]:
+            assert self.example
+            arguments = self.example(*args)
+            result = function(*arguments)
+            parts = arguments if result is None else result if isinstance(result, tuple) else [result]
+            return [part for part in parts if isinstance(part, Tensor)]
+
+        expected = outcome(self.definition)
         try:
-            kernel: Callable[..., R] = self.cuda_kernel
-            torch.testing.assert_close(kernel(*arguments), expected, rtol=1e-3, atol=1e-4, equal_nan=True)
+            kernel = self.cuda_kernel
+            for found, wanted in zip(outcome(kernel), expected, strict=True):
+                slack = 1e-3 * float(wanted.nan_to_num(0, 0, 0).abs().max()) * wanted.is_floating_point()
+                torch.testing.assert_close(found, wanted, rtol=0, atol=slack, equal_nan=True)
         except Exception as error:  # import, compiler, driver and comparison errors share no base
             warnings.warn(
                 f"The Triton kernel for {self.definition.__name__} cannot be used, so its slower "
@@ -85,22 +97,29 @@ class Operation(Generic[P, R]):
         return getattr(kernels, self.definition.__name__)
 
 
+def _types_of(argument: Any) -> Any:
+    if not isinstance(argument, Tensor):
+        return None
+    is_sparse = argument.layout == torch.sparse_csr
+    return (argument.dtype, argument.col_indices().dtype) if is_sparse else argument.dtype
+
+
 def operation(
-    *, cpu: Threshold | None = 0, cuda: Example | None = None
+    *, cpu: Threshold | None = 0, cuda: Example | None = None, cuda_if: Callable[..., bool] | None = None
 ) -> Callable[[Callable[P, R]], Operation[P, R]]:
     """Declare a definition's kernels.
 
     `cpu` says when the CPU kernel runs, or is None if there is none. Small input stays with the
     definition, which compiles nothing.
-    `cuda` makes the input that the Triton kernel is tried on.
+    `cuda` makes the input that the Triton kernel is tried on, and `cuda_if` tests for its limits.
     """
-    return lambda definition: Operation(definition, cpu, cuda)
+    return lambda definition: Operation(definition, cpu, cuda, cuda_if)
 
 
 def example_rows(like: Tensor, rows: int) -> Tensor:
     """Fixed random rows in [0, 1) with the device, dtype and width of `like`."""
     generator = torch.Generator().manual_seed(rows)
-    return torch.rand(rows, like.shape[1], generator=generator, device="cpu").to(like)
+    return torch.rand(rows, like.shape[-1], generator=generator, device="cpu").to(like)
 
 
 def is_traced(*tensors: Tensor | None) -> bool:

@@ -9,8 +9,12 @@ import torch
 from torchreduce.runtime.shard import ALONE, Shard
 
 UNCHECKED_BYTES = 2**26  # asking costs more than an allocation this small risks
-WORKSPACE_BYTES = 2**27
+WORKSPACE_BYTES = {"cpu": 2**27, "cuda": 2**29}
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+class NoRoomOnGPU(ValueError):
+    """The CPU may yet have room."""
 
 
 def free_memory(device: torch.device) -> int:
@@ -31,7 +35,7 @@ def free_memory(device: torch.device) -> int:
 
 def room(device: torch.device) -> float:
     """What an estimate may come to. Tiles, compiled kernels and gaps in the heap need the rest."""
-    return max(0.0, 0.9 * free_memory(device) - WORKSPACE_BYTES)
+    return max(0.0, 0.9 * free_memory(device) - WORKSPACE_BYTES[device.type])
 
 
 def fits(needed: float, device: torch.device, shard: Shard = ALONE) -> bool:
@@ -43,7 +47,7 @@ def fits(needed: float, device: torch.device, shard: Shard = ALONE) -> bool:
 
 def require_memory(needed: float, device: torch.device, task: str, advice: str) -> None:
     if not fits(needed, device):
-        raise ValueError(
+        raise (NoRoomOnGPU if device.type == "cuda" else ValueError)(
             f"{task} needs about {needed / 1e9:.2f} GB of memory on {device}, and "
             f"{room(device) / 1e9:.2f} GB would fit. {advice}"
         )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-_names: ContextVar[tuple[Any, Any, Any]] = ContextVar("names", default=(None, None, None))
+_names: ContextVar[tuple[Any, Any, Any]] = ContextVar("names", default=(None, None, ()))
 
 
 @contextlib.contextmanager
-def naming(rows: Any, columns: Any, places: Any = None) -> Iterator[None]:
+def naming(rows: Any, columns: Any, places: tuple[Any, ...] = ()) -> Iterator[None]:
     """Either may be None, or any sequence."""
     token = _names.set((rows, columns, places))
     try:
@@ -20,13 +20,16 @@ def naming(rows: Any, columns: Any, places: Any = None) -> Iterator[None]:
 
 def naming_some(places: Any) -> Any:
     """A context in which row i is the present row `places[i]`."""
-    return naming(*_names.get()[:2], places)
+    rows, columns, outer = _names.get()
+    return naming(rows, columns, (*outer, places))
 
 
 def row_name(row: Any) -> str:
     """Its position from 0, and its name if it has another: 7 ('Utah')."""
-    rows, _, places = _names.get()
-    return _named(int(row if places is None else places[row]), rows)
+    rows, _, selections = _names.get()
+    for places in reversed(selections):
+        row = places[int(row)]
+    return _named(int(row), rows)
 
 
 def column_name(column: Any) -> str:

@@ -35,6 +35,11 @@ _EXACT_PRODUCTS = [
     SharedSetting(backend.matmul, "fp32_precision", "ieee", "none")
     for backend in (_backends.cuda, _backends.mkldnn)
 ]
+_EXACT_CONVOLUTIONS = [
+    SharedSetting(_backends.cudnn.conv, "fp32_precision", "ieee"),
+    SharedSetting(_backends.cudnn.rnn, "fp32_precision", "ieee"),
+    SharedSetting(_backends.mkldnn.conv, "fp32_precision", "ieee", "none"),
+]
 _REPEATABLE_CUDNN = [
     SharedSetting(_backends.cudnn, "deterministic", True),
     SharedSetting(_backends.cudnn, "benchmark", False),
@@ -45,7 +50,7 @@ _REPEATABLE_CUDNN = [
 def full_precision(grad: bool = False) -> Iterator[None]:
     """No autocast, TF32 or inference mode, and gradients only if asked. All is put back after."""
     with contextlib.ExitStack() as stack:
-        for setting in _EXACT_PRODUCTS:
+        for setting in _EXACT_PRODUCTS + _EXACT_CONVOLUTIONS:
             stack.enter_context(setting)
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):

@@ -8,19 +8,20 @@ import torch
 
 from torchreduce.runtime.dispatch import is_traced
 
-# A CPU tile should stay in the last-level cache; a GPU tile should be worth a launch.
+# A CPU tile should stay in the last-level cache; a GPU tile should be worth a launch, and no more.
 CPU_TILE_CELLS = 2**21
-GPU_TILE_CELLS = 2**26
+GPU_TILE_CELLS = 2**23
+LARGEST_TILE_CELLS = 2**24
 
 
 def row_tiles(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:
     """Consecutive ranges of `rows`, each of a size that suits `width` cells a row.
 
-    Tiles grow up to eightfold to have `least` rows, which matrix products need to run at speed.
+    Tiles grow, up to `LARGEST_TILE_CELLS`, to have `least` rows, which matrix products need for speed.
     """
     cells = CPU_TILE_CELLS if device.type == "cpu" else GPU_TILE_CELLS
     width = max(1, width)
-    height = max(1, cells // width, min(least, 8 * cells // width))
+    height = max(1, cells // width, min(least, LARGEST_TILE_CELLS // width))
     for start in range(0, rows, height):
         yield slice(start, min(start + height, rows))
 
@@ -45,7 +46,7 @@ def empty(like: torch.Tensor, *shape: int, dtype: torch.dtype | None = None) -> 
 
 def square_side(device: torch.device) -> int:
     """The side of a square tile."""
-    return 2**10 if device.type == "cpu" else 2**13
+    return 2**10 if device.type == "cpu" else 2**12
 
 
 def joined(parts: Iterable[torch.Tensor], rows: int) -> torch.Tensor:

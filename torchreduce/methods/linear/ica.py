@@ -64,6 +64,7 @@ class ICA(ClosedFormReducer):
         "tol": at_least(0),
     }
     advice = Advice(choose_k_by="stability")
+    streams = True
     trainable = ("components_", "mean_")
 
     components_: Tensor

@@ -17,8 +17,10 @@ from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.matrices import take_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.algebra.quasi_newton import MEMORY, remember, search_direction
+from torchreduce.runtime.devices import CPU, sent
+from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.tiles import tiles_of
+from torchreduce.runtime.tiles import row_tiles
 from torchreduce.runtime.warning import warn
 
 ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
@@ -49,6 +51,8 @@ class ICASolver(Solver):
     A source cannot climb from weakly sub-Gaussian to strongly super-Gaussian, or back, since |c| is 0
     between them. So every other start warms up by pushing all its sources towards the kind that
     prevails. Large data warms up on a sample of its rows. The starts run together, as one batch.
+
+    The search is on small matrices, and stays on the host. A GPU holds the whitened rows, and sums over them.
     """
 
     version = 3
@@ -66,8 +70,10 @@ class ICASolver(Solver):
     settled_at: Saved[Tensor]  # the iteration, or -1
 
     def __init__(self, ica: Any, problem: Problem) -> None:
-        self.ica, self.problem, self.device = ica, problem, problem.x.device
+        self.ica, self.problem, self.device = ica, problem, CPU
         self.n, self.k = problem.x.shape[0], ica.n_components
+        needed = (problem.x.element_size() + 4) * self.n * self.k / problem.shard.world
+        require_memory(needed, problem.device, "ICA", "Use fewer rows or components.")
         self.gaussian, self.gaussian_deviation = CONTRASTS[ica.contrast].of_gaussian()
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
         self.found, self.iteration = [], -1
@@ -128,19 +134,19 @@ class ICASolver(Solver):
         }
 
     def _whiten(self) -> None:
-        data = Centred(self.problem.x, shard=self.problem.shard)
+        data = Centred(self.problem.x, False, self.problem.shard, self.problem.device)
         axes = principal_axes(data, self.k, seed=self.problem.seed)
         if axes.variances[-1] * WIDEST_RANGE < axes.variances[0]:  # as with tesla beside volts
-            data = Centred(self.problem.x, standardize=True, shard=self.problem.shard)
+            data = Centred(self.problem.x, True, self.problem.shard, self.problem.device)
             axes = principal_axes(data, self.k, seed=self.problem.seed)
-            self.scale = data.deviation.where(data.deviation > 0, 1)
+            self.scale = data.deviation.where(data.deviation > 0, 1).cpu()
         if axes.rank < self.k:
             raise ValueError(
                 f"The data has rank {axes.rank}, so it holds at most {axes.rank} independent sources; "
                 f"n_components is {self.k}."
             )
-        self.mean = data.mean
-        self.whitening = axes.directions * (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None] / self.scale
+        self.mean, gains = data.mean.cpu(), (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None]
+        self.whitening = (axes.directions * gains).cpu() / self.scale
 
     def _draw_starts(self) -> None:
         numbers = range(len(self.found), self.starts)
@@ -218,9 +224,12 @@ class ICASolver(Solver):
     def _evaluate(self, rotations: Tensor, kinds: Tensor, with_curvature: bool = False) -> _Slope:
         (white, n), k = self._whitened(), self.k
         sums = contrast_sums(
-            white, rotations.flatten(0, 1).to(white.dtype), self.ica.contrast, k * with_curvature
+            white,
+            sent(rotations.flatten(0, 1).to(white.dtype), white.device),
+            self.ica.contrast,
+            k * with_curvature,
         )
-        means = (self.problem.shard.sum(sums) / n).view(len(rotations), k, -1)
+        means = (self.problem.shard.sum(sums).cpu() / n).view(len(rotations), k, -1)
         excess, moments = means[..., 0] - self.gaussian, means[..., 1 : k + 1] @ rotations.mT
         signs = kinds.where(kinds != 0, excess.sign())
         pulls, step_sizes = signs[..., None] * moments, means[..., k + 1 :]
@@ -240,9 +249,10 @@ class ICASolver(Solver):
     def _white_rows(self) -> Tensor:
         own = take_rows(self.problem.x, self.problem.shard.share(self.n))
         dtype = own.dtype if self.n * self.k > 10**6 or self.ica.tol >= 1e-6 else torch.float64
-        white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.device)
-        for tile in tiles_of(own):
-            white[tile] = project(take_rows(own, tile).to(dtype), self.mean, self.whitening)
+        white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.problem.device)
+        mean, whitening = self.mean.to(white.device), self.whitening.to(white.device)
+        for tile in row_tiles(own.shape[0], own.shape[1], white.device):
+            white[tile] = project(take_rows(own, tile).to(white.device).to(dtype), mean, whitening)
         return white
 
     @functools.cached_property
@@ -250,7 +260,7 @@ class ICASolver(Solver):
         """Whitened again, or the search would chase the sample's own chance variances."""
         count, shard = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k), self.problem.shard
         rows = (
-            RandomStream(self.problem.seed, Purpose.ICA_WARM_UP).subset(self.n, count, self.device)
+            RandomStream(self.problem.seed, Purpose.ICA_WARM_UP).subset(self.n, count, self.problem.device)
             - shard.share(self.n).start
         )
         sample = self._white_rows[rows[(rows >= 0) & (rows < len(self._white_rows))]].double()
@@ -275,5 +285,5 @@ class ICASolver(Solver):
 def _matched_correlations(rotation: Tensor, other: Tensor) -> Tensor:
     """Each source's absolute correlation with its partner, in the best one-to-one matching."""
     correlations = (rotation @ other.T).abs().clamp_max(1)
-    partners = linear_sum_assignment(correlations.cpu().numpy(), maximize=True)[1]
-    return correlations[:, torch.from_numpy(partners).to(rotation.device)].diagonal()
+    partners = linear_sum_assignment(correlations.numpy(), maximize=True)[1]
+    return correlations[:, partners].diagonal()

@@ -67,6 +67,7 @@ class NMF(SearchReducer):
         "tol": AUTO | at_least(0),
     }
     advice = Advice(choose_k_by="consensus")
+    streams = True
 
     components_: Tensor
     component_sums_: Tensor  # before scaling to 1: the penalties depend on them

@@ -13,7 +13,7 @@ from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.objects import understood
-from torchreduce.inputs.parameters import check_component_count, resolve_device, warn_of_rank
+from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import FLAG, SHARE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix, flat_rows
 from torchreduce.methods.linear.projection import project, restore, whitened_space
@@ -21,6 +21,7 @@ from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
 from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows
+from torchreduce.runtime.devices import choose_device, moved
 from torchreduce.runtime.precision import full_precision
 
 MOST_COLUMNS_KEPT = 32  # up to here `fit` of a small table keeps what `partial_fit` needs
@@ -63,6 +64,7 @@ class PCA(ClosedFormReducer):
         "solver": one_of("auto", *ROUTES),
     }
     advice = Advice(choose_k_by="parallel_analysis")
+    streams = True
     trainable = ("components_", "mean_")
 
     components_: Tensor
@@ -102,7 +104,10 @@ class PCA(ClosedFormReducer):
             summary = None
             for tile in X.tiles():
                 x = as_matrix(flat_rows(tile))
-                summary = add_rows(summary, x.to(resolve_device(self.device, x.device)))
+                summary = add_rows(
+                    summary,
+                    moved(x, summary.mean.device if summary else choose_device(self.device, x.device)),
+                )
             assert summary
             check_component_count(
                 self.n_components, (summary.rows, x.shape[1]), min(summary.rows - 1, x.shape[1])
@@ -133,7 +138,7 @@ class PCA(ClosedFormReducer):
             x = as_matrix(X).detach()
             if started:
                 self._check_columns(X, x.shape[1])
-            x = x.to(self._home if started else resolve_device(self.device, x.device))
+            x = moved(x, self._home if started else choose_device(self.device, x.device))
             check_component_count(self.n_components, x.shape, x.shape[1])
             before = (
                 RowSummary(self.rows_seen_, self.tensors.mean_, self.tensors.triangle_) if started else None
@@ -184,13 +189,13 @@ class PCA(ClosedFormReducer):
 
         def solve() -> Fitted:
             x = problem.x
-            data = Centred(x, self.standardize, problem.shard)
+            data = Centred(x, self.standardize, problem.shard, problem.device)
             axes = self._axes(data, self.solver, problem.seed)
             warn_of_rank(axes.rank, len(axes.variances))
             can_go_on = not is_sparse(x) and x.shape[1] <= MOST_COLUMNS_KEPT and x.numel() <= 2**18
             return self._fitted(data, axes) | (_kept(add_rows(None, x)) if can_go_on else {})
 
-        return DirectSolver(solve, problem.x.device)
+        return DirectSolver(solve, problem.device)
 
     def _fitted(self, data: Centred, axes: Axes) -> Fitted:
         variances, deviation = axes.variances, data.deviation
@@ -211,7 +216,9 @@ class PCA(ClosedFormReducer):
         k = min(most, 256)
         while True:  # the fewest axes that explain the share, searching further each time they fall short
             axes = principal_axes(data, k, route, seed)
-            short = int((axes.variances.cumsum(0) < self.n_components * axes.total_variance).sum())
+            short = int(
+                (axes.variances.cpu().cumsum(0) < self.n_components * float(axes.total_variance)).sum()
+            )
             if short < k or k == most or axes.rank < k:
                 kept = max(1, min(short + 1, axes.rank))
                 return axes._replace(directions=axes.directions[:kept], variances=axes.variances[:kept])

@@ -12,7 +12,7 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import SparseRows, csr
+from torchreduce.ops.algebra.matrices import SparseRows, column_medians, csr
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -53,7 +53,7 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
 
 def scaled(start: Tensor, deviation: float, seed: int) -> Tensor:
     """In float32, with this deviation on its widest axis. An outlier does not set the scale."""
-    start = start.double() - start.median(0).values
+    start = start.double() - column_medians(start)
     some = start[:: 1 + start.numel() // 2**16].abs()
     typical = some.where(some != 0, torch.nan).nanquantile(0.9, dim=0).nan_to_num().max()
     typical = typical.where(typical > 0, start.abs().max())

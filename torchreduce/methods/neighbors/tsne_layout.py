@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from torchreduce.core.solver import Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout
-from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra.matrices import SparseRows, column_medians
 from torchreduce.ops.layout.forces import attraction, dense_attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.repulsion_plan import plan_repulsion
@@ -55,7 +55,7 @@ class TSNELayout(GraphLayout):
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         start = at_least_two_columns(start.float())
         self.order, self.edges = affinities.order, list(affinities.weights)
-        self.y, self.active_axes = start[self.order], start.any(0)
+        self.y, self.active_axes = start[self.order].contiguous(), start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
         self.iteration = 0
 
@@ -72,12 +72,13 @@ class TSNELayout(GraphLayout):
             rate = n / exaggeration if schedule.learning_rate == "auto" else schedule.learning_rate
             if self.iteration == schedule.early_iter:
                 self._release()
-            move = torch.zeros_like(y)
-            move[self.own].sub_(attract(y[self.own], y), alpha=rate * exaggeration)
+            move = attract(y[self.own], y).mul_(-rate * exaggeration)
+            if shard.world > 1:
+                move = pad(move, (0, 0, self.own.start, n - self.own.stop))
             if pushed is not None:
                 push, potential = plan.field_of(y)(y[pushed])
-                move[pushed] += push.mul_(
-                    rate / self._normaliser(potential, ALONE if plan.grid_cost else shard)
+                move[pushed].addcdiv_(
+                    push, self._normaliser(potential, ALONE if plan.grid_cost else shard), value=rate
                 )
             move = shard.sum(move if active is None else move.mul_(active))
             momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
@@ -124,7 +125,7 @@ def shrunken_start(start: Tensor, seed: int, is_random: bool = False) -> Tensor:
     if is_random:
         return START_SPREAD * noise * active
     # An outlier must not set the scale, and rows that the projection merged must be able to part.
-    start = start - start.median(0).values
-    typical = start.abs().where(start != 0, torch.nan).nanmedian(0).values.nan_to_num().max()
+    start = start - column_medians(start)
+    typical = column_medians(start.abs().where(start != 0, torch.nan)).nan_to_num().max()
     start = start.clamp(-10 * typical, 10 * typical)
     return START_SPREAD * (start / start.std(0).max().clamp_min(1e-300) + 0.01 * noise * active)

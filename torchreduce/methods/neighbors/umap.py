@@ -143,6 +143,9 @@ class UMAP(GraphReducer):
         yield from super().diagnostics()
         yield iteration_count(self.n_iter_)
 
+    def _bytes_per_neighbour(self) -> int:
+        return super()._bytes_per_neighbour() + 100 * bool(self.densmap)
+
     def _solver(self, problem: Problem) -> Solver:
         if self.min_dist > self.spread:
             raise ValueError(f"min_dist={self.min_dist:g} must not exceed spread={self.spread:g}.")

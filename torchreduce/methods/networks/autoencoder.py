@@ -132,7 +132,7 @@ class AutoencoderSolver(NetworkSolver):
         self.patience = network.patience
 
     def loss_of(self, rows: Tensor) -> Tensor:
-        inputs = self.normalise(self.problem.x[rows])
+        inputs = self.normalise(self.rows_at(rows))
         return self.model.decoder_[-1].error(
             self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs
         )
@@ -142,6 +142,6 @@ class AutoencoderSolver(NetworkSolver):
             return math.nan
         shard, total = self.problem.shard, self.running.new_zeros(())
         for rows in self.validation_rows[shard.share(len(self.validation_rows))].split(512):
-            x = self.problem.x[rows]
+            x = self.rows_at(rows)
             total += (self.model.decoder_(self.model.encoder_(x)).double() - x).square().sum()
         return float(shard.sum(total)) / len(self.validation_rows)

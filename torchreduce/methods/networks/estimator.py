@@ -39,6 +39,8 @@ class NetworkReducer(ClosedFormReducer):
         "mixed_precision": FLAG,
     }
 
+    streams = True
+
     hidden: Any
     image_shape: Any
     encoder: nn.Module | None

@@ -33,7 +33,7 @@ class Normalise(FullPrecisionModule):
 
     def learn(self, data: Centred, columns: Tensor) -> None:
         """Scale by ranges, which evens out units without inflating rare pixels."""
-        spans = (data.x.amax(0).double() - data.x.amin(0))[columns]
+        spans = (data.x.amax(0).double() - data.x.amin(0)).to(columns.device)[columns]
         factor = (1 / spans).where(data.deviation[columns] > 0, 0)
         size = (factor * data.deviation[columns]).square().mean().sqrt()
         self.columns, self.mean, self.factor = columns, data.mean[columns], factor / size.where(size > 0, 1)
@@ -63,6 +63,7 @@ class Restore(FullPrecisionModule):
         counts = torch.zeros_like(ends, dtype=torch.int64)
         for tile in tiles_of(x):
             counts += (x[tile, None] == ends).sum(0)
+        ends, counts = ends.to(factor.device), counts.to(factor.device)
         piled = counts[:, normalise.columns] >= max(10, len(x) / 200)
         open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
         self.columns, self.mean, self.scale = normalise.columns, data.mean, (1 / factor).where(factor > 0, 0)

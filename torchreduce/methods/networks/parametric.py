@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from torchreduce.core.solver import Fitted, Problem, Saved, Solver
+from torchreduce.core.solver import Fitted, Problem, Saved, Solver, on_device
 from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of
 from torchreduce.graph.affinities import (
@@ -28,6 +28,7 @@ from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
 from torchreduce.methods.spectral.classical_start import classical_start
 from torchreduce.ops.search.duplicates import fingerprints, first_match
+from torchreduce.runtime.devices import sent
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
@@ -162,7 +163,7 @@ class PairSolver(NetworkSolver):
 
     def encode(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
         """The rows' codes, and the reconstruction term."""
-        inputs = self.normalise(self.problem.x[rows])
+        inputs = self.normalise(self.rows_at(rows))
         code = self.model.encoder_[1:](inputs)
         if "decoder_" not in self.model:
             return code, 0.0
@@ -200,7 +201,7 @@ class StressNetworkSolver(PairSolver):
         return self.scaled_result(self.typical * self.space.unit)
 
     def _dissimilarities(self, rows: Tensor) -> Tensor:
-        return self.space.to_rows(self.space.rows[rows], rows)
+        return sent(self.space.to_rows(self.space.rows[rows], rows), self.device)
 
 
 class NeighbourSolver(PairSolver):
@@ -228,12 +229,14 @@ class NeighbourSolver(PairSolver):
         progress = self.iteration / self.iterations
         if self.guide is not None and progress < GUIDED_SHARE:
             code, reconstruction = self.encode(rows)
-            return (code * MAP_GAIN - self.guide[rows]).square().sum(1).add(1).sqrt().mean() + reconstruction
+            return (code * MAP_GAIN - sent(self.guide[rows], self.device)).square().sum(1).add(
+                1
+            ).sqrt().mean() + reconstruction
         partners, weights = self._draw_partners(rows)
         both, m = torch.cat([rows, partners]), len(rows)
         code, reconstruction = self.encode(both)
-        y = code.T * MAP_GAIN
-        spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), rows[:, None] != both
+        y, both, weights = code.T * MAP_GAIN, sent(both, self.device), sent(weights, self.device)
+        spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), both[:m, None] != both
         strangers.diagonal(m).fill_(False)
         if self.network.loss == "umap":
             pulls, pushes = pair_costs(spreads - 1, *fit_curve(self.network.min_dist, 1.0))
@@ -246,6 +249,11 @@ class NeighbourSolver(PairSolver):
             + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log()
             + reconstruction
         )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The graph stays with the data, which may be on the host."""
+        super().load_state_dict(state | {"graph": [], "guide": None})
+        self.graph, self.guide = on_device([state["graph"], state["guide"]], self.problem.x.device)
 
     def _find_neighbours(self) -> None:
         k, n, problem = self.network.n_components, self.space.n, self.problem
@@ -269,7 +277,7 @@ class NeighbourSolver(PairSolver):
                     layout.step()
                 self.guide = layout.result()["embedding_"][:, :k]
         starts, columns, values = whole_graph(affinities.weights, layout.shard, on_every_process=True)
-        running = pad(values.double().cpu().cumsum(0), (1, 0)).to(self.device)
+        running = pad(values.double().cpu().cumsum(0), (1, 0)).to(values.device)
         self.graph = [affinities.order.argsort(), starts, columns, affinities.order, running / running[-1]]
 
     def _layout(self) -> UMAPLayout | TSNELayout:

@@ -16,6 +16,7 @@ from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.randomness import OwnRandomness
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.runtime.devices import sent
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import repeatable_convolutions, trains_in_bfloat16
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -38,9 +39,9 @@ class NetworkSolver(Solver):
     model: Any
 
     def __init__(self, network: NetworkReducer, problem: Problem, decodes: bool, held_out: int = 0) -> None:
-        self.network, self.problem, self.device = network, problem, problem.x.device
+        self.network, self.problem, self.device = network, problem, problem.device
         n, k = len(problem.x), network.n_components
-        data = Centred(problem.x, shard=problem.shard)
+        data = Centred(problem.x, shard=problem.shard, device=self.device)
         self.rank = principal_axes(data, k, seed=problem.seed).rank
         columns = (
             data.columns
@@ -59,9 +60,9 @@ class NetworkSolver(Solver):
         if "decoder_" in self.model:
             self.model.decoder_[-1].learn(data, self.normalise)
         with self.own_randomness(-1):
-            network.check_shapes(self.model, problem.x[:2])
+            network.check_shapes(self.model, problem.x[:2].to(self.device))
 
-        rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, self.device)
+        rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, problem.x.device)
         self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
         self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
         if network.max_epochs == "auto":
@@ -86,6 +87,10 @@ class NetworkSolver(Solver):
     @abc.abstractmethod
     def loss_of(self, rows: Tensor) -> Tensor:
         """The loss of this process's rows of the present batch."""
+
+    def rows_at(self, rows: Tensor) -> Tensor:
+        """On the network's device. Row numbers are on the data's, which may be the host."""
+        return sent(self.problem.x[rows], self.device)
 
     def validation_loss(self) -> float:
         return math.nan
@@ -116,7 +121,9 @@ class NetworkSolver(Solver):
             self._shuffled = (
                 epoch,
                 self.training_rows[
-                    RandomStream(self.problem.seed, Purpose.BATCHES, epoch).subset(n, n, self.device)
+                    RandomStream(self.problem.seed, Purpose.BATCHES, epoch).subset(
+                        n, n, self.problem.x.device
+                    )
                 ],
             )
         batch = self._shuffled[1][

@@ -20,6 +20,7 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, Scaling
 from torchreduce.ops.algebra.kernel_functions import KERNELS, KernelFunction, median_distance
+from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.products import gram, product, squared_lengths
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -178,7 +179,7 @@ class KernelPCA(ClosedFormReducer):
             "degree": int(self.degree),
             "coef0": float(self.coef0),
         }
-        kernel, origin = KernelFunction(**settings), x[sample[:ORIGIN_SAMPLE]].median(0).values.double()  # type: ignore[arg-type]
+        kernel, origin = KernelFunction(**settings), column_medians(x[sample[:ORIGIN_SAMPLE]]).double()  # type: ignore[arg-type]
         rows = x if ready else kernel.prepare(x, origin)
 
         # Far from the origin, in units of σ, squared distances would cancel in float32.

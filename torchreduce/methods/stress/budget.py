@@ -36,9 +36,14 @@ def has_room_for_pairs(mds: Any, space: Space, problem: Problem, offset_count: i
     fixed = 800 * n * mds.n_components  # the history of L-BFGS, and the kernel's sums
     if not isinstance(space, MatrixSpace):
         fixed += 6 * size * space.rows.numel()  # scaled and reordered copies
-    # Bytes for each offset: those that must be held, and those that could be measured afresh.
+    # Bytes for each offset: those that must be held, and those that could be measured afresh. Where the
+    # CPU has kernels, a GPU holds torch's intermediates.
     held, measured = (
-        n * (mds.objective.bytes_per_pair + 2 * size * ("weights" in problem.extras)),
+        n
+        * (
+            mds.objective.bytes_per_pair * (1 if device.type == "cpu" else 2)
+            + 2 * size * ("weights" in problem.extras)
+        ),
         1.1 * n * size,
     )
     if fits(fixed + offset_count * (held + measured / problem.shard.world), device, problem.shard):

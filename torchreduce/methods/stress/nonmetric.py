@@ -20,6 +20,7 @@ from torchreduce.methods.stress.solver import StressSolver
 from torchreduce.ops.pairs import distances, rough_isotonic
 from torchreduce.ops.pairs.isotonic import TIE_SLACK, Ranking
 from torchreduce.ops.pairs.rough_isotonic import RoughRanking
+from torchreduce.runtime.devices import CPU, fetched
 
 KNOTS = 512
 RUNS, SCOUTS_RUNS = 2**13, 2**9  # of the rough fits
@@ -40,10 +41,10 @@ class NonmetricStress(Stress):
         self._latest: Any = None  # the map and the ranking behind the disparities, and their figures
         self.has_rough_form = d.numel() >= rough_isotonic.KERNEL_PAIRS
 
-    def __call__(self, y: Tensor) -> tuple[float, Tensor]:
+    def __call__(self, y: Tensor) -> tuple[Tensor, Tensor]:
         return self._with_gradient(y, *self._fit_disparities(y, self.ranking))
 
-    def rough(self, y: Tensor) -> tuple[float, Tensor]:
+    def rough(self, y: Tensor) -> tuple[Tensor, Tensor]:
         return self._with_gradient(y, *self._fit_disparities(y, self._rough_ranking))
 
     def scouts(self) -> Scouts:
@@ -63,10 +64,11 @@ class NonmetricStress(Stress):
     def _rough_ranking(self) -> RoughRanking:
         return RoughRanking(self.ranking, self.disparities.numel(), RUNS)
 
-    def _with_gradient(self, y: Tensor, stress: float, size: float) -> tuple[float, Tensor]:
+    def _with_gradient(self, y: Tensor, stress: float, size: float) -> tuple[Tensor, Tensor]:
         own = self.disparities[self.pairs.shard.share(self.pairs.offset_count)]
         # The quotient rule gives Σ 2w((1 - stress)e - θ)∇e: the plain gradient at a shrunken map.
-        return stress, self._against(y * (1 - stress), own.__getitem__)[1] / size
+        gradient = self._against(y * (1 - stress), own.__getitem__, size)[1]
+        return torch.tensor(stress, dtype=torch.float64, device=CPU), gradient
 
     def _fit_disparities(self, y: Tensor, ranking: Ranking | RoughRanking) -> tuple[float, float]:
         """Fit θ to the map. Gives the squared stress and Σ we²."""
@@ -74,8 +76,8 @@ class NonmetricStress(Stress):
             return self._latest[2]
         rules = torch.full((y.shape[1],), distances.SQUARE, device=y.device)
         lengths = self._everyones(distances.at_offsets(y.to(self.dtype), self.pairs.offsets, rules))
-        misfit, size = ranking.fit(lengths.view(1, -1), self.disparities.view(1, -1))
-        self._latest = y, ranking, (float(misfit) / (float(size) or 1.0), float(size) or 1.0)
+        misfit, size = fetched(*ranking.fit(lengths.view(1, -1), self.disparities.view(1, -1)))
+        self._latest = y, ranking, (misfit / (size or 1.0), size or 1.0)
         return self._latest[2]
 
     def settling_scale(self, loss: float) -> float:

@@ -1,5 +1,6 @@
 """A stress as a function of a map, giving its value and gradient."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -33,11 +34,10 @@ class Stress:
         # The step that majorisation would take: a first estimate of the inverse Hessian.
         self.step_sizes = (self.size / (2 * sums[:n, None])).nan_to_num(posinf=0)
 
-    def __call__(self, y: Tensor) -> tuple[float, Tensor]:
-        total, gradient = self._against(y, self.pairs.dissimilarities)
-        return float(total) / self.size, gradient / self.size
+    def __call__(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self._against(y, self.pairs.dissimilarities, self.size)
 
-    def rough(self, y: Tensor) -> tuple[float, Tensor]:
+    def rough(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """A quicker function that is nearly the same, if `has_rough_form`."""
         raise NotImplementedError
 
@@ -55,16 +55,17 @@ class Stress:
 
     def conclude(self, y: Tensor) -> tuple[Tensor, float, Fitted]:
         """The final map, its loss, and whatever else was learned."""
-        return y, self(y)[0], {}
+        return y, float(self(y)[0]), {}
 
-    def _against(self, y: Tensor, targets: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
+    def _against(self, y: Tensor, targets: Callable[[slice], Tensor], size: float) -> tuple[Tensor, Tensor]:
         pairs, points = self.pairs, y.to(self.dtype)
-        total, gradient = y.new_zeros(()), torch.zeros_like(y)
-        for block in pairs.blocks:
+
+        def sums_of(block: slice) -> Tensor:
             weights = None if pairs.weights is None else pairs.weights[block]
-            part, slope = stress_and_gradient(
+            total, gradient = stress_and_gradient(
                 points, pairs.offsets[block], targets(block), weights, self.sammon
             )
-            total += part
-            gradient += slope
-        return pairs.shard.sum(total), pairs.shard.sum(gradient)
+            return torch.cat([total[None], gradient.flatten()])  # in float64, and one message
+
+        sums = pairs.shard.sum(functools.reduce(Tensor.add_, map(sums_of, pairs.blocks))).div_(size)
+        return sums[0], sums[1:].view_as(y)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.pairs.distances import euclidean
 
 NEAREST_STARTS = 4
@@ -14,7 +15,7 @@ def place_by_stress(anchors: Tensor, targets: Tensor, weights: Tensor) -> Tensor
     """For each row of `targets`, the y that minimises Σⱼ wⱼ(‖y - anchorⱼ‖ - targetⱼ)². All float64."""
     y = _best_start(anchors, targets, weights)
     moving = torch.arange(len(y), device=y.device)
-    tolerance = 1e-9 * anchors.abs().median(0).values.max()
+    tolerance = 1e-9 * column_medians(anchors.abs()).max()
     for _ in range(MOST_ITERATIONS):
         before = y[moving]
         y[moving] = _improve(before, anchors, targets[moving], weights[moving])

@@ -17,7 +17,9 @@ from torchreduce.methods.stress.budget import FEWEST_OFFSETS, count_offsets, has
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs
 from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
-from torchreduce.ops.algebra.quasi_newton import no_history, remember, search_direction
+from torchreduce.ops.algebra.matrices import column_medians
+from torchreduce.ops.algebra.quasi_newton import extended, no_history, search_direction
+from torchreduce.runtime.devices import fetched
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 WINDOW = 10  # iterations over which progress is judged
@@ -96,8 +98,10 @@ class StressSolver(Solver):
             originals = self.pairs.with_near_duplicates(first_duplicates(problem), space, gap)
             self.originals = order.argsort()[originals[order]]
         _, self.group, self.group_sizes = self.originals.unique(return_inverse=True, return_counts=True)
-        self.by_group = self.group.argsort(stable=True)
-        self.step_sizes = self._share_among_duplicates(self.objective.step_sizes)
+        self.by_group, self._has_duplicates = self.group.argsort(stable=True), len(self.group_sizes) < n
+        self.step_sizes = self._share_among_duplicates(self.objective.step_sizes).repeat(
+            1, self.mds.n_components
+        )
 
     def step(self) -> None:
         if not self.losses:
@@ -105,8 +109,8 @@ class StressSolver(Solver):
                 self.done = True
                 return
             self.y, self.is_rough = start[self.originals], self.objective.has_rough_form
-            loss, self.gradient = self._evaluate(self.y)
-            self.losses, self.history, self.iteration = [loss], no_history(self.y), 0
+            first, self.gradient = self._evaluate(self.y)
+            self.losses, self.history, self.iteration = [float(first)], no_history(self.y), 0
         for _ in range(max(1, min(50, 2**25 // (self.pairs.offset_count * self.space.n)))):
             converged = self.losses[-1] < EXACT or not self._descend() or self._has_settled()
             if converged or self.iteration >= self.mds.max_iter:
@@ -142,17 +146,18 @@ class StressSolver(Solver):
 
     def _descend(self) -> bool:
         """One iteration. False if rounding leaves no step that lowers the stress."""
-        direction = search_direction(self.history, self.gradient, self.step_sizes)
-        slope = float(direction.flatten() @ self.gradient.flatten())
-        for attempt in range(12 if slope < 0 else 0):
-            move = direction * 0.3**attempt
-            y = (self.y + move)[self.originals]
-            loss, gradient = self._evaluate(y)
-            if loss < self.losses[-1] + 1e-4 * slope * 0.3**attempt:
-                self.history = remember(self.history, move, gradient - self.gradient)
+        move = search_direction(self.history, self.gradient, self.step_sizes)
+        for _ in range(12):
+            y = (self.y + move)[self.originals if self._has_duplicates else ...]
+            value, gradient = self._evaluate(y)
+            change = gradient - self.gradient
+            loss, curvature = fetched(value, move.flatten() @ change.flatten())
+            if loss < self.losses[-1]:
+                self.history = extended(self.history, move, change) if curvature > 0 else self.history
                 self.y, self.gradient, self.losses = y, gradient, [*self.losses[-WINDOW:], loss]
                 self.iteration += 1
                 return True
+            move = 0.3 * move
         had_history, self.history = self.history.shape[1] > 0, no_history(self.y)
         return had_history
 
@@ -166,8 +171,8 @@ class StressSolver(Solver):
         loss = rough_loss = self.losses[-1]
         if self.is_rough:
             self.is_rough = False
-            loss, self.gradient = self._evaluate(self.y)
-            if converged and loss < rough_loss * (1 - ROUGHNESS):
+            value, self.gradient = self._evaluate(self.y)
+            if (loss := float(value)) < rough_loss * (1 - ROUGHNESS) and converged:
                 self.losses = [loss]
                 return
         # A later start must be clearly better, or rounding would choose among equal maps.
@@ -197,7 +202,7 @@ class StressSolver(Solver):
     def _variation(self, best: Tensor, number: int) -> Tensor:
         # Fresh starts find other layouts; shaking the best one frees single points caught inside it.
         draws = RandomStream(self.problem.seed, Purpose.STRESS_STARTS, number)
-        noise = draws.normal(*best.shape, like=best) * self.active_axes * best.abs().median(0).values.max()
+        noise = draws.normal(*best.shape, like=best) * self.active_axes * column_medians(best.abs()).max()
         if 2 * number <= self.starts:
             return noise
         return best + noise * (0.1, 0.3, 0.6)[number % 3]
@@ -219,16 +224,18 @@ class StressSolver(Solver):
             typical = space.to_rows(space.rows[:: max(1, space.n // 15)]).square().nanmean()
             start = start * math.sqrt(float(typical) / 2 / float(start.var(0).sum()))
         self.active_axes = start.any(0)
-        return start - start.median(0).values
+        return start - column_medians(start)
 
-    def _evaluate(self, y: Tensor) -> tuple[float, Tensor]:
+    def _evaluate(self, y: Tensor) -> tuple[Tensor, Tensor]:
         loss, gradient = self.objective.rough(y) if self.is_rough else self.objective(y)
         return loss, self._share_among_duplicates(gradient)
 
     def _share_among_duplicates(self, values: Tensor) -> Tensor:
-        if len(self.group_sizes) == len(values):
+        if not self._has_duplicates:
             return values
-        return torch.segment_reduce(values[self.by_group], "mean", lengths=self.group_sizes)[self.group]
+        return torch.segment_reduce(values[self.by_group], "mean", lengths=self.group_sizes, unsafe=True)[
+            self.group
+        ]
 
     def _draw_pairs(self, order: Tensor, offset_count: int, purpose: Purpose) -> None:
         problem = self.problem

@@ -1,17 +1,18 @@
 """Centring a matrix a tile at a time, without a copy and without losing digits to a large mean."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, take_rows
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, parts_of, take_rows
 from torchreduce.ops.algebra.products import SUMMED_ROWS, gram, product
 from torchreduce.ops.algebra.sparse import centred_gram_product, stored_moments
 from torchreduce.ops.algebra.units import power_of_two_unit
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import cached_tiles, joined, tiles_of
+from torchreduce.runtime.tiles import cached_tiles, joined, row_tiles
 
 KERNEL_CELLS = 2**20
 
@@ -43,11 +44,13 @@ class Centred:
     """The matrix (x - mean) / scale, restricted to the columns of x that vary.
 
     `scale` is each column's standard deviation, or one power of two for all that brings the
-    largest near 1.
+    largest near 1. Tiles and results are on `device`, by default that of x.
     """
 
-    def __init__(self, x: Tensor, standardize: bool = False, shard: Shard = ALONE) -> None:
-        self.x, self.shard, self.n = x, shard, x.shape[0]
+    def __init__(
+        self, x: Tensor, standardize: bool = False, shard: Shard = ALONE, device: torch.device | None = None
+    ) -> None:
+        self.x, self.shard, self.n, self.device = x, shard, x.shape[0], device or x.device
         self.own = take_rows(x, shard.share(self.n))
         self.known_to = x.dtype  # the precision that the values came in
         origin, sums, squares = self._sparse_moments() if is_sparse(x) else self._dense_moments()
@@ -64,8 +67,8 @@ class Centred:
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:
         """This process's rows, or else all rows."""
         x, mean, factor = self.own if own else self.x, self.mean[self.columns], (1 / self.scale).to(dtype)
-        for rows in tiles_of(x, least_rows):
-            tile = dense_rows(x, rows)
+        for rows in row_tiles(x.shape[0], x.shape[1], self.device, least_rows):
+            tile = take_rows(x, rows).to(self.device).to_dense()
             tile = tile if len(self.columns) == x.shape[1] else tile.index_select(1, self.columns)
             yield subtract_mean(tile.to(dtype), mean).mul_(factor)
 
@@ -78,7 +81,7 @@ class Centred:
         is_near_zero = dtype == self.x.dtype and (self.mean.abs() <= 2 * self.deviation).all()
         origin = None if is_near_zero else self.mean.to(dtype)
         missed = self.mean if origin is None else self.mean - origin
-        scatter = self.shard.sum(gram(self.own, origin)).addr_(missed, missed, alpha=-self.n)
+        scatter = self._summed(lambda part: gram(part, origin)).addr_(missed, missed, alpha=-self.n)
         if len(self.columns) < len(scatter):
             scatter = scatter[self.columns][:, self.columns]
         return scatter.div_(self.scale).div_(self.scale[:, None])
@@ -88,11 +91,11 @@ class Centred:
         if not (self._can_scale_afterwards and (self.scale == self.unit).all()):
             matrix = joined(self.tiles(dtype, own=False), self.n).T
             return gram(matrix), lambda block: product(matrix, block.to(dtype)).double()
-        origin = self.mean.to(dtype)[:, None]
-        products = double_centred(gram(self.x.T, origin)) / self.unit**2  # also removes the origin's rounding
+        origin, x = self.mean.to(dtype)[:, None], self.x.to(self.device)
+        products = double_centred(gram(x.T, origin)) / self.unit**2  # also removes the origin's rounding
         return (
             products,
-            lambda block: product(self.x.T, block.to(dtype), origin)[self.columns].double() / self.unit,
+            lambda block: product(x.T, block.to(dtype), origin)[self.columns].double() / self.unit,
         )
 
     def scatter_product(self) -> Callable[[Tensor], Tensor]:
@@ -108,10 +111,13 @@ class Centred:
         def multiply(block: Tensor) -> Tensor:
             weights = block.new_zeros(len(self.mean), block.shape[1])
             weights[self.columns] = (block / self.scale[:, None]).to(block.dtype)
-            images, sums = centred_gram_product(
-                weights, self.own, (self.mean @ weights.double()).to(block.dtype)
-            )
-            return self.shard.sum((images - self.mean[:, None] * sums)[self.columns] / self.scale[:, None])
+            shift = (self.mean @ weights.double()).to(block.dtype)
+
+            def term(part: Tensor) -> Tensor:
+                images, sums = centred_gram_product(weights, part, shift)
+                return (images - self.mean[:, None] * sums)[self.columns]
+
+            return self._summed(term) / self.scale[:, None]
 
         return multiply
 
@@ -133,14 +139,21 @@ class Centred:
         low, high = self.scale.aminmax()
         return float(low) > 1e-9 and float(high) < 1e9
 
+    def _summed(self, term: Callable[[Tensor], Tensor]) -> Tensor:
+        """Over all the rows, which a GPU takes a part at a time."""
+        if self.device.type == "cpu" or self.own.shape[0] == 0:
+            return self.shard.sum(term(self.own.to(self.device)))
+        parts = (take_rows(self.own, rows).to(self.device) for rows in parts_of(self.own, self.device))
+        return self.shard.sum(functools.reduce(Tensor.add_, map(term, parts)))
+
     def _dense_moments(self) -> tuple[Tensor, ...]:
-        origin = self.x[0].double()  # a real row: from it a constant column sums to exactly 0
-        sums, squares = self.shard.sum(torch.stack(column_summary(self.own, origin)))
+        origin = self.x[0].double().to(self.device)  # a real row: from it a constant column sums to exactly 0
+        sums, squares = self._summed(lambda part: torch.stack(column_summary(part, origin)))
         return origin, sums, squares
 
     def _sparse_moments(self) -> tuple[Tensor, ...]:
-        origin = dense_rows(self.x, slice(0, 1))[0].double()
-        counts, sums, squares, _ = self.shard.sum(
-            stored_moments(self.own.values(), self.own.col_indices(), origin)
+        origin = dense_rows(self.x, slice(0, 1))[0].double().to(self.device)
+        counts, sums, squares, _ = self._summed(
+            lambda part: stored_moments(part.values(), part.col_indices(), origin)
         )
         return origin, sums - (self.n - counts) * origin, squares + (self.n - counts) * origin.square()

@@ -50,7 +50,7 @@ def contrast_sums(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0
     With a `group`, the row goes on with Σ G″(y) z² for each source z among the same `group` rows.
     """
     total = unmixing.new_zeros(len(unmixing), 1 + white.shape[1] + group, dtype=torch.float64)
-    for tile in row_tiles(len(white), 8 * len(unmixing), white.device):
+    for tile in row_tiles(len(white), (8 if white.is_cpu else 1) * len(unmixing), white.device):
         y = unmixing @ white[tile].T
         values, slopes = _sums_and_slopes(y, contrast)
         parts = [values[:, None], slopes @ white[tile]]

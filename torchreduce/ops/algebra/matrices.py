@@ -3,7 +3,7 @@
 import functools
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from scipy.spatial.distance import squareform
 from torch import Tensor
 
 from torchreduce.runtime.dispatch import is_traced
+from torchreduce.runtime.tiles import row_tiles
 
 _first_use = threading.Lock()
 
@@ -74,6 +75,16 @@ def take_rows(x: Tensor, rows: slice) -> Tensor:
     return csr(*part, (len(part.starts) - 1, x.shape[1]))
 
 
+def parts_of(x: Tensor, device: torch.device) -> Iterator[slice]:
+    """Ranges of rows that each take about the memory of a tile."""
+    return row_tiles(x.shape[0], cells_in_a_row(x), device)
+
+
+def cells_in_a_row(x: Tensor) -> int:
+    """On average. A sparse entry counts twice, for its index."""
+    return -(-stored_values(x).numel() * (1 + is_sparse(x)) // max(1, x.shape[0]))
+
+
 def dense_rows(x: Tensor, rows: slice) -> Tensor:
     return take_rows(x, rows).to_dense()
 
@@ -88,6 +99,14 @@ def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
         counts
     )
     return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))
+
+
+def column_medians(x: Tensor) -> Tensor:
+    """The lower median, without NaN. On a GPU, torch's own is refused when determinism is asked for."""
+    if x.is_cpu:
+        return x.nanmedian(0).values
+    middle = ((~x.isnan()).sum(0, keepdim=True) - 1).clamp_min(0) // 2
+    return x.sort(0).values.gather(0, middle)[0]
 
 
 def condensed(matrix: Tensor) -> Tensor:

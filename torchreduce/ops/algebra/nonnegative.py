@@ -1,18 +1,31 @@
 """Many small non-negative quadratic problems at once, by accelerated projected gradients."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.dispatch import example_rows, operation
 
 ROUND = 10  # steps between looks at each row's progress
+WIDEST_GPU_ROW = 512  # bytes, up to which a program holds the whole matrix in registers
 
 
-@operation(cpu=lambda start, _, gram, *__: start.numel() >= 2**14 and gram.ndim == 3)
+def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
+    factor = example_rows(like, 2 * like.shape[-1] + 3)[None] ** 4
+    start, best = example_rows(like, 14).view(2, 1, 7, -1)
+    return start, (best - 0.3) @ factor.mT @ factor, factor.mT @ factor, 4, 0.0
+
+
+@operation(
+    cpu=lambda start, _, gram, *__: start.numel() >= 2**14 and gram.ndim == 3,
+    cuda=_example,
+    cuda_if=lambda start, *_: start.shape[-1] * start.element_size() <= WIDEST_GPU_ROW,
+)
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
     """Lower wᵀGw / 2 - bᵀw over w ≥ 0, for each row w of `start` and b of `linear`, (batch, n, k).
 
-    `gram` has no negative entry. It is (batch, k, k), or (batch, n, k, k) with a matrix for each row.
+    `gram` is symmetric, with no negative entry. It is (batch, k, k), or (batch, n, k, k) for each row.
     A row stops when a step moves it by at most `tolerance` of its size, whatever the others do.
     """
     transition, rates = plain_step(gram)

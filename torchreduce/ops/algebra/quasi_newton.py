@@ -1,6 +1,6 @@
 """L-BFGS directions, from a history that is one tensor and so can be checkpointed.
 
-The variables are a matrix. Any dimensions before its two count separate searches.
+The variables are a matrix. A dimension before its two counts separate searches.
 """
 
 import torch
@@ -12,19 +12,22 @@ MEMORY = 10
 def no_history(gradient: Tensor) -> Tensor:
     """A history is (..., 2, steps, variables): the moves, and the changes that they made in the gradient.
 
-    A step of zeros counts for nothing.
+    In a batch of searches, a step of zeros counts for nothing.
     """
     return gradient.new_zeros(*gradient.shape[:-2], 2, 0, gradient.shape[-2] * gradient.shape[-1])
 
 
+def extended(history: Tensor, move: Tensor, change: Tensor) -> Tensor:
+    """The product of the move and the change must be positive, or the next direction may lead uphill."""
+    moves, changes = history[..., 1 - MEMORY :, :].unbind(-3)
+    parts = moves, move.flatten(-2)[..., None, :], changes, change.flatten(-2)[..., None, :]
+    return torch.cat(parts, dim=-2).unflatten(-2, (2, -1))
+
+
 def remember(history: Tensor, move: Tensor, change: Tensor) -> Tensor:
-    latest = torch.stack([move, change], dim=-3).flatten(-2)
-    is_sound = latest.prod(-2).sum(-1) > 0  # negative curvature would turn the direction uphill
-    grown = torch.cat([history[..., 1 - MEMORY :, :], latest[..., None, :]], dim=-2)
-    if is_sound.all():
-        return grown
-    padded = torch.nn.functional.pad(history, (0, 0, grown.shape[-2] - history.shape[-2], 0))
-    return grown.where(is_sound[..., None, None, None], padded) if is_sound.any() else history
+    """Full histories of a batch, each `extended` if it may be."""
+    is_sound, grown = (move * change).sum((1, 2)) > 0, extended(history, move, change)
+    return grown if is_sound.all() else grown.where(is_sound[:, None, None, None], history)
 
 
 def search_direction(history: Tensor, gradient: Tensor, scale: Tensor, rescale: bool = True) -> Tensor:
@@ -35,13 +38,15 @@ def search_direction(history: Tensor, gradient: Tensor, scale: Tensor, rescale: 
     if history.shape[-2] == 0:
         return -scale * gradient
     moves, changes = history.unbind(-3)
-    g, diagonal = (values.expand_as(gradient).flatten(-2)[..., None, :] for values in (gradient, scale))
-    products = moves @ changes.mT
+    g, diagonal = (values.flatten(-2)[..., None, :] for values in (gradient, scale))
+    products, add_product = moves @ changes.mT, torch.addmm if gradient.ndim == 2 else torch.baddbmm
     own = products.diagonal(dim1=-2, dim2=-1)[..., None, :]
-    own.masked_fill_(own == 0, 1)
+    if gradient.ndim > 2:
+        own.masked_fill_(own == 0, 1)
     if rescale:
         diagonal = diagonal * (own[..., -1:] / (changes[..., -1:, :].square() @ diagonal.mT))
     first = torch.linalg.solve_triangular(products.mT, g @ moves.mT, upper=False, left=False)
-    guess = diagonal * (g - first @ changes)
-    second = torch.linalg.solve_triangular(products, own * first - guess @ changes.mT, upper=True, left=False)
-    return -(guess + second @ moves).view_as(gradient)
+    guess = add_product(g, first, changes, alpha=-1).mul_(diagonal)
+    missed = add_product(own * first, guess, changes.mT, alpha=-1)
+    second = torch.linalg.solve_triangular(products, missed, upper=True, left=False)
+    return add_product(guess, second, moves, beta=-1, alpha=-1).view_as(gradient)

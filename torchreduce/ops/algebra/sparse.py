@@ -6,8 +6,15 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import SparseRows, csr, dense_rows, is_sparse, with_values
-from torchreduce.runtime.dispatch import is_traced, operation
+from torchreduce.ops.algebra.matrices import (
+    SparseRows,
+    column_medians,
+    csr,
+    dense_rows,
+    is_sparse,
+    with_values,
+)
+from torchreduce.runtime.dispatch import example_rows, is_traced, operation
 
 
 def _is_large(dense: Tensor, x: Tensor, *_: Tensor) -> bool:
@@ -43,7 +50,7 @@ def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     origin, sums = None, torch.zeros((), device="cpu")
     for tile in tiles:
         if origin is None:  # a real value: from it a constant column sums to exactly 0
-            origin = dense_rows(tile, slice(0, 16)).double().nanmedian(0).values.nan_to_num()
+            origin = column_medians(dense_rows(tile, slice(0, 16)).double()).nan_to_num()
         if is_sparse(tile):
             stored = stored_moments(tile.values(), tile.col_indices(), origin)
             zeros = tile.shape[0] - stored[0] - stored[3]
@@ -82,7 +89,17 @@ def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
     return SparseRows(starts, columns[kept], values[kept])
 
 
-@operation(cpu=_is_large)
+def _product_example(like: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    counts = torch.arange(19, device=like.device) * 5
+    entries, index_type = torch.arange(int(counts.sum()), device=like.device), x.col_indices().dtype
+    starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    columns = entries - starts[:-1].repeat_interleave(counts)
+    return example_rows(like, 90), csr(
+        starts.to(index_type), columns.to(index_type), (entries % 5).to(x.dtype), (19, 90)
+    )
+
+
+@operation(cpu=_is_large, cuda=_product_example, cuda_if=lambda dense, x: not is_traced(dense))
 def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
     """x @ dense, in the dtype of `dense`."""
     return with_values(x, x.values().to(dense.dtype)) @ dense
@@ -91,9 +108,8 @@ def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
 @operation(cpu=_is_large)
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
     """With T = x @ dense - shift: xᵀT and the column sums of T, both in float64."""
-    x = with_values(x, x.values().to(dense.dtype))
-    scores = x @ dense - shift
-    return (x.t() @ scores).double(), scores.sum(0, dtype=torch.float64)
+    scores = sparse_product(dense, x) - shift
+    return sparse_product(scores, transposed(x)).double(), scores.sum(0, dtype=torch.float64)
 
 
 @operation(cpu=lambda left, right, x: len(x.values()) >= 2**13)

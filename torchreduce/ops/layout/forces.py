@@ -14,7 +14,7 @@ def _has_many_sources(points: Tensor, sources: Tensor, *_: Any) -> bool:
     return len(sources) >= SMALL_MAP
 
 
-def _attraction_example(like: Tensor) -> tuple[Any, ...]:
+def _attraction_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     counts = torch.arange(19, device=like.device) * 9
     entries = torch.arange(int(counts.sum()), device=like.device)
     starts = torch.cat([counts[:1], counts.cumsum(0)])
@@ -45,7 +45,7 @@ def _closeness(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     return offsets, spread.reciprocal_()
 
 
-@operation(cpu=_has_many_sources, cuda=lambda like: (example_rows(like, 70), example_rows(like, 131)))
+@operation(cpu=_has_many_sources, cuda=lambda like, *_: (example_rows(like, 70), example_rows(like, 131)))
 def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     """The force Σⱼ wᵢⱼ² (pointᵢ - sourceⱼ) and the potential Σⱼ wᵢⱼ at each point."""
     force, potential = torch.empty_like(points), points.new_empty(len(points))

@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.runtime.gpu_kernels import launched
 
 
 def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
@@ -22,7 +23,7 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     return force, potential
 
 
-@triton.jit
+@launched
 def _attract(
     points: tl.tensor,
     sources: tl.tensor,
@@ -65,7 +66,7 @@ def _attract(
         tl.store(force + i * width + 2, tl.sum(fz))
 
 
-@triton.jit
+@launched
 def _repel(
     points: tl.tensor,
     coordinates: tl.tensor,

@@ -1,12 +1,19 @@
 """t-SNE's step: gradient descent with momentum and a gain for each coordinate."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from torchreduce.runtime.dispatch import SMALL_MAP, operation
+from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
 
 
-@operation(cpu=lambda points, *_: len(points) >= SMALL_MAP)
+def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
+    points, velocity, gains, step = example_rows(like, 4 * 70).view(4, 70, -1)
+    return points, 8 * velocity - 4, gains, step - 0.5, 0.8, 2.0
+
+
+@operation(cpu=lambda points, *_: len(points) >= SMALL_MAP, cuda=_example)
 def momentum_step(
     points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
 ) -> None:

@@ -39,7 +39,7 @@ class Epoch(NamedTuple):
     memory: float
 
 
-def _example(like: Tensor) -> tuple[Any, ...]:
+def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     y, counts = 9 * example_rows(like, 41), torch.arange(19, device=like.device) * 3
     entries = torch.arange(int(counts.sum()), device=like.device)
     edges = SparseRows(

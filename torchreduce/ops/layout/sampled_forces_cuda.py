@@ -8,6 +8,7 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import sampled_forces
 from torchreduce.ops.layout.sampled_forces import Epoch
+from torchreduce.runtime.gpu_kernels import launched
 
 RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP, sampled_forces.EPSILON))
 UMAP_LAW, LOCALMAP_LAW = tl.constexpr(sampled_forces.UMAP_LAW), tl.constexpr(sampled_forces.LOCALMAP_LAW)
@@ -37,22 +38,30 @@ def sampled_step(
         moved,
         updated,
     )
-    numbers = first, n, int(extra is not None), epoch.salt, *map(float, (epoch.a, epoch.b, *epoch[5:]))
+    numbers = (
+        first,
+        n,
+        int(extra is not None),
+        epoch.law,
+        epoch.runs,
+        epoch.salt,
+        *map(float, (epoch.a, epoch.b, *epoch[5:])),
+    )
     axes = triton.next_power_of_2(width)
     if m:
-        _step[(m,)](*tensors, *numbers, epoch.law, epoch.runs, width, axes, num_warps=1 if axes <= 16 else 4)
+        _step[(m,)](*tensors, *numbers, width, axes, num_warps=1 if axes <= 16 else 4)
     return moved, updated
 
 
 @triton.jit
-def _terms(gaps: tl.tensor, factors: tl.tensor, law: tl.constexpr) -> tl.tensor:
+def _terms(gaps: tl.tensor, factors: tl.tensor, law: int) -> tl.tensor:
     terms = gaps * factors[:, None]
     if law == UMAP_LAW:
         terms = tl.minimum(tl.maximum(terms, -CLIP), CLIP)
     return terms
 
 
-@triton.jit(do_not_specialize=["first", "n", "has_extra", "salt"])
+@launched
 def _step(
     y: tl.tensor,
     shuffled: tl.tensor,
@@ -67,14 +76,14 @@ def _step(
     first: int,
     n: int,
     has_extra: int,
+    law: int,
+    runs: int,
     salt: int,
     a: float,
     b: float,
     rate: float,
     momentum: float,
     memory: float,
-    law: tl.constexpr,
-    runs: tl.constexpr,
     width: tl.constexpr,
     axes: tl.constexpr,
 ) -> None:
@@ -102,7 +111,7 @@ def _step(
             factors = tl.where(weights > 0, factors, 2e4 * b / ((10001 + s) * (10001 + s)))
         pulls += tl.abs(weights)[:, None] * _terms(gaps, factors, law)
         entry += RUN
-    for run in tl.static_range(runs):
+    for run in range(runs):
         bits = (((first + row) * runs + run) * SPREADER + salt) & 0xFFFFFFFF
         bits = ((bits ^ (bits >> 16)) * FIRST_MIXER) & 0xFFFFFFFF
         bits = ((bits ^ (bits >> 16)) * SECOND_MIXER) & 0xFFFFFFFF

@@ -25,11 +25,11 @@ PIECES = (
 FIXED_POINT = 2.0**32  # integer sums do not depend on the order of a GPU's atomic adds
 
 
-def _spread_example(like: Tensor) -> tuple[Any, ...]:
+def _spread_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     return example_rows(like, 70), like.new_tensor([0, 0, 10]), (16, 24)
 
 
-def _interpolate_example(like: Tensor) -> tuple[Any, ...]:
+def _interpolate_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     points, frame, shape = _spread_example(like)
     return points, frame, example_rows(like, shape[0] * shape[1] // 2).reshape(shape)
 

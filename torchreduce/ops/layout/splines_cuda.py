@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.layout import splines
+from torchreduce.runtime.gpu_kernels import launched
 
 BLOCK = 64
 SUPPORT, MARGIN = tl.constexpr(splines.SUPPORT), tl.constexpr(splines.MARGIN)
@@ -16,9 +17,14 @@ FIXED_POINT = tl.constexpr(splines.FIXED_POINT)
 
 def spread(points: Tensor, frame: Tensor, shape: tuple[int, int]) -> Tensor:
     grid = points.new_zeros(shape, dtype=torch.int64)
-    arguments = points.contiguous(), frame, _pieces(points.device), grid, len(points), *shape
-    _spread[(triton.cdiv(len(points), BLOCK),)](*arguments, BLOCK)
+    spread_onto(grid, points, frame)
     return grid.float() / splines.FIXED_POINT
+
+
+def spread_onto(grid: Tensor, points: Tensor, frame: Tensor) -> None:
+    """In units of `FIXED_POINT`."""
+    arguments = points.contiguous(), frame, _pieces(points.device), grid, len(points), *grid.shape
+    _spread[(triton.cdiv(len(points), BLOCK),)](*arguments, BLOCK)
 
 
 def interpolate(points: Tensor, frame: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,7 +59,7 @@ def _weights(fraction: tl.tensor, pieces: tl.tensor) -> tuple[tl.tensor, tl.tens
     return weights, slopes
 
 
-@triton.jit
+@launched
 def _spread(
     points: tl.tensor,
     frame: tl.tensor,
@@ -75,7 +81,7 @@ def _spread(
         tl.atomic_add(grid + (row + step) * width + column + lanes, shares, inside, sem="relaxed")
 
 
-@triton.jit
+@launched
 def _interpolate(
     points: tl.tensor,
     frame: tl.tensor,

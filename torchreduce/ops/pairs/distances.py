@@ -4,13 +4,15 @@ Every column adds to a numerator and a denominator; a column that either row lac
 neither. The rules of one table are all `SQUARE`, all `ABSOLUTE`, or any mix of the others.
 """
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from torchreduce.runtime.dispatch import example_rows, operation
-from torchreduce.runtime.tiles import joined, row_tiles
+from torchreduce.runtime.tiles import LARGEST_TILE_CELLS, joined, row_tiles
 
 SQUARE = 0  # √Σ (a - b)², with nothing missing
 ABSOLUTE = 1  # Σ |a - b|, with nothing missing
@@ -21,7 +23,7 @@ ABUNDANCE = 5  # |a - b| over a + b
 KERNEL_PAIRS, KERNEL_TERMS = 2**14, 2**17  # terms are pairs times columns
 
 
-def _mixed_example(like: Tensor) -> tuple[Any, ...]:
+def _mixed_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     a, b = (example_rows(like, rows).mul(4).floor() for rows in (70, 67))
     rules = INTERVAL + torch.arange(like.shape[1], device=like.device) % 4
     return a.where(a < 3, torch.nan), b.where(b < 3, torch.nan), rules
@@ -49,21 +51,38 @@ def _is_large(a: Tensor, b: Tensor, *_: Tensor) -> bool:
 
 @operation(
     cpu=lambda a, b: len(a) * b.numel() >= 8 * KERNEL_TERMS,
-    cuda=lambda like: (example_rows(like, 70), example_rows(like, 67)),
+    cuda=lambda like, *_: (example_rows(like, 70), example_rows(like, 67)),
 )
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
     """All distances, (len(a), len(b)), as exact for near rows as for far ones."""
-    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+    exact = functools.partial(torch.cdist, x2=b, compute_mode="donot_use_mm_for_euclid_dist")
+    if a.is_cpu or not (a.requires_grad or b.requires_grad):
+        return exact(a)
+    # On a GPU the backward pass holds every difference of its rows at once.
+    return torch.cat([exact(a[tile]) for tile in row_tiles(len(a), b.numel(), a.device, least=len(a))])
 
 
 @operation(cpu=_is_large, cuda=_mixed_example)
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     """All dissimilarities, (len(a), len(b))."""
     tiles = row_tiles(len(a), b.numel(), a.device)
-    return joined((by_rules(a[tile, None], b, rules) for tile in tiles), len(a))
+    compare = by_rules
+    if (a.requires_grad or b.requires_grad) and len(a) * b.numel() > LARGEST_TILE_CELLS:
+        compare = functools.partial(
+            checkpoint, by_rules, use_reentrant=False, preserve_rng_state=False
+        )  # or every difference would be kept
+    return joined((compare(a[tile, None], b, rules) for tile in tiles), len(a))
 
 
-@operation(cpu=lambda x, offsets, _: _is_large(offsets, x) or len(x) * len(offsets) >= KERNEL_PAIRS)
+def _offsets_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
+    x, _others, rules = _mixed_example(like)
+    return x, torch.arange(1, 70, 9, device=like.device), rules
+
+
+@operation(
+    cpu=lambda x, offsets, _: _is_large(offsets, x) or len(x) * len(offsets) >= KERNEL_PAIRS,
+    cuda=_offsets_example,
+)
 def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
     """Entry (s, i) is the dissimilarity of row i and row (i + offsets[s]) mod n."""
     result = x.new_empty(len(offsets), len(x))

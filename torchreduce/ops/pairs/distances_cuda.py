@@ -5,8 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.pairs import distances
+from torchreduce.runtime.gpu_kernels import launched, quotient, root
 
-SIDE = 64
+SIDE, NARROW, STRETCH = 64, 32, 512  # the rules need three sums for a pair, and so a smaller square
 SQUARE, ABSOLUTE = tl.constexpr(distances.SQUARE), tl.constexpr(distances.ABSOLUTE)
 CATEGORY, PRESENCE = tl.constexpr(distances.CATEGORY), tl.constexpr(distances.PRESENCE)
 ABUNDANCE = tl.constexpr(distances.ABUNDANCE)
@@ -14,20 +15,30 @@ ABUNDANCE = tl.constexpr(distances.ABUNDANCE)
 
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
     result = a.new_empty(len(a), len(b))
-    _euclidean[_squares(a, b)](a.T.contiguous(), b.T.contiguous(), result, len(a), len(b), a.shape[1], SIDE)
+    _euclidean[_squares(a, b, SIDE)](
+        a.T.contiguous(), b.T.contiguous(), result, len(a), len(b), a.shape[1], SIDE
+    )
     return result
 
 
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     result = a.new_empty(len(a), len(b))
-    _between[_squares(a, b)](
-        a.T.contiguous(), b.T.contiguous(), rules, result, len(a), len(b), a.shape[1], SIDE
+    _between[_squares(a, b, NARROW)](
+        a.T.contiguous(), b.T.contiguous(), rules, result, len(a), len(b), a.shape[1], NARROW
     )
     return result
 
 
-def _squares(a: Tensor, b: Tensor) -> tuple[int]:
-    return (triton.cdiv(len(a), SIDE) * triton.cdiv(len(b), SIDE),)  # only the first axis has no low limit
+def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
+    (n, width), result = x.shape, x.new_empty(len(offsets), len(x))
+    if len(offsets):
+        programs = len(offsets) * triton.cdiv(n, STRETCH)
+        _at_offsets[(programs,)](x.T.contiguous(), offsets.contiguous(), rules, result, n, width, STRETCH)
+    return result
+
+
+def _squares(a: Tensor, b: Tensor, side: int) -> tuple[int]:
+    return (triton.cdiv(len(a), side) * triton.cdiv(len(b), side),)  # only the first axis has no low limit
 
 
 @triton.jit
@@ -36,7 +47,7 @@ def _own_square(n: int, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     return square // across * side + tl.arange(0, side), square % across * side + tl.arange(0, side)
 
 
-@triton.jit
+@launched
 def _euclidean(
     a: tl.tensor, b: tl.tensor, result: tl.tensor, m: int, n: int, width: int, side: tl.constexpr
 ) -> None:
@@ -48,10 +59,32 @@ def _euclidean(
         sums += gap * gap
         left += m
         right += n
-    tl.store(result + i[:, None] * n + j[None, :], tl.sqrt(sums), (i < m)[:, None] & (j < n)[None, :])
+    tl.store(result + i[:, None] * n + j[None, :], root(sums), (i < m)[:, None] & (j < n)[None, :])
 
 
 @triton.jit
+def _by_rules(
+    left: tl.tensor, right: tl.tensor, rules: tl.tensor, m: int, n: int, width: int, zeros: tl.tensor
+) -> tl.tensor:
+    """`left` and `right` point into the first of columns of m and of n, and broadcast to `zeros`."""
+    numerator, denominator, shared = zeros, zeros, zeros != 0
+    for column in range(width):
+        rule, x, y = tl.load(rules + column), tl.load(left), tl.load(right)
+        gap = tl.abs(x - y)
+        known = gap == gap  # noqa: PLR0124  # false for NaN
+        term = tl.where(rule == SQUARE, gap * gap, tl.where(rule == CATEGORY, tl.minimum(gap, 1), gap))
+        size = tl.where(rule == PRESENCE, tl.maximum(x, y), tl.where(rule == ABUNDANCE, x + y, 1))
+        numerator += tl.where(known, term, 0)
+        denominator += tl.where(known, size, 0)
+        shared |= known
+        left += m
+        right += n
+    rule = tl.load(rules)
+    ratio = tl.where(shared, quotient(numerator, tl.where(denominator > 0, denominator, 1)), float("nan"))
+    return tl.where(rule == SQUARE, root(numerator), tl.where(rule == ABSOLUTE, numerator, ratio))
+
+
+@launched
 def _between(
     a: tl.tensor,
     b: tl.tensor,
@@ -63,23 +96,27 @@ def _between(
     side: tl.constexpr,
 ) -> None:
     i, j = _own_square(n, side)
-    left, right = a + i, b + j
-    numerator = tl.zeros((side, side), result.dtype.element_ty)
-    denominator = tl.zeros((side, side), result.dtype.element_ty)
-    shared = tl.zeros((side, side), tl.int1)
-    for column in range(width):
-        rule = tl.load(rules + column)
-        x, y = tl.load(left, i < m, 0)[:, None], tl.load(right, j < n, 0)[None, :]
-        gap = tl.abs(x - y)
-        known = gap == gap  # noqa: PLR0124  # false for NaN
-        term = tl.where(rule == SQUARE, gap * gap, tl.where(rule == CATEGORY, tl.minimum(gap, 1), gap))
-        size = tl.where(rule == PRESENCE, tl.maximum(x, y), tl.where(rule == ABUNDANCE, x + y, 1))
-        numerator += tl.where(known, term, 0)
-        denominator += tl.where(known, size, 0)
-        shared |= known
-        left += m
-        right += n
-    rule = tl.load(rules)
-    ratio = tl.where(shared, numerator / tl.where(denominator > 0, denominator, 1), float("nan"))
-    value = tl.where(rule == SQUARE, tl.sqrt(numerator), tl.where(rule == ABSOLUTE, numerator, ratio))
-    tl.store(result + i[:, None] * n + j[None, :], value, (i < m)[:, None] & (j < n)[None, :])
+    left, right = a + tl.minimum(i, m - 1)[:, None], b + tl.minimum(j, n - 1)[None, :]
+    values = _by_rules(left, right, rules, m, n, width, tl.zeros((side, side), result.dtype.element_ty))
+    tl.store(result + i[:, None] * n + j[None, :], values, (i < m)[:, None] & (j < n)[None, :])
+
+
+@launched
+def _at_offsets(
+    x: tl.tensor,
+    offsets: tl.tensor,
+    rules: tl.tensor,
+    result: tl.tensor,
+    n: int,
+    width: int,
+    stretch: tl.constexpr,
+) -> None:
+    program, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, stretch)
+    s, i = program // across, program % across * stretch + tl.arange(0, stretch)
+    own = tl.minimum(i, n - 1)
+    partner = own + tl.load(offsets + s)
+    partner = tl.where(partner < n, partner, partner - n)
+    values = _by_rules(
+        x + own, x + partner, rules, n, n, width, tl.zeros((stretch,), result.dtype.element_ty)
+    )
+    tl.store(result + s * n + i, values, i < n)

@@ -10,12 +10,13 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from torchreduce.ops.pairs.distances import KERNEL_PAIRS
+from torchreduce.runtime.devices import sent
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.tiles import empty
 
-STRIDE = 64
+STRIDE, FEWEST_FOR_HULL = 64, 2**17
 TIE_SLACK = 1e-12  # values that are equal in exact arithmetic often differ in their last bits
 
 
@@ -50,10 +51,12 @@ class Ranking:
             return isotonic(flat, self.order, self.weights, out.view(-1))
         e = flat.take(self.tied_pairs)
         if self.ties == "primary":
-            self.order.put_(self.tied, self._sorted_within_groups(e, len(flat)))
+            self.order.index_copy_(0, self.tied, self._sorted_within_groups(e, len(flat)))
             return isotonic(flat, self.order, self.weights, out.view(-1))
         w = torch.ones_like(e) if self.weights is None else self.weights[self.tied_pairs]
-        sums, masses = (torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes) for t in (w * e, w))
+        sums, masses = (
+            torch.segment_reduce(t.double(), "sum", lengths=self.group_sizes, unsafe=True) for t in (w * e, w)
+        )
         means = (sums / masses).to(e.dtype)[self.groups]
         misfit, size = isotonic(
             flat.index_put((self.tied_pairs,), means), self.order, self.weights, out.view(-1)
@@ -93,18 +96,22 @@ def isotonic(values: Tensor, order: Tensor, weights: Tensor | None, out: Tensor)
     w = torch.ones_like(v) if weights is None else weights[order].double()
 
     def fit_between(cuts: Tensor) -> tuple[Tensor, Tensor]:
-        segments = (torch.segment_reduce(t, "sum", offsets=cuts).cpu().numpy() for t in (w * v, w))
-        means, edges = (torch.from_numpy(a).to(v.device) for a in pool(*segments))
+        segments = torch.stack(
+            [torch.segment_reduce(t, "sum", offsets=cuts, unsafe=True) for t in (w * v, w)]
+        )
+        means, edges = (sent(torch.from_numpy(a), v.device) for a in pool(*segments.cpu().numpy()))
         return means.repeat_interleave(cuts[edges].diff(), output_size=len(v)), cuts[edges]
 
-    if len(v) < KERNEL_PAIRS:
-        fitted = torch.from_numpy(isotonic_regression(v.cpu().numpy(), weights=w.cpu().numpy()).x).to(
-            v.device
-        )
+    if len(v) < FEWEST_FOR_HULL:
+        on_host = torch.stack([v, w]).cpu().numpy()
+        fitted = sent(torch.from_numpy(isotonic_regression(on_host[0], weights=on_host[1]).x), v.device)
     else:
         positions = torch.arange(len(v) + 1, device=v.device)
         coarse, corners = fit_between(torch.cat([positions[:-1:STRIDE], positions[-1:]]))
-        below_hull = torch.nn.functional.pad((w * (v - coarse)).cumsum(0) < 0, (1, 0))
-        fitted, _ = fit_between(positions[below_hull.index_fill_(0, corners, True)])
+        excess = (v - coarse).mul_(w)
+        # In integers, since a GPU's running sum of floats varies from run to run.
+        excess = excess.mul_(2.0**61 / excess.abs().sum().clamp_min(1e-200)).round_().long()
+        below_hull = torch.nn.functional.pad(excess.cumsum(0) < 0, (1, 0))
+        fitted, _ = fit_between(below_hull.index_fill_(0, corners, True).nonzero()[:, 0])
     out[order] = fitted.to(out.dtype)
     return (w * (fitted - v).square()).sum(), (w * v.square()).sum()

@@ -10,6 +10,7 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from torchreduce.ops.pairs.isotonic import Ranking
+from torchreduce.runtime.devices import sent
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.tiles import empty
 
@@ -28,22 +29,24 @@ class RoughRanking:
             firsts.new_full((pairs,), self.runs),
             firsts[:0],
         )  # the last run is for the missing
-        self.firsts.put_(ranking.order, firsts.clamp_max_(self.runs - 0.5))
+        self.firsts.index_copy_(0, ranking.order, firsts.clamp_max_(self.runs - 0.5))
         if len(ranking.tied):
             leaders = ranking.tied[ranking.group_sizes.cumsum(0) - ranking.group_sizes]
-            self.firsts.put_(ranking.tied_pairs, firsts[leaders].take(ranking.groups))
+            self.firsts.index_copy_(0, ranking.tied_pairs, firsts[leaders].take(ranking.groups))
             if ranking.ties == "primary":
                 spans = firsts[leaders + ranking.group_sizes - 1] - firsts[leaders]
-                self.spans = firsts.new_zeros(pairs).put_(ranking.tied_pairs, spans.take(ranking.groups))
+                self.spans = firsts.new_zeros(pairs).index_copy_(
+                    0, ranking.tied_pairs, spans.take(ranking.groups)
+                )
 
     def fit(self, lengths: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
         """As `Ranking.fit`, for each row of `lengths`, (maps, pairs)."""
-        longest = lengths.amax(1).clamp_min(1e-30) if len(self.spans) else lengths[:, 0]
+        longest = lengths.amax(1).clamp_min(1e-30) if len(self.spans) or lengths.is_cuda else lengths[:, 0]
         runs, totals = run_totals(lengths, longest, self.firsts, self.spans, self.weights, self.runs + 1)
-        masses, sums, squares = totals[:, :, :-1].cpu().numpy()
+        masses, sums, squares = totals.cpu().numpy()[:, :, :-1]
         heights = np.full((len(lengths), self.runs + 1), np.nan)
         heights[:, :-1] = _pooled(sums, masses)
-        look_up(runs, torch.from_numpy(heights).to(out), out)
+        look_up(runs, sent(torch.from_numpy(heights).to(out.dtype), out.device), out)
         sizes = squares.sum(1)
         return torch.from_numpy(sizes - (heights[:, :-1] * sums).sum(1)), torch.from_numpy(sizes)
 
@@ -70,15 +73,17 @@ def run_totals(
     runs = places.long().expand_as(lengths)
     totals = lengths.new_zeros(3, len(lengths), count, dtype=torch.float64)
     terms = empty(totals, *lengths.shape).copy_(lengths.new_ones(()) if weights is None else weights)
-    for total in totals:
-        if terms.is_cpu:
+    if lengths.is_cpu:
+        for total in totals:
             total.scatter_add_(1, runs, terms)
-        else:  # this sorts, where atomic adds would differ from run to run
-            total.index_put_(
-                (torch.arange(len(runs), device=runs.device)[:, None], runs), terms, accumulate=True
-            )
-        terms *= lengths
-    return runs, totals
+            terms *= lengths
+        return runs, totals
+    # Integer sums do not depend on the order of a GPU's atomic adds. Weights are at most 1.
+    longest, whole = longest.double()[:, None], 2.0 ** (62 - lengths.shape[1].bit_length())
+    sums, shares, terms = torch.zeros_like(totals, dtype=torch.int64), lengths / longest, terms.mul_(whole)
+    for power, total in enumerate(sums):
+        total.scatter_add_(1, runs, (terms.mul_(shares) if power else terms).long())
+    return runs, sums * (longest ** torch.arange(3, device=longest.device)[:, None, None] / whole)
 
 
 @operation(cpu=_is_large)

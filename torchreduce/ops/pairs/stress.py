@@ -20,7 +20,7 @@ def sammon_weights(targets: Tensor) -> Tensor:
     return 1 / targets.where(targets > 0, torch.inf)
 
 
-def _example(like: Tensor) -> tuple[Any, ...]:
+def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     y = example_rows(like, 150)
     y[1] = y[0]
     targets = example_rows(y.T, 5).sub(0.1).clamp_min(0)

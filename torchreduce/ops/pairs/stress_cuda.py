@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from torchreduce.runtime.gpu_kernels import launched, root
+
 OFFSETS_PER_PROGRAM = 64
 
 
@@ -14,13 +16,13 @@ def stress_and_gradient(
     (n, k), m = y.shape, len(offsets)
     axes, shares = triton.next_power_of_2(k), max(1, triton.cdiv(m, OFFSETS_PER_PROGRAM))
     block = max(16, 256 // axes)
-    errors, gradients = y.new_empty(shares, n), y.new_empty(shares, k, n)
+    errors, gradients = y.new_empty(shares, n), y.new_empty(shares, n, k)
     pairs = offsets, targets.contiguous(), (targets if weights is None else weights).contiguous()
     switches = int(weights is not None), int(sammon)
     _stress[(triton.cdiv(n, block), shares)](
-        y.T.contiguous(), *pairs, errors, gradients, *switches, m, n, k, axes, block, OFFSETS_PER_PROGRAM
+        y.contiguous(), *pairs, errors, gradients, *switches, m, n, k, axes, block, OFFSETS_PER_PROGRAM
     )
-    return errors.sum(dtype=torch.float64), 2 * gradients.sum(0).T.contiguous()
+    return errors.sum(dtype=torch.float64), gradients.sum(0)
 
 
 @triton.jit
@@ -39,12 +41,12 @@ def _pairs(
     counts = tl.where(sammon != 0, d > 0, d >= 0)
     d = tl.where(counts, d, 1)
     w = tl.where(counts, w / tl.where(sammon != 0, d, 1), 0)
-    length = tl.sqrt(tl.sum(gaps * gaps, 0))
+    length = root(tl.sum(gaps * gaps, 0))
     misfit = length - d
     return gaps * (w * misfit / tl.where(length > 0, length, 1))[None, :], w * misfit * misfit
 
 
-@triton.jit(do_not_specialize=["weighted", "sammon", "m"])
+@launched
 def _stress(
     y: tl.tensor,
     offsets: tl.tensor,
@@ -64,20 +66,20 @@ def _stress(
     i, share = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.program_id(1).to(tl.int64)
     axis = tl.arange(0, axes).to(tl.int64)[:, None]
     real = (axis < k) & (i < n)[None, :]
-    own = tl.load(y + axis * n + i[None, :], real, 0)
+    own = tl.load(y + i[None, :] * k + axis, real, 0)
     gradient, error = tl.zeros((axes, block), own.dtype), tl.zeros((block,), own.dtype)
     s = share * span
     while s < tl.minimum((share + 1) * span, m):
         offset = tl.load(offsets + s)
         ahead = tl.where(i + offset < n, i + offset, i + offset - n)
         behind = tl.where(i >= offset, i - offset, i - offset + n)
-        gaps = own - tl.load(y + axis * n + ahead[None, :], real, 0)
+        gaps = own - tl.load(y + ahead[None, :] * k + axis, real, 0)
         pulls, misfits = _pairs(gaps, s * n + i, i < n, targets, weights, weighted, sammon)
         gradient += pulls
         error += misfits
-        gaps = own - tl.load(y + axis * n + behind[None, :], real, 0)
+        gaps = own - tl.load(y + behind[None, :] * k + axis, real, 0)
         pulls, misfits = _pairs(gaps, s * n + behind, i < n, targets, weights, weighted, sammon)
         gradient += pulls
         s += 1
     tl.store(errors + share * n + i, error, i < n)
-    tl.store(gradients + (share * k + axis) * n + i[None, :], gradient, real)
+    tl.store(gradients + (share * n + i[None, :]) * k + axis, 2 * gradient, real)

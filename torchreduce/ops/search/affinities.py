@@ -6,26 +6,41 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import SMALL_MAP, operation
+from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
+from torchreduce.runtime.tiles import row_tiles
 
 # Bounds on log(1 / 2σ²), for squared distances scaled to end at 1.
 LOG_PRECISION_RANGE = (-20.0, 100.0)
+WIDEST_GPU_ROW = 8192  # that a program holds in registers
 
 
 def _has_many_rows(rows: Tensor, *_: object) -> bool:
     return len(rows) >= SMALL_MAP
 
 
-@operation(cpu=_has_many_rows)
+def _example(like: Tensor, *_: object) -> tuple[Tensor, float]:
+    return example_rows(like, 7), max(1.5, like.shape[1] / 3)
+
+
+@operation(
+    cpu=_has_many_rows, cuda=_example, cuda_if=lambda distances, _: distances.shape[1] <= WIDEST_GPU_ROW
+)
 def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
     """p(j|i) ∝ exp(-d² / 2σᵢ²) in float32, with each row's σ set to give the perplexity.
 
-    `distances` is (n, k), nearest first. A row with more ties for nearest than the
-    perplexity shares its probability among them.
+    A row with more ties for nearest than the perplexity shares its probability among them. On the CPU,
+    `distances` is nearest first. On a GPU it is in any order, and NaN has no probability.
     """
-    absent = torch.zeros_like(distances, dtype=torch.bool)
-    squares = relative_squares(distances.double(), absent)
-    return torch.softmax(-log_precisions(squares, absent, perplexity).exp() * squares, dim=1).float()
+    result = torch.empty_like(distances, dtype=torch.float32)
+    for tile in row_tiles(len(distances), 4 * distances.shape[1], distances.device):
+        absent = distances[tile].isnan()
+        squares = relative_squares(distances[tile].double(), absent)
+        result[tile] = probabilities(squares, absent, log_precisions(squares, absent, perplexity))
+    return result
+
+
+def probabilities(squares: Tensor, absent: Tensor, log_precision: Tensor) -> Tensor:
+    return torch.softmax((-log_precision.exp() * squares).masked_fill(absent, -1e300), dim=1) * ~absent
 
 
 def relative_squares(distances: Tensor, absent: Tensor) -> Tensor:
@@ -92,17 +107,28 @@ def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) ->
 @operation(cpu=lambda starts, one, other, n, _: n >= SMALL_MAP)  # not by the share, which processes change
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
+    width = 4 * (len(one.values) + len(other.values)) // len(starts)
+    parts = [
+        _merged(one.take(rows), other.take(rows), n, is_fuzzy)
+        for rows in [*row_tiles(len(starts) - 1, width, starts.device)] or [slice(0, 0)]
+    ]
+    counts, columns, values = map(torch.cat, zip(*parts, strict=True))
+    return SparseRows(torch.nn.functional.pad(counts.cumsum(0), (1, 0)), columns, values)
+
+
+def _merged(one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """With each row's count in place of its start."""
     keys = torch.cat([part.rows() * n + part.columns for part in (one, other)])
     keys, entry = keys.unique(return_inverse=True)
-    # An entry gets one term that is not 0 from each side, so the order of atomic adds cannot change it.
     a, b = (
-        part.values.new_zeros(len(keys)).index_add_(0, places, part.values)
+        part.values.new_zeros(len(keys)).index_put_((places,), part.values, accumulate=True)
         for part, places in zip((one, other), entry.split([len(one.values), len(other.values)]), strict=True)
     )
     values = a + b - a * b if is_fuzzy else a + b
-    keys, values = keys[values != 0], values[values != 0]
-    starts = torch.searchsorted(keys, torch.arange(len(starts), device=keys.device) * n)
-    return SparseRows(starts, (keys % n).int(), values)
+    kept = values.nonzero()[:, 0]
+    keys = keys[kept]
+    starts = torch.searchsorted(keys, torch.arange(len(one.starts), device=keys.device) * n)
+    return starts.diff(), (keys % n).int(), values[kept]
 
 
 @operation(cpu=_has_many_rows)

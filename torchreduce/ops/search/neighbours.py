@@ -1,54 +1,20 @@
-"""Nearest neighbours."""
+"""Choosing the index for a search of nearest neighbours."""
 
-from collections.abc import Callable
+import importlib.util
 
-import torch
 from torch import Tensor
 
 from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.ops.search.index import Index
+from torchreduce.ops.search.sieve import SieveIndex
 from torchreduce.runtime.dispatch import SMALL_MAP, operation
-from torchreduce.runtime.tiles import row_tiles
 
-
-class Index:
-    """Finds neighbours among `n` rows, here by looking at them all.
-
-    `distances_from` gives a new matrix from some queries, or some of the rows' numbers, to all the rows.
-    """
-
-    order: Tensor  # of the rows: one that keeps neighbours near each other in memory, if any is known
-
-    def __init__(
-        self, n: int, like: Tensor, distances_from: Callable[[Tensor, Tensor | None], Tensor]
-    ) -> None:
-        self.order, self.like, self.distances_from = torch.arange(n, device=like.device), like, distances_from
-
-    def search(
-        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
-    ) -> tuple[Tensor, Tensor]:
-        """Distances and int32 indices, nearest first: of `queries`, or else of `rows` among the other rows.
-
-        A `reach` below 1 allows an approximate search.
-        """
-        if rows is None:
-            rows = torch.arange(
-                len(self.order) if queries is None else queries.shape[0], device=self.order.device
-            )
-        values = self.like.new_empty(len(rows), k)
-        columns = torch.empty_like(values, dtype=torch.int32)
-        for tile in row_tiles(len(rows), len(self.order), rows.device, least=256):
-            block = self.distances_from(rows[tile], queries)
-            if queries is None:
-                block.scatter_(1, rows[tile, None], torch.nan)  # which sorts last
-            values[tile], columns[tile] = block.topk(k, dim=1, largest=False)
-        return values, columns
-
-    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
-        """The reach that finds this share of the true neighbours of `rows`; 1 if all are as quickly found."""
-        return 1.0
+FEW_PAIRS = 2**27  # which a GPU measures in less time than a partition's launches take
 
 
 @operation(cpu=lambda x, query_count: len(x) >= SMALL_MAP)
 def build_index(x: Tensor, query_count: int) -> Index:
     """For Euclidean distances, and about so many queries. Squares must fit the dtype: scale `x` first."""
+    if x.is_cuda and len(x) * query_count > FEW_PAIRS and importlib.util.find_spec("triton"):
+        return SieveIndex(x, query_count)
     return Index(len(x), x, lambda rows, queries: euclidean((x if queries is None else queries)[rows], x))

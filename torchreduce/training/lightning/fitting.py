@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
@@ -19,6 +20,7 @@ from torchreduce.core.reducer import Reducer
 from torchreduce.core.saving import describe, rebuild
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.methods.networks.solver import NetworkSolver
+from torchreduce.runtime.devices import on_best_device
 from torchreduce.runtime.precision import full_precision, repeatable_convolutions, trains_in_bfloat16
 from torchreduce.runtime.progress import Progress
 from torchreduce.training.lightning.checkpoints import AtomicCheckpoints, Supervisor
@@ -58,10 +60,14 @@ class Fit:
                 x = after_step(step, x)
         else:
             steps, x = fit_steps(run, method)
-        problem = method.check_input(x, run.shard, run.device, y=run.table.labels)
-        if steps:  # the chain's first step checks the columns
-            problem.learned["column_names_"] = None
-        solver = method.solver_for(problem)
+
+        def set_up(device: torch.device) -> tuple[Problem, Solver]:
+            problem = method.check_input(x, run.shard, device, y=run.table.labels)
+            if steps:  # the chain's first step checks the columns
+                problem.learned["column_names_"] = None
+            return problem, method.solver_for(problem)
+
+        problem, solver = on_best_device(set_up, run.wanted_device)
         spared = search.supply(method, problem) if search else 0
         if earlier:
             solver.load_state_dict(earlier["solver"])
@@ -93,7 +99,11 @@ class Fit:
         )
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
-        with warnings.catch_warnings(), full_precision(grad=True), repeatable_convolutions(self.run.device):
+        with (
+            warnings.catch_warnings(),
+            full_precision(grad=True),
+            repeatable_convolutions(self.problem.device),
+        ):
             warnings.filterwarnings(
                 "ignore", module="lightning"
             )  # advice on loaders and epochs, which we have none of
@@ -112,9 +122,10 @@ class Fit:
 
     def _trainer(self, supervisor: Supervisor) -> Trainer:
         run, options = self.run, dict(self.run.config["trainer"])
-        on_gpu, several = run.device.type == "cuda", run.shard.world > 1
+        device, several = self.problem.device, run.shard.world > 1
+        on_gpu = device.type == "cuda"
         if options["precision"] == "auto":
-            mixed = trains_in_bfloat16(getattr(self.method, "mixed_precision", False), run.device)
+            mixed = trains_in_bfloat16(getattr(self.method, "mixed_precision", False), device)
             options["precision"] = "bf16-mixed" if mixed else "32-true"
         elif options["precision"] not in ("32-true", "bf16-mixed", "16-mixed"):
             raise ValueError("trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed.")
@@ -127,7 +138,7 @@ class Fit:
             "accelerator": "cuda" if on_gpu else "cpu",
             "strategy": DDPStrategy(broadcast_buffers=False) if several else "auto",
         }
-        options["devices"] = options["devices"] if several else 1
+        options["devices"] = options["devices"] if several else [device.index] if on_gpu else 1
         trainer = Trainer(
             max_epochs=-1,
             logger=False,  # the run's tracker outlives the trainer

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.shard import Shard
 
 
@@ -18,6 +19,10 @@ class GroupShard(Shard):
 
     def __init__(self) -> None:
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
+        # NCCL takes only tensors on this process's GPU, and a fit keeps some on the host.
+        self.device = (
+            torch.device("cuda", torch.cuda.current_device()) if dist.get_backend() == "nccl" else CPU
+        )
 
     def sum(self, part: Tensor) -> Tensor:
         return self._reduce(part, dist.ReduceOp.SUM)
@@ -26,7 +31,7 @@ class GroupShard(Shard):
         return self._reduce(part, dist.ReduceOp.MAX)
 
     def gather(self, part: Tensor, n: int) -> Tensor:
-        whole = part.new_empty(n, *part.shape[1:])
+        whole = part.new_empty(n, *part.shape[1:], device=self.device)
         whole[self.share(n)] = part
         shares = whole.tensor_split(self.edges(n)[1:-1])
         # Unlike all_gather, broadcasts take shares of unequal size and copy nothing.
@@ -36,16 +41,20 @@ class GroupShard(Shard):
         for request in requests:
             assert request
             request.wait()
-        return whole
+        return whole.to(part.device)
 
     def each(self, part: Tensor) -> Iterator[Tensor]:
-        lengths = torch.zeros(self.world, dtype=torch.int64, device=part.device)
+        lengths = torch.zeros(self.world, dtype=torch.int64, device=self.device)
         lengths[self.rank] = len(part)
         for rank, length in enumerate(self.sum(lengths).tolist()):
-            rows = part.contiguous() if rank == self.rank else part.new_empty(length, *part.shape[1:])
+            rows = (
+                part.contiguous().to(self.device)
+                if rank == self.rank
+                else part.new_empty(length, *part.shape[1:], device=self.device)
+            )
             if rows.numel():
                 dist.broadcast(rows, rank)
-            yield rows
+            yield rows.to(part.device)
 
     def from_first(self, value: Any) -> Any:
         box = [value]
@@ -53,9 +62,9 @@ class GroupShard(Shard):
         return box[0]
 
     def _reduce(self, part: Tensor, how: Any) -> Tensor:
-        whole = part.clone(memory_format=torch.contiguous_format)
+        whole = part.to(self.device, copy=True).contiguous()
         dist.all_reduce(whole, how)
-        return whole
+        return whole.to(part.device)
 
 
 def join_group(backend: str, meeting: str, rank: int, world: int) -> GroupShard:

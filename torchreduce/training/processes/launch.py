@@ -15,6 +15,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from torchreduce.inputs.rules import AUTO, integer, one_of
+from torchreduce.runtime.devices import choose_device
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.training.errors import Stopped, one_line
 from torchreduce.training.processes.group import join_group
@@ -29,9 +30,9 @@ def launch(task: Task, job: Job) -> dict[str, Any]:
     trainer, place = job.config["trainer"], place_in_cluster()
     one_of("auto", "cpu", "gpu").check("trainer.accelerator", trainer["accelerator"])
     (AUTO | integer(1)).check("trainer.devices", trainer["devices"])
-    gpus = 0 if trainer["accelerator"] == "cpu" else torch.cuda.device_count()
+    gpus = _count_gpus(trainer["accelerator"], place[2] if place else None)
     devices = max(1, gpus) if trainer["devices"] == "auto" else trainer["devices"]
-    if (trainer["accelerator"] == "gpu" and not gpus) or (0 < gpus < devices and not place):
+    if 0 < gpus < devices and not place:
         raise ValueError(f"The trainer asks for {devices} GPU(s), and torch sees {gpus}. Try trainer=auto.")
     if (place or devices > 1) and (trainer.get("strategy") != "ddp" or job.config["task"]["name"] != "fit"):
         raise ValueError("Several processes need trainer=ddp and task=fit.")
@@ -40,8 +41,16 @@ def launch(task: Task, job: Job) -> dict[str, Any]:
     if trainer.get("num_nodes", 1) != 1:
         raise ValueError("Several nodes need torchrun or srun to start the processes.")
     if devices == 1:
-        return task(job, ALONE, torch.device("cuda", 0) if gpus else torch.device("cpu"))
+        return task(job, ALONE, choose_device("cuda" if gpus else "cpu"))
     return _spawn(task, job, gpus, devices)
+
+
+def _count_gpus(accelerator: str, local_rank: int | None) -> int:
+    """Only this process's own card is tried, since a trial leaves memory taken on it."""
+    count = torch.cuda.device_count()
+    index = local_rank if (local_rank or 0) < count else None
+    device = choose_device({"gpu": "cuda"}.get(accelerator, accelerator), index=index)
+    return count * (device.type == "cuda")
 
 
 def _join(

@@ -95,8 +95,9 @@ def _(loadings: Loadings, findings: Findings, report: Report) -> None:
 @_draw.register
 def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
-    x, z = fitted_space(findings.reduction, findings.reference(rows)), findings.z[rows]
-    tree, everything = analysis.spanning_tree(x, z), len(rows) == len(findings.z)
+    device = findings.run.device
+    x, z = fitted_space(findings.reduction, findings.reference(rows), device), findings.z[rows]
+    tree, everything = analysis.spanning_tree(x, z, device=device), len(rows) == len(findings.z)
     report.scores |= {
         "tree_length": tree.total_length,
         "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
@@ -108,6 +109,6 @@ def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     caption = f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
     report.figures["tree"] = figure, caption
     caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
-    report.figures["shepard"] = plot.shepard(analysis.shepard(x, z)), caption
+    report.figures["shepard"] = plot.shepard(analysis.shepard(x, z, device=device)), caption
     if everything:
-        report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kept.stress)
+        report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kept.stress, device=device)

@@ -77,9 +77,11 @@ class Findings:
             x = after_step(step, x)
         metric = settings.get("metric", "euclidean")
         if metric == "euclidean" and min(x.shape) > LEIDEN_COLUMNS:
-            x = PCA(LEIDEN_COLUMNS, random_state=seed).fit_transform(x)
+            x = PCA(LEIDEN_COLUMNS, random_state=seed, device=self.run.wanted_device).fit_transform(x)
         count = min(settings.get("n_neighbors", LEIDEN_NEIGHBOURS), len(self.z) - 1)
-        return neighbors(x, count, metric, types=settings.get("types"), random_state=seed)
+        return neighbors(
+            x, count, metric, types=settings.get("types"), random_state=seed, device=self.run.wanted_device
+        )
 
     def cluster_names(self) -> pd.Categorical:
         """Missing for a row that is in no cluster."""
@@ -96,6 +98,7 @@ class Findings:
                 None if labels is None else labels[self.rows],
                 model=self.reduction,
                 random_state=self.run.config["seed"],
+                device=self.run.wanted_device,
             ) | {"rows_compared": len(self.rows)}
         self.scores |= self.clustering.scores if self.clustering else {}
         if is_training_data:
@@ -137,7 +140,7 @@ class Findings:
             return None
         rows = said.patterns.double()
         if isinstance(self.reduction, Chain):
-            rows = rows @ self.reduction.steps()[0].tensors.components_.double()
+            rows = rows @ self.reduction.steps()[0].tensors.components_.to(rows)
         return rows.cpu().numpy()
 
     def write_tables(self, folder: Path, with_components: bool = True) -> None:

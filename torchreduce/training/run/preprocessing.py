@@ -1,14 +1,18 @@
 """The steps that `preprocess` puts before a method."""
 
+import functools
 from typing import Any
 
 import pandas as pd
+import torch
 
 from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.rules import AUTO, NONE, SHARE, integer
 from torchreduce.methods.linear.pca import PCA
+from torchreduce.runtime.devices import on_best_device
+from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.run import Run
 
 
@@ -33,10 +37,13 @@ def fit_steps(run: Run, method: Reducer) -> tuple[list[Reducer], Any]:
     if steps and takes_pair_matrix(method):
         raise ValueError("preprocess works on a table of rows, and cannot be used with a precomputed matrix.")
     for step in steps:
-        problem = step.check_input(x, run.shard, run.device)
-        step.solve(problem)
+        on_best_device(functools.partial(_fit, step, x, run.shard), run.wanted_device)
         x = after_step(step, x)
     return steps, x
+
+
+def _fit(step: Reducer, x: Any, shard: Shard, device: torch.device) -> None:
+    step.solve(step.check_input(x, shard, device))
 
 
 def after_step(step: Reducer, x: Any) -> Named:

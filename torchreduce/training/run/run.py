@@ -60,6 +60,11 @@ class Run:
 
     def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
         self.job, self.config, self.shard, self.device = job, job.config, shard, device
+        # As the library's `device`: under "auto", work that is too large for the GPU goes to the CPU.
+        is_free = (
+            shard.world == 1 and device.type == "cuda" and self.config["trainer"]["accelerator"] == "auto"
+        )
+        self.wanted_device: str | torch.device = "auto" if is_free else device
         self.writes = shard.rank == 0
         self.folder = shard.from_first(job.folder)  # a default name holds each process's own time
         self.warnings: list[str] = []

@@ -21,7 +21,7 @@ class SharedSearch:
         if not isinstance(method, GraphReducer):
             return 0
         settings = method.get_params()
-        key = repr([problem.x.shape, settings["metric"], settings["types"], problem.seed])
+        key = repr([problem.x.shape, settings["metric"], settings["types"], problem.seed, problem.device])
         if key in self.found:
             problem.extras["graph"], spared = self.found[key]
             return spared

@@ -24,7 +24,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         hydra.utils.get_class(
             job.config["method"]["_target_"]
         )  # a lab's class must be defined before it is opened
-        model = load(job.config["model"], device=device)
+        model = load(job.config["model"], device=run.wanted_device)
         method: Any = model[-1] if isinstance(model, Chain) else model
         table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
         check_cluster_settings(run)

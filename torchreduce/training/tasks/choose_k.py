@@ -19,7 +19,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     with Run(job, shard, device) as run:
         method = hydra.utils.instantiate(job.config["method"], _convert_="all")
         table = run.read_data_for(method)
-        choice = analysis.choose_k(fit_steps(run, method)[1], method, job.config["task"]["ks"], device=device)
+        choice = analysis.choose_k(
+            fit_steps(run, method)[1], method, job.config["task"]["ks"], device=run.wanted_device
+        )
         run.begin()
         report = run.report(f"How many components for {type(method).__name__}?")
         report.summary = f"Suggestion: {choice.suggestion}. {choice.reason}"

@@ -14,8 +14,11 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import is_sparse, stored_values, take_rows, with_values
 from torchreduce.ops.algebra.products import product
 from torchreduce.ops.algebra.sparse import sampled_product, sparse_product, sums_between, transposed
+from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
+
+SPARSE_BYTES = 40  # for each entry of a tile: its transpose, and what is predicted for it
 
 
 class DenseTile:
@@ -81,22 +84,31 @@ class Cells:
     """The rows of `x`, for factors with `cells_per_row` working cells for each row of a dense tile."""
 
     def __init__(
-        self, x: Tensor, cells_per_row: int, dtype: torch.dtype, unit: float, shard: Shard = ALONE
+        self,
+        x: Tensor,
+        cells_per_row: int,
+        dtype: torch.dtype,
+        unit: float,
+        shard: Shard = ALONE,
+        device: torch.device | None = None,
     ) -> None:
         self.x, self.n, self.dtype, self.unit = x, x.shape[0], dtype, unit
+        self.device = device or x.device  # of the tiles
         if is_sparse(x):
             cells_per_row = cells_per_row * (1 + len(x.values()) // max(1, self.n)) // (4 * x.shape[1])
-        self.ranges = list(row_tiles(self.n, cells_per_row, x.device))
+        self.ranges = list(row_tiles(self.n, cells_per_row, self.device))
         self.has_missing = bool(shard.sum(stored_values(x).sum()).isnan())
         # Dense tiles that need converting are made afresh, so that the data is never held twice.
-        keep = is_sparse(x) or x.numel() <= 2**24
+        keep = x.device == self.device and (is_sparse(x) or x.numel() <= 2**24)
+        if keep and is_sparse(x) and not x.is_cpu:
+            keep = fits(2 * SPARSE_BYTES * len(x.values()), x.device)
         self._kept = [self._tile(rows) for rows in self.ranges] if keep else None
 
     def __iter__(self) -> Iterator[tuple[slice, Tile]]:
         return zip(self.ranges, self._kept or map(self._tile, self.ranges), strict=True)
 
     def _tile(self, rows: slice) -> Tile:
-        x = take_rows(self.x, rows)
+        x = take_rows(self.x, rows).to(self.device)
         if is_sparse(x) and not self.has_missing:
             return SparseTile(with_values(x, self._scaled(x.values())))
         return DenseTile.of(self._scaled(x.to_dense()), self.has_missing)

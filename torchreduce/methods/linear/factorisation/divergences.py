@@ -52,7 +52,7 @@ class Divergence(abc.ABC):
         """Each start's loss, cell by cell. That of `sweep` is a difference of large sums."""
         loss = right.new_zeros(len(right))
         for rows in row_tiles(cells.n, 4 * right.shape[0] * right.shape[1], right.device):
-            x = dense_rows(cells.x, rows).double() / cells.unit
+            x = dense_rows(cells.x, rows).to(right.device).double() / cells.unit
             loss += self.cell_losses(x, left[:, rows] @ right.mT).nansum((1, 2))
         return self.shard.sum(loss)
 

@@ -22,7 +22,7 @@ STALLED = 0.998  # of the loss one sweep earlier
 
 def heaviest_rows_share(cells: Cells, shard: Shard) -> float:
     """Of the sum of squares, the share that the largest row holds."""
-    largest = total = torch.zeros((), dtype=torch.float64, device=cells.x.device)
+    largest = total = torch.zeros((), dtype=torch.float64, device=cells.device)
     for _, tile in cells:
         squares = tile.row_sums(tile.values.square())
         largest, total = largest.maximum(squares.max()), total + squares.sum(dtype=torch.float64)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconverged
 from torchreduce.inputs.parameters import warn_of_rank
-from torchreduce.methods.linear.factorisation.cells import Cells
+from torchreduce.methods.linear.factorisation.cells import SPARSE_BYTES, Cells
 from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Divergence
 from torchreduce.methods.linear.factorisation.dominance import (
     detail_share,
@@ -19,19 +19,24 @@ from torchreduce.methods.linear.factorisation.dominance import (
 )
 from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows
+from torchreduce.runtime.devices import CPU, sent
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import tiles_of
+from torchreduce.runtime.tiles import GPU_TILE_CELLS, tiles_of
 
 WINDOW = 5  # passes over which progress is judged
 WARM_UP_ROWS_PER_COMPONENT = 200
+LONGER_GPU_TILES = 8
 # Shares of the sum of squares. Below the first, a loss needs summing cell by cell; the second is the limit.
 FINE_DETAIL, FINEST_DETAIL = 1e-8, 1e-20
 
 
 class NMFSolver(Solver):
-    """Large data is first fitted on a sample of its rows, and only the best start goes on from there."""
+    """Large data is first fitted on a sample of its rows, and only the best start goes on from there.
+
+    The losses and the momentum are on the host, which decides the next pass after one wait for a GPU.
+    """
 
     warming_up: Saved[bool]
     wide: Saved[bool]  # in float64
@@ -45,7 +50,7 @@ class NMFSolver(Solver):
     losses: Saved[list[Tensor]]
 
     def __init__(self, nmf: Any, problem: Problem, keep_every_start: bool = False) -> None:
-        self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.x.device, problem.shard
+        self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.device, problem.shard
         x = problem.x
         self.n, self.p = x.shape
         self.wide = self.n * self.p <= 2**14 or (x.dtype == torch.float64 and not keep_every_start)
@@ -127,6 +132,7 @@ class NMFSolver(Solver):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self.momentum, self.losses = self.momentum.cpu(), [loss.cpu() for loss in self.losses]
         own = self.shard.share(self.left.shape[1])
         self.left, self.left_ahead = self.left[:, own].contiguous(), self.left_ahead[:, own].contiguous()
 
@@ -137,19 +143,26 @@ class NMFSolver(Solver):
     def _sweep_unsettled(self, cells: Cells, divergence: Divergence, offset: float) -> tuple[Tensor, ...]:
         busy = (~self._settled()).nonzero()[:, 0] if self.losses else None
         everyone = busy is None or len(busy) == len(self.right)
-        ahead = [factor if everyone else factor[busy] for factor in (self.left_ahead, self.right_ahead)]
+        ahead = self.left_ahead, self.right_ahead
+        if busy is not None and not everyone:
+            chosen = sent(busy, self.device)
+            ahead = ahead[0][chosen], ahead[1][chosen]
         left, right, loss = divergence.sweep(cells, *ahead)
-        loss = divergence.exact_loss(cells, left, right) if self._detail() < 1 else loss + offset
-        swept = left, right, loss + divergence.penalties(left, right)
+        if self._detail() < 1:
+            loss, offset = divergence.exact_loss(cells, left, right), 0
+        loss = (loss + divergence.penalties(left, right)).cpu() + offset
         if busy is None or everyone:
-            return swept
-        before = self.left, self.right, self.losses[-1]
-        return tuple(old.index_copy(0, busy, new) for old, new in zip(before, swept, strict=True))
+            return left, right, loss
+        return (
+            self.left.index_copy(0, chosen, left),
+            self.right.index_copy(0, chosen, right),
+            self.losses[-1].index_copy(0, busy, loss),
+        )
 
     def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
         """Look further ahead while the loss falls, and not at all just after it has risen."""
         fell = (loss <= self.losses[-1] if self.losses else loss.isfinite())[:, None, None]
-        reach = self.momentum * fell * bool(self.losses)
+        reach = sent(self.momentum * fell * bool(self.losses), self.device)
         self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
         self.left_ahead = divergence.extrapolate(left, self.left, reach)
         self.right_ahead = divergence.extrapolate(right, self.right, reach)
@@ -220,7 +233,11 @@ class NMFSolver(Solver):
 
     def _start_from(self, left: Tensor, right: Tensor) -> None:
         self.left, self.right, self.left_ahead, self.right_ahead = left, right, left, right
-        self.momentum, self.losses, self.iteration = torch.full_like(right[:, :1, :1], 0.5), [], 0
+        self.momentum, self.losses, self.iteration = (
+            right.new_full((len(right), 1, 1), 0.5, device=CPU),
+            [],
+            0,
+        )
 
     def _present_stage(self) -> tuple[bool, Cells, Divergence, float]:
         if self._stage is None or self._stage[0] != self.warming_up:
@@ -242,23 +259,30 @@ class NMFSolver(Solver):
             x = pick_rows(
                 x,
                 RandomStream(self.problem.seed, Purpose.NMF_WARM_UP)
-                .subset(self.n, n, self.device)
+                .subset(self.n, n, x.device)
                 .sort()
                 .values,
             )
         batch = self.starts if self.warming_up or not self.sample else 1
-        # KL predicts every cell for every start; Frobenius needs only the factors.
-        width = batch * self.p if self.nmf.loss == "kl" else max(self.p // 2, batch * self.k)
-        return Cells(take_rows(x, self.shard.share(n)), width, dtype, self.unit, self.shard)
+        # KL predicts every cell for every start; Frobenius needs only the factors, so its tiles are longer.
+        longer = 2 if self.device == CPU or is_sparse(x) else LONGER_GPU_TILES
+        width = batch * self.p if self.nmf.loss == "kl" else max(self.p // longer, batch * self.k)
+        return Cells(take_rows(x, self.shard.share(n)), width, dtype, self.unit, self.shard, self.device)
 
     def _is_even(self) -> bool:
         """Whether a sample can stand for the rows: not if one of them may need a component to itself."""
         own = take_rows(self.problem.x, self.shard.share(self.n))
-        cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard)
+        cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard, self.device)
         return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
 
     def _require_memory(self, needed: int) -> None:
-        tiles = 40 * len(self.problem.x.values()) if is_sparse(self.problem.x) else 0
+        x, cells = self.problem.x, stored_values(self.problem.x).numel()
+        if self.device == CPU:
+            tiles = SPARSE_BYTES * cells * is_sparse(x)
+        else:
+            tiles = min(cells, LONGER_GPU_TILES * GPU_TILE_CELLS) * (
+                SPARSE_BYTES if is_sparse(x) else 4 * x.element_size() + 8
+            )
         require_memory(needed + tiles, self.device, "NMF", "Use fewer starts or components.")
 
     def _rows(self) -> int:
@@ -285,10 +309,10 @@ class NMFSolver(Solver):
     def _rank(self) -> int:
         """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
         asked, x = self.nmf.n_components, self.problem.x
-        cells = Cells(x, 4 * self.p, torch.float64, self.unit)
+        cells = Cells(x, 4 * self.p, torch.float64, self.unit, device=self.device)
         if cells.has_missing:
             return asked
-        triangle = stored_values(x).new_zeros(0, asked + 4, dtype=torch.float64)
+        triangle = torch.zeros(0, asked + 4, dtype=torch.float64, device=self.device)
         probe = RandomStream(self.problem.seed, Purpose.NMF_RANK).normal(1, self.p, asked + 4, like=triangle)
         rank = self._sketched_rank(cells, probe)
         if rank == asked:

@@ -1,0 +1,41 @@
+"""The bytes that a neighbour search moves on the pretend GPU."""
+
+from unittest import mock
+
+import torch
+
+from torchreduce.dissimilarities.spaces import euclidean_space
+from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.ops.search import candidates, sieve
+
+
+def bytes_of_search(x, k, meter):
+    """And its recall. Each program's every read of a row counts, though a cache would serve many of them."""
+    read, space = [], euclidean_space(torch.from_numpy(x).to("cuda:1"))
+
+    def collect(queries, rows, route, blocks, before, *rest):
+        counted = meter.tally.bytes_moved
+        found, after = candidates.collect(queries, rows, route, blocks, before, *rest)
+        borders = int((after[:, 0] - before[:, 0] + 1).sum()) * (4 * candidates.SIDE + 20)
+        meter.tally.bytes_moved = counted + borders + 2 * found.nbytes + len(blocks) * queries[0].nbytes
+        return found, after
+
+    def exact_keys(queries, rows, blocks, found):
+        counted, gathered = meter.tally.bytes_moved, int((found >= 0).sum()) * rows[0].nbytes
+        keys = candidates.exact_keys(queries, rows, blocks, found)
+        meter.tally.bytes_moved = (
+            counted + gathered + found.nbytes + keys.nbytes + len(blocks) * queries[0].nbytes
+        )
+        return keys
+
+    def least_squares(queries, rows, measure=candidates.least_squares):
+        read.append(rows.nbytes + 4 * len(rows))
+        return measure(queries, rows)
+
+    with (
+        mock.patch.multiple(sieve, collect=collect, exact_keys=exact_keys),
+        mock.patch.object(candidates, "least_squares", least_squares),
+    ):
+        tally = meter.reset()
+        recall = find_neighbours(space, k).recall
+    return tally.bytes_moved + sum(read), recall

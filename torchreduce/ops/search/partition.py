@@ -1,0 +1,68 @@
+"""Rows cut into parts by k-means, so that a search can skip each part whose border is beyond its reach."""
+
+import math
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchreduce.ops.algebra.matrices import column_medians, csr
+from torchreduce.ops.algebra.sparse import sparse_product
+from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.ops.search.index import Index
+from torchreduce.ops.search.kd_tree import tree_order
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.tiles import joined, row_tiles
+
+SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
+
+
+class PartitionedIndex(Index):
+    """A subclass defines `search`. `homes` gives each row's part, and `order` lists the parts in turn."""
+
+    part_rows: int  # on average, or 0.7 √n if that is more
+
+    def __init__(self, x: Tensor, query_count: int) -> None:
+        self.x, n = x.contiguous(), len(x)
+        count = max(1, n // max(self.part_rows, int(0.7 * math.sqrt(n))))
+        self._find_centres(count if query_count > 2 * count else 1)
+        self.homes = self._homes_of(self.x)
+        self.order, self.sizes = (
+            self.homes.argsort(stable=True),
+            self.homes.bincount(minlength=len(self.centres)),
+        )
+        self.apart = euclidean(self.centres, self.centres)
+
+    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
+        homes = self.homes[rows]
+        squares = euclidean(self.x[rows], self.centres).square_()
+        needed = (squares - squares.gather(1, homes[:, None])) / (2 * self.apart[homes] * distances[:, -1:])
+        needed = needed.nan_to_num_(0, 2)
+        reach = float(needed.gather(1, self.homes[indices]).quantile(recall))
+        approximate, exact = (((needed <= limit) * self.sizes).sum() for limit in (reach, 1))
+        return reach if exact > 2 * approximate + 2000 * len(rows) else 1.0
+
+    def _find_centres(self, count: int) -> None:
+        sample = self.x[
+            RandomStream(0, Purpose.PARTITION).subset(len(self.x), SAMPLE_PER_PART * count, self.x.device)
+        ]
+        self._set_centres(sample[:count] if count > 1 else column_medians(sample)[None])
+        for _ in range(ROUNDS if count > 1 else 0):
+            homes = self._homes_of(sample)
+            sizes = homes.bincount(minlength=count)
+            starts, shares = (
+                pad(sizes.cumsum(0), (1, 0)),
+                sizes.repeat_interleave(sizes).to(sample.dtype) ** -1,
+            )
+            means = sparse_product(
+                sample, csr(starts, homes.argsort(stable=True), shares, (count, len(sample)))
+            )
+            self._set_centres(means.where(sizes[:, None] > 0, self.centres))
+        # In this order, nearby rows are near in memory too.
+        self._set_centres(self.centres[tree_order(self.centres.cpu().numpy(), 2)])
+
+    def _set_centres(self, centres: Tensor) -> None:
+        self.centres = centres
+
+    def _homes_of(self, asked: Tensor) -> Tensor:
+        tiles = row_tiles(len(asked), max(asked.shape[1], len(self.centres)), asked.device)
+        return joined((euclidean(asked[tile], self.centres).argmin(1) for tile in tiles), len(asked))

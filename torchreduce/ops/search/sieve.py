@@ -1,0 +1,89 @@
+"""Neighbour search for a GPU, in rounds that each gather a few candidates and keep the best so far.
+
+Parts are visited nearest first, so the limits soon tighten, and the last round takes most of the rows.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.ops.search.candidates import NO_ROW, SIDE, Route, collect, exact_keys, squares_in
+from torchreduce.ops.search.partition import PartitionedIndex
+from torchreduce.runtime.tiles import row_tiles
+
+BLOCKS_AT_ONCE = 512  # enough to fill a large card, if their tables fit a tile
+ROUNDING = 1e-5  # of a square, at most
+
+
+class SieveIndex(PartitionedIndex):
+    part_rows = 512
+
+    def search(
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        asked = self.x if queries is None else queries
+        rows = torch.arange(len(asked), device=asked.device) if rows is None else rows
+        homes = self.homes[rows] if queries is None else self._homes_of(asked[rows])
+        distances, indices = asked.new_empty(len(rows), k), asked.new_empty(len(rows), k, dtype=torch.int32)
+        blocks, room = _in_blocks(homes), SIDE * (3 + k // SIDE)
+        cells = SIDE * max(len(self.centres), 2 * (room + k), asked.shape[1])
+        for tile in row_tiles(len(blocks), cells, asked.device, least=BLOCKS_AT_ONCE):
+            places = blocks[tile]
+            points, selves = (
+                asked[rows[places]],
+                rows[places] if queries is None else torch.full_like(places, -1),
+            )
+            keys = self._best_keys(points, self._route(points, homes[places[:, 0]], selves), k, room, reach)
+            # A query that pads its block has the same answer twice.
+            distances[places.flatten()], indices[places.flatten()] = self._unpacked(
+                keys.flatten(0, 1), points.flatten(0, 1)
+            )
+        return distances, indices
+
+    def _route(self, points: Tensor, homes: Tensor, selves: Tensor) -> Route:
+        squares = euclidean(points.flatten(0, 1), self.centres).square_().unflatten(0, (-1, SIDE))
+        visits = squares.mean(1).argsort(stable=True).int()
+        at_home = squares.gather(2, homes[:, None, None].expand(-1, SIDE, 1))
+        # To the plane half way between two centres. Equal centres give no bound.
+        borders = squares.sub_(at_home, alpha=1 + 2 * ROUNDING).div_(2 * self.apart[homes, None])
+        borders = borders.nan_to_num_(0, 0, 0).mT.to(torch.float32, memory_format=torch.contiguous_format)
+        return Route(
+            self.order.int(), pad(self.sizes.cumsum(0), (1, 0)), visits, borders.contiguous(), selves.int()
+        )
+
+    def _best_keys(self, points: Tensor, route: Route, k: int, room: int, reach: float) -> Tensor:
+        best = points.new_full((len(points), SIDE, k), NO_ROW, dtype=torch.int64)
+        busy, progress = (
+            torch.arange(len(points), device=points.device),
+            route.order.new_zeros(len(points), 2),
+        )
+        while len(busy):
+            limits = squares_in(best[busy, :, -1]) * (1 + ROUNDING)  # so that ties come in too
+            radii = limits.sqrt().mul_(max(reach, 1e-30)).masked_fill_(limits == 0, -torch.inf)
+            found, progress = collect(points, self.x, route, busy, progress, limits, radii, room)
+            keys = torch.cat([best[busy], exact_keys(points, self.x, busy, found)], dim=2)
+            best[busy] = keys.topk(k, largest=False).values
+            left = (progress[:, 0] < len(self.centres)).nonzero()[:, 0]
+            busy, progress = busy[left], progress[left]
+        return best
+
+    def _unpacked(self, keys: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        indices = keys.bitwise_and(2**31 - 1).clamp_max_(len(self.x) - 1).int()
+        distances = squares_in(keys).sqrt_().to(points.dtype)
+        if points.dtype == torch.float32:
+            return distances, indices
+        for tile in row_tiles(len(points), 2 * keys.shape[1] * points.shape[1], points.device):
+            distances[tile] = self.x[indices[tile]].sub_(points[tile, None]).norm(dim=2)
+        distances, order = distances.sort(stable=True)
+        return distances, indices.gather(1, order)
+
+
+def _in_blocks(homes: Tensor) -> Tensor:
+    """Places in `homes`, (blocks, SIDE). A block is from one part, whose last query repeats to fill it."""
+    sizes = homes.bincount()
+    counts, ends = -(-sizes // SIDE), sizes.cumsum(0)
+    part = torch.repeat_interleave(counts)
+    within = torch.arange(len(part), device=homes.device) - (counts.cumsum(0) - counts)[part]
+    places = ((ends - sizes)[part] + SIDE * within)[:, None] + torch.arange(SIDE, device=homes.device)
+    return homes.argsort(stable=True)[places.minimum(ends[part, None] - 1)]
