@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow test-oldest lint benchmark
+.PHONY: run test test-slow test-gpu-path test-oldest lint benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -13,6 +13,9 @@ test: $(VENV)/.installed-test
 
 test-slow: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+test-gpu-path: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 2 --gpu=pretend $(ARGS)
 
 test-oldest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
@@ -27,6 +30,10 @@ lint: $(VENV)/.installed-lint
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# This one installs nothing, since GPU nodes seldom have a network. Without .venv it uses PYTHON.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

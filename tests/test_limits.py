@@ -35,7 +35,7 @@ def capped(words, cwd):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(memory, "UNCHECKED_BYTES", 0)
-    monkeypatch.setattr(memory, "WORKSPACE_BYTES", 0, raising=False)
+    monkeypatch.setitem(memory.WORKSPACE_BYTES, "cpu", 0)
     return lambda size: monkeypatch.setattr(memory, "free_memory", lambda device: size)
 
 

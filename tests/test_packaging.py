@@ -1,10 +1,13 @@
+import importlib.util
 import json
+import re
 import sys
 
 import pytest
 
 from tests.conftest import need
 from tests.training.support import ROOT, shell
+from torchreduce.methods import METHODS
 
 
 @pytest.mark.slow
@@ -41,3 +44,24 @@ def test_the_benchmarks_run_and_agree_with_a_peer(shared, tmp_path):
     assert done.returncode == 0, done.stderr
     ours, theirs = (float(line.split()[-2]) for line in done.stdout.splitlines()[2:4])
     assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_gpu_check_is_rehearsed(tmp_path):
+    need(importlib.util.find_spec("triton"), "Triton is not installed")
+    words = [
+        sys.executable,
+        "-m",
+        "benchmarks.gpu_check",
+        "--root",
+        tmp_path,
+        "--output",
+        tmp_path / "table.md",
+    ]
+    words += ["--gpu=pretend", "--shrink=700", "--patience=3", "--only", "momentum_step or (resumes and pca)"]
+    done = shell(words, ROOT, timeout=1500)
+    assert done.returncode == 0, done.stderr
+    table = (tmp_path / "table.md").read_text()
+    assert table.startswith("pretend GPU")
+    assert table.count(" passed") == 2
+    assert len(re.findall(r", (70,000|a million) \| [\d.e-]+ \| recall 0", table)) == len(METHODS) + 2

@@ -100,6 +100,7 @@ def test_a_sparse_run_is_never_dense_and_equals_the_dense_run(tmp_path, monkeypa
         torch.Tensor, "to_dense", lambda x: (heights.append(x.shape[0] * x.is_sparse_csr), to_dense(x))[1]
     )
     monkeypatch.setattr("torchreduce.runtime.tiles.CPU_TILE_CELLS", 2**16)
+    monkeypatch.setattr("torchreduce.runtime.tiles.LARGEST_TILE_CELLS", 2**19)
     sparse = run(*words, f"data.path={tmp_path}/x.npz", f"run_dir={tmp_path}/sparse")
     assert 0 < max(heights) <= 2000  # the sample that is scored
     assert_near(embedding(tmp_path / "sparse"), embedding(tmp_path / "dense"), 1e-8)

@@ -120,6 +120,8 @@ class Disguise(TorchFunctionMode):
         if place == HOST and asked and next(places, None):  # as in zeros_like(on_gpu, device="cpu")
             with unseen():
                 return function(*args, **kwargs)
+        if place != HOST and function is Tensor.__deepcopy__:
+            return args[0].detach().clone().requires_grad_(args[0].requires_grad)
         if place != HOST and function in ANSWERS:
             return ANSWERS[function](place)
         if place != HOST and function in (Tensor.numpy, Tensor.__array__):
@@ -208,7 +210,6 @@ def install():
         "get_device_name": properties.name,
         "get_device_capability": (9, 0),
         "get_device_properties": properties,
-        "is_bf16_supported": False,
         "is_current_stream_capturing": False,
         "memory_reserved": 0,
         "memory_allocated": 0,
@@ -217,6 +218,7 @@ def install():
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    torch.cuda.is_bf16_supported = lambda including_emulation=True: including_emulation
     torch.cuda.current_device = lambda: state.current
     torch.cuda.set_device = torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = _select
     torch.cuda.mem_get_info = lambda device=None: (meter.size - meter.held, meter.size)

@@ -264,10 +264,8 @@ def assert_matches_definition(operation, kernel, arguments):
             return frame[:2], frame[2], floor, *splines.interpolate.definition(arguments[0], frame, grid)
         return function(*arguments)
 
-    actual, wanted = (
-        outcome(kernel, arguments),
-        outcome(operation.definition, [moved(part, "cpu") for part in arguments]),
-    )
+    on_host = [moved(part, "cpu") for part in arguments]
+    actual, wanted = outcome(kernel, arguments), outcome(operation.definition, on_host)
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
         got = got.cpu()
         if not want.is_floating_point():

@@ -51,9 +51,9 @@ def neighbour_count(perplexity: float) -> int:
 def perplexity_affinities(neighbours: Neighbours, perplexities: Sequence[float], shard: Shard) -> Affinities:
     """t-SNE's P. With several perplexities, the mean of theirs."""
     distances, n = with_far_gaps(neighbours.distances), len(neighbours.order)
-    conditional = conditional_probabilities(distances, float(perplexities[0]))
+    conditional = conditional_probabilities(distances, float(perplexities[0]), n)
     for perplexity in perplexities[1:]:
-        conditional += conditional_probabilities(distances, float(perplexity))
+        conditional += conditional_probabilities(distances, float(perplexity), n)
     return symmetric(neighbours.order, neighbours.indices, conditional.div_(2 * n * len(perplexities)), shard)
 
 

@@ -63,7 +63,7 @@ class Operation(Generic[P, R]):
 
     def trusted_cuda_kernel(self, *args: Any) -> Callable[P, R]:
         """The Triton kernel if it passes one trial on arguments such as these, else the definition."""
-        variant = (args[0].device, args[0].shape[-1], *map(_types_of, args))
+        variant = (args[0].device, args[0].shape[-1], *(_types_of(a) for a in args if isinstance(a, Tensor)))
         if variant not in self._tried:
             self._tried[variant] = self._try_cuda_kernel(*args)
         return self._tried[variant]
@@ -97,9 +97,7 @@ class Operation(Generic[P, R]):
         return getattr(kernels, self.definition.__name__)
 
 
-def _types_of(argument: Any) -> Any:
-    if not isinstance(argument, Tensor):
-        return None
+def _types_of(argument: Tensor) -> Any:
     is_sparse = argument.layout == torch.sparse_csr
     return (argument.dtype, argument.col_indices().dtype) if is_sparse else argument.dtype
 

@@ -46,7 +46,7 @@ def empty(like: torch.Tensor, *shape: int, dtype: torch.dtype | None = None) -> 
 
 def square_side(device: torch.device) -> int:
     """The side of a square tile."""
-    return 2**10 if device.type == "cpu" else 2**12
+    return 2**10 if device.type == "cpu" else math.isqrt(LARGEST_TILE_CELLS)
 
 
 def joined(parts: Iterable[torch.Tensor], rows: int) -> torch.Tensor:

@@ -23,13 +23,16 @@ def _example(like: Tensor, *_: object) -> tuple[Tensor, float]:
 
 
 @operation(
-    cpu=_has_many_rows, cuda=_example, cuda_if=lambda distances, _: distances.shape[1] <= WIDEST_GPU_ROW
+    cpu=lambda distances, _, n=0: max(n, len(distances)) >= SMALL_MAP,
+    cuda=_example,
+    cuda_if=lambda distances, *_: distances.shape[1] <= WIDEST_GPU_ROW,
 )
-def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
+def conditional_probabilities(distances: Tensor, perplexity: float, n: int = 0) -> Tensor:
     """p(j|i) ∝ exp(-d² / 2σᵢ²) in float32, with each row's σ set to give the perplexity.
 
     A row with more ties for nearest than the perplexity shares its probability among them. On the CPU,
-    `distances` is nearest first. On a GPU it is in any order, and NaN has no probability.
+    `distances` is nearest first. On a GPU it is in any order, and NaN has no probability. `n` counts the
+    rows of all processes, so that their number does not change the route or the rounding.
     """
     result = torch.empty_like(distances, dtype=torch.float32)
     for tile in row_tiles(len(distances), 4 * distances.shape[1], distances.device):

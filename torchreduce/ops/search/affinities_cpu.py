@@ -16,7 +16,7 @@ from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.threads import in_parallel
 
 
-def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
+def conditional_probabilities(distances: Tensor, perplexity: float, _: int = 0) -> Tensor:
     p = np.empty(distances.shape, np.float32)
     arguments = array(distances), math.log(perplexity), LOG_PRECISION_RANGE, p
     in_parallel(_calibrate, len(p), 50 * p.size, *arguments)

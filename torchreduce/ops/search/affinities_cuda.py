@@ -14,7 +14,7 @@ LOWEST, HIGHEST = map(tl.constexpr, LOG_PRECISION_RANGE)
 HALVINGS = tl.constexpr(28)
 
 
-def conditional_probabilities(distances: Tensor, perplexity: float) -> Tensor:
+def conditional_probabilities(distances: Tensor, perplexity: float, _: int = 0) -> Tensor:
     (n, width), result = distances.shape, distances.new_empty(distances.shape, dtype=torch.float32)
     block = triton.next_power_of_2(width)
     if n:

@@ -14,6 +14,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import joined, row_tiles
 
 SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
+ROUNDING = 1e-5  # of a square, at most
 
 
 class PartitionedIndex(Index):
@@ -33,13 +34,19 @@ class PartitionedIndex(Index):
         self.apart = euclidean(self.centres, self.centres)
 
     def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
-        homes = self.homes[rows]
-        squares = euclidean(self.x[rows], self.centres).square_()
-        needed = (squares - squares.gather(1, homes[:, None])) / (2 * self.apart[homes] * distances[:, -1:])
-        needed = needed.nan_to_num_(0, 2)
+        needed = (self._borders_met_by(rows) / distances[:, -1:]).nan_to_num_(0, 2)
         reach = float(needed.gather(1, self.homes[indices]).quantile(recall))
         approximate, exact = (((needed <= limit) * self.sizes).sum() for limit in (reach, 1))
         return reach if exact > 2 * approximate + 2000 * len(rows) else 1.0
+
+    def _borders(self, squares: Tensor, homes: Tensor) -> Tensor:
+        """From squares to the centres, the distance to the plane half way between home and each part."""
+        beyond = squares.sub_(squares.gather(1, homes[:, None]), alpha=1 + 2 * ROUNDING)
+        return beyond.div_(self.apart[homes]).div_(2).nan_to_num_(0, 0, 0)  # equal centres give no bound
+
+    def _borders_met_by(self, rows: Tensor) -> Tensor:
+        """Those that decide which parts a search for each row looks into."""
+        return self._borders(euclidean(self.x[rows], self.centres).square_(), self.homes[rows])
 
     def _find_centres(self, count: int) -> None:
         sample = self.x[

@@ -9,11 +9,10 @@ from torch.nn.functional import pad
 
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.search.candidates import NO_ROW, SIDE, Route, collect, exact_keys, squares_in
-from torchreduce.ops.search.partition import PartitionedIndex
+from torchreduce.ops.search.partition import ROUNDING, PartitionedIndex
 from torchreduce.runtime.tiles import row_tiles
 
 BLOCKS_AT_ONCE = 512  # enough to fill a large card, if their tables fit a tile
-ROUNDING = 1e-5  # of a square, at most
 
 
 class SieveIndex(PartitionedIndex):
@@ -34,7 +33,7 @@ class SieveIndex(PartitionedIndex):
                 asked[rows[places]],
                 rows[places] if queries is None else torch.full_like(places, -1),
             )
-            keys = self._best_keys(points, self._route(points, homes[places[:, 0]], selves), k, room, reach)
+            keys = self._best_keys(points, self._route(points, homes[places], selves), k, room, reach)
             # A query that pads its block has the same answer twice.
             distances[places.flatten()], indices[places.flatten()] = self._unpacked(
                 keys.flatten(0, 1), points.flatten(0, 1)
@@ -42,15 +41,19 @@ class SieveIndex(PartitionedIndex):
         return distances, indices
 
     def _route(self, points: Tensor, homes: Tensor, selves: Tensor) -> Route:
-        squares = euclidean(points.flatten(0, 1), self.centres).square_().unflatten(0, (-1, SIDE))
-        visits = squares.mean(1).argsort(stable=True).int()
-        at_home = squares.gather(2, homes[:, None, None].expand(-1, SIDE, 1))
-        # To the plane half way between two centres. Equal centres give no bound.
-        borders = squares.sub_(at_home, alpha=1 + 2 * ROUNDING).div_(2 * self.apart[homes, None])
-        borders = borders.nan_to_num_(0, 0, 0).mT.to(torch.float32, memory_format=torch.contiguous_format)
-        return Route(
-            self.order.int(), pad(self.sizes.cumsum(0), (1, 0)), visits, borders.contiguous(), selves.int()
-        )
+        squares = euclidean(points.flatten(0, 1), self.centres).square_()
+        visits = squares.unflatten(0, (-1, SIDE)).mean(1).argsort(stable=True).int()
+        borders = self._borders(squares, homes.flatten()).unflatten(0, (-1, SIDE)).mT.float().contiguous()
+        return Route(self.order.int(), pad(self.sizes.cumsum(0), (1, 0)), visits, borders, selves.int())
+
+    def _borders_met_by(self, rows: Tensor) -> Tensor:
+        """A row also sees every part that another in its block asks for."""
+        blocks = _in_blocks(self.homes)
+        block_of = torch.empty_like(self.homes)
+        block_of[blocks] = torch.arange(len(blocks), device=rows.device)[:, None]
+        mates, own = blocks[block_of[rows]], super()._borders_met_by
+        tiles = row_tiles(len(rows), SIDE * max(len(self.centres), self.x.shape[1]), rows.device)
+        return torch.cat([own(mates[tile].flatten()).unflatten(0, (-1, SIDE)).amin(1) for tile in tiles])
 
     def _best_keys(self, points: Tensor, route: Route, k: int, room: int, reach: float) -> Tensor:
         best = points.new_full((len(points), SIDE, k), NO_ROW, dtype=torch.int64)
