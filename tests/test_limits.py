@@ -169,7 +169,7 @@ def test_an_estimate_covers_the_measured_peak(name):
     done = shell([sys.executable, "-m", "tests.memory_jobs", name], ROOT)
     assert done.returncode == 0, done.stderr
     allowed, peak = json.loads(done.stdout)
-    assert allowed / 3 < peak <= allowed
+    assert (allowed - memory.WORKSPACE_BYTES["cpu"]) / 3 < peak <= allowed
 
 
 @linux

@@ -13,7 +13,7 @@ from torchreduce.training.head_start import compiling_ahead
 SCRIPT = """
 import torch
 from torchreduce.ops.pairs.distances import ABSOLUTE, between
-print(between(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]), torch.full((2,), ABSOLUTE)).item())
+print(between.cpu_kernel(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]]), torch.full((2,), ABSOLUTE)).item())
 """
 
 

@@ -35,7 +35,8 @@ def has_room_for_pairs(mds: Any, space: Space, problem: Problem, offset_count: i
     n, device, size = space.n, problem.x.device, space.dtype.itemsize
     fixed = 800 * n * mds.n_components  # the history of L-BFGS, and the kernel's sums
     if not isinstance(space, MatrixSpace):
-        fixed += 6 * size * space.rows.numel()  # scaled and reordered copies
+        is_by_products = space.has_coordinates and offset_count == n // 2 and n <= space.rows.shape[1]
+        fixed += (3 if is_by_products else 6) * size * space.rows.numel()  # scaled and reordered copies
     # Bytes for each offset: those that must be held, and those that could be measured afresh. Where the
     # CPU has kernels, a GPU holds torch's intermediates.
     held, measured = (

@@ -88,7 +88,7 @@ class Centred:
 
     def row_products(self, dtype: torch.dtype) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """For wide data: the float64 matrix XXᵀ, and the function U → XᵀU for columns that sum to 0."""
-        if not (self._can_scale_afterwards and (self.scale == self.unit).all()):
+        if not self.has_one_scale:
             matrix = joined(self.tiles(dtype, own=False), self.n).T
             return gram(matrix), lambda block: product(matrix, block.to(dtype)).double()
         origin, x = self.mean.to(dtype)[:, None], self.x.to(self.device)
@@ -120,6 +120,11 @@ class Centred:
             return self._summed(term) / self.scale[:, None]
 
         return multiply
+
+    @property
+    def has_one_scale(self) -> bool:
+        """Whether `row_products` can multiply the rows as they are."""
+        return self._can_scale_afterwards and bool((self.scale == self.unit).all())
 
     @property
     def suits_float32(self) -> bool:

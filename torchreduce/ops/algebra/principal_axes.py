@@ -49,14 +49,16 @@ def _choose_route(data: Centred, k: int) -> str:
     short = min(n, p)
     if n * p * short <= INSTANT_SVD:
         return "svd"
-    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter"), data.device, data.shard):
+    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter", k), data.device, data.shard):
         sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k) and n * p * short > QUICK_SVD
         return "randomized" if sparse_is_cheaper else "scatter"
     return "randomized"
 
 
-def _memory(data: Centred, route: str) -> float:
+def _memory(data: Centred, route: str, k: int) -> float:
     n, p = data.shape
+    if n <= p and route == "scatter" and data.device.type == "cpu" and data.has_one_scale:
+        return 40 * (n * n + p * k)
     return (80 if route == "svd" else 40) * p * p if n > p else (32 if route == "svd" else 16) * n * p
 
 
@@ -67,7 +69,7 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
     """
     if route != "randomized":
         advice = "Use solver='randomized'."
-        require_memory(_memory(data, route), data.device, f"The {route} solver", advice)
+        require_memory(_memory(data, route, k), data.device, f"The {route} solver", advice)
     if route == "svd":
         return *_svd(data, k), 1e-27
     # Where the SVD is quick, squares are trusted only as far as they are about as exact.
@@ -82,7 +84,7 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
             return squares, vectors, 0.0
     resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
     task = f"Telling the components after the first {resolved} from rounding"
-    require_memory(_memory(data, "svd"), data.device, task, f"Ask for at most {resolved}.")
+    require_memory(_memory(data, "svd", k), data.device, task, f"Ask for at most {resolved}.")
     return *_svd(data, k), 1e-27
 
 

@@ -1,6 +1,7 @@
 """Distances in many columns from matrix products. Where those would cancel, they come from differences."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,21 @@ from torchreduce.runtime.vectors import WIDE, cell, total, wide_load, wide_zeros
 
 # A square is trusted from this share of the rows' own squares. It has then lost 4 bits, or 10 in float64.
 TRUSTED = {torch.float32: 2**-4, torch.float64: 2**-10}
-ORIGIN_ROWS = 15
+ORIGIN_ROWS, FEW_ROWS = 15, 256
 
 
 def by_products(a: Tensor, b: Tensor) -> Tensor:
-    given, across = (array(a), array(b)), _near_origin(b, origin := _origin(b))
-    down = across if a is b else _near_origin(a, origin)
-    result = np.empty((len(a), len(b)), given[0].dtype)
+    given, origin = (array(a), array(b)), _origin(b)
+    across = _reader(given[1], origin, len(a))
+    down, result = (
+        across if a is b else _reader(given[0], origin, len(b)),
+        np.empty((len(a), len(b)), given[0].dtype),
+    )
 
     def fill(rows: slice, columns: slice) -> None:
-        products = down[0][rows] @ across[0][columns].T
-        _finish(
-            products, down[1][rows], across[1][columns], given[0][rows], given[1][columns], TRUSTED[a.dtype]
-        )
+        (left, left_squares), (right, right_squares) = down(rows), across(columns)
+        products = left @ right.T
+        _finish(products, left_squares, right_squares, given[0][rows], given[1][columns], TRUSTED[a.dtype])
         result[rows, columns] = products
 
     fill_blocks(result, fill, a is b, a.shape[1])
@@ -42,9 +45,19 @@ def _origin(rows: Tensor) -> Tensor | None:
     return torch.from_numpy(np.sort(array(sample).T.copy())[:, len(sample) // 2].copy())
 
 
-def _near_origin(rows: Tensor, origin: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
-    values = array(rows) if origin is None else array(rows) - array(origin)
-    return values, np.vecdot(values, values)
+def _reader(
+    rows: np.ndarray, origin: Tensor | None, others: int
+) -> Callable[[slice], tuple[np.ndarray, ...]]:
+    """Gives some of the rows from the origin, and their squares. Few `others` do not repay a copy."""
+
+    def measured(part: slice) -> tuple[np.ndarray, ...]:
+        values = rows[part] if origin is None else rows[part] - array(origin)
+        return values, np.vecdot(values, values)
+
+    if others <= FEW_ROWS < len(rows):
+        return measured
+    whole = measured(slice(None))
+    return lambda part: tuple(values[part] for values in whole)
 
 
 @kernel
