@@ -58,11 +58,11 @@ def manifolds(method: str, x: np.ndarray, device: str, **params: Any) -> np.ndar
 
 
 def scranpy(method: str, x: Any, device: str, **params: Any) -> np.ndarray:
-    """It has samples in columns."""
+    """It takes samples in columns, and gives them so for PCA alone."""
     run = getattr(importlib.import_module("scranpy"), f"run_{method}")
     x = scipy.sparse.csc_matrix(x.T, dtype=float) if scipy.sparse.issparse(x) else x.T.astype(float)
     result = run(x, num_threads=int(os.environ["OMP_NUM_THREADS"]), **params)
-    return (result["components"] if method == "pca" else result).T
+    return result["components"].T if method == "pca" else result
 
 
 def vegan(x: np.ndarray, device: str) -> OwnClock:

@@ -15,7 +15,10 @@ from typing import Any, NamedTuple
 import psutil
 
 REPEATS, REPEAT_SECONDS = 7, 5.0  # quick fits are repeated, and the median is reported
-WARM_UP_ROWS = 300
+WARM_UP_ROWS, WARM_UP_SHARE = (
+    300,
+    14,
+)  # enough of a large table for a peer to compile its route for large ones
 
 
 class Timing(NamedTuple):
@@ -48,9 +51,7 @@ def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> T
 def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:
     warnings.simplefilter("ignore")
     with contextlib.suppress(ValueError):  # too few rows for some; they warm up on their first repeat
-        contender(
-            tuple(part[:WARM_UP_ROWS] for part in x) if isinstance(x, tuple) else x[:WARM_UP_ROWS], device
-        )
+        contender(tuple(map(_first_rows, x)) if isinstance(x, tuple) else _first_rows(x), device)
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before, peak = psutil.Process().memory_info().rss, 0
@@ -65,6 +66,10 @@ def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:
             result, times[-1] = result
         peak = peak or _peak_memory()
     return Timing(result, statistics.median(times[1:] or times), peak, peak - before)
+
+
+def _first_rows(x: Any) -> Any:
+    return x if isinstance(x, str) else x[: max(WARM_UP_ROWS, x.shape[0] // WARM_UP_SHARE)]
 
 
 def _peak_memory() -> int:
