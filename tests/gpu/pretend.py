@@ -18,6 +18,7 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from tests.gpu.meter import HOST, Meter, place_of, tensors_in
 from torchreduce.runtime.dispatch import Operation
+from torchreduce.runtime.replay import Replayer
 
 GPUS, CARD_BYTES = 2, 8 * 10**9
 meter = Meter(CARD_BYTES)
@@ -188,6 +189,15 @@ def _marked_as_trial(trial):
     return marked
 
 
+def _as_if_replayed(replayer, function, *arguments, key=None):
+    """Runs the function each time, and holds it to what a recording allows."""
+    key = key, *(a.shape if isinstance(a, Tensor) else a for a in arguments)
+    waits, result = meter.tally.waits.copy(), function(*arguments)
+    assert key not in replayer.recordings or meter.tally.waits == waits, meter.tally.waits - waits
+    replayer.recordings[key] = None
+    return result
+
+
 def _select(device):
     before, index = state.current, device if isinstance(device, int) else _exactly(device).index
     state.current = before if index < 0 else index
@@ -226,6 +236,7 @@ def install():
     torch.optim.Optimizer._accelerator_graph_capture_health_check = lambda self: None
     torch._C._cuda_clearCublasWorkspaces = lambda: None
     torch.Generator = _Generator
+    Replayer.__call__ = _as_if_replayed
     JITFunction.run = _record_launch
     Operation._import = _with_values_of_the_definition(Operation._import)
     Operation._try_cuda_kernel = _marked_as_trial(Operation._try_cuda_kernel)

@@ -198,21 +198,30 @@ THREAD_CASES = [*thread_cases(), *kl_row_cases()]
 
 def sieve_cases():
     """Of whole numbers, so that rounding cannot decide which rows pass."""
-    for dtype, (n, p, count, room) in itertools.product(FLOATS, ((3, 1, 1, 128), (333, 37, 3, 192))):
+    sizes = (3, 1, 1, 128), (333, 37, 3, 192), (150, 70, 2, 128)
+    for dtype, (n, p, count, room) in itertools.product(FLOATS, sizes):
         x, blocks = 1000 + (4 * rand(n, p, dtype=dtype)).floor(), torch.arange(count).flip(0)
-        selves = (n * rand(count, candidates.SIDE)).int()
+        selves, order, centres = (n * rand(count, candidates.SIDE)).long(), rand(n).argsort(), x[[0, 1, 2, 0]]
+        parts = candidates.Parts.of(x, order, torch.tensor([0, n // 5, n // 5, n // 2, n]).diff(), centres)
         route = candidates.Route(
-            rand(n).argsort().int(),
-            torch.tensor([0, n // 5, n // 5, n // 2, n]),
             rand(count, 4).argsort().int(),
+            (x[selves][:, None] - centres[:, None]).square().sum(3).float(),
             1 + rand(count, 4, 1).expand(-1, -1, candidates.SIDE).contiguous(),
-            selves,
         )
         for limits in (2.6 * p * rand(count, candidates.SIDE), torch.full(selves.shape, torch.inf)):
             progress = torch.tensor([[0, 0], [1, 64], [3, 0]], dtype=torch.int32)[:count]
-            arguments = x[selves], x, route, blocks, progress, limits, 1.7 + 0 * selves, room
+            arguments = (
+                candidates.padded(x[selves]),
+                parts,
+                route,
+                blocks,
+                progress,
+                limits,
+                1.7 + 0 * selves,
+                room,
+            )
             yield candidates.collect, arguments
-        yield candidates.exact_keys, (x[selves], x, blocks, candidates.collect(*arguments)[0])
+        yield candidates.exact_keys, (x[selves], selves, x, order, blocks, candidates.collect(*arguments)[0])
 
 
 def gpu_only_cases():
@@ -249,7 +258,7 @@ TRITON_CASES = [*(for_the_interpreter(*case) for case in CASES if case[0].exampl
 
 
 def moved(value, device):
-    if isinstance(value, SparseRows | candidates.Route):
+    if isinstance(value, SparseRows | candidates.Parts | candidates.Route):
         return type(value)(*(part.to(device) for part in value))
     return value.to(device) if isinstance(value, torch.Tensor) else value
 
@@ -267,11 +276,11 @@ def assert_matches_definition(operation, kernel, arguments):
     on_host = [moved(part, "cpu") for part in arguments]
     actual, wanted = outcome(kernel, arguments), outcome(operation.definition, on_host)
     for got, want in zip(*((r if isinstance(r, tuple) else (r,)) for r in (actual, wanted)), strict=True):
-        got = got.cpu()
+        rough, got = 5e-5 if got.is_cuda else 2e-5, got.cpu()  # a GPU sums in other orders
         if not want.is_floating_point():
             assert torch.equal(got, want)
             continue
-        digits = 2e-5 if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
+        digits = rough if arguments[0].dtype == torch.float32 or want.dtype == torch.float32 else 1e-11
         torch.testing.assert_close(
             got,
             want,

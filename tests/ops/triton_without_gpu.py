@@ -44,7 +44,7 @@ def at_usual_sizes():
 def compile_all(*capabilities):
     built = {}
 
-    def build_instead(kernel, *arguments, grid, warmup, num_warps=4):
+    def build_instead(kernel, *arguments, grid, warmup, **options):
         given = dict(zip(kernel.params, arguments, strict=True))
         assert all(p.is_constexpr or p.do_not_specialize for p in given), kernel
         constants = {p.name: value for p, value in given.items() if p.is_constexpr}
@@ -53,7 +53,7 @@ def compile_all(*capabilities):
             key = (kernel.__name__, capability, str(signature), str(constants))
             if key not in built:
                 source = triton.compiler.ASTSource(kernel, signature, constants)
-                code = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": num_warps}).asm
+                code = triton.compile(source, GPUTarget("cuda", capability, 32), options).asm
                 built[key] = registers_and_spills(code["cubin"])
                 assert built[key][1] == 0, f"{key} spills {built[key][1]} bytes"
                 if kernel.__module__.endswith("distances_cuda"):

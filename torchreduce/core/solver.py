@@ -1,6 +1,7 @@
 """The state of a fit in progress, which `fit` and Lightning drive alike."""
 
 import abc
+import functools
 import inspect
 import typing
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import ConvergenceWarning
 from torchreduce.inputs.tables import listing
 from torchreduce.runtime.naming import naming
+from torchreduce.runtime.replay import Replayer
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn
 
@@ -66,6 +68,10 @@ class Solver(abc.ABC):
         """Figures for logs, computed only when someone asks."""
         return {}
 
+    @functools.cached_property
+    def replay(self) -> Replayer:
+        return Replayer(self.device)
+
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         """The state of an earlier `version`, in the present form."""
         return state
@@ -87,6 +93,7 @@ class Solver(abc.ABC):
             )
         for name, value in state.items():
             setattr(self, name, value)
+        vars(self).pop("replay", None)  # its recordings point to the old tensors
 
     @classmethod
     def _saved_types(cls) -> dict[str, Any]:

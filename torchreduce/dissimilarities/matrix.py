@@ -18,9 +18,10 @@ from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, like_input
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.devices import moved, on_best_device
+from torchreduce.runtime.dispatch import is_traced
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.tiles import empty, row_tiles
 from torchreduce.runtime.waiting import shown_if_slow
 
 
@@ -68,14 +69,14 @@ def _matrix(given: Tensor, split: int | None, coding: Coding, device: torch.devi
     for place in {home, device}:
         needed = size * (place == home) + 3 * rows.nbytes * (place == device)
         require_memory(needed, place, "The dissimilarity matrix", advice)
-    if rows.requires_grad and torch.is_grad_enabled():
+    if is_traced(rows):
         return differentiable(first, second, coding)
     space = space_of_rows(rows, coding)
     among = None if split is None else torch.arange(split, len(rows), device=device)
     if device == home:
         result = space.to_rows(first, among)
     else:
-        result = first.new_empty(len(first), len(second), device=home)
+        result = empty(given, len(first), len(second))
         for tile in row_tiles(len(first), len(second), device, least=len(first)):
             result[tile] = space.to_rows(first[tile], among)
     return result if space.unit == 1 else result.mul_(space.unit)

@@ -7,6 +7,10 @@ from typing import Any
 import triton
 import triton.language as tl
 
+# For a kernel that branches on a sum of products. With fused multiply-adds each thread would round that sum
+# in its own way, and the threads would take different branches.
+SAME_SUM_IN_ALL_THREADS = {"enable_fp_fusion": False}
+
 
 def launched(function: Callable[..., None]) -> Any:
     """`triton.jit` with one binary for all sizes and alignments, so that one trial vouches for it."""

@@ -1,5 +1,6 @@
 """t-SNE's last stage: moving the points of a map until their closeness matches P."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows, column_medians
 from torchreduce.ops.layout.forces import attraction, dense_attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
-from torchreduce.ops.layout.repulsion_plan import plan_repulsion
+from torchreduce.ops.layout.repulsion_plan import Plan, plan_repulsion
 from torchreduce.runtime.dispatch import SMALL_MAP
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
@@ -63,30 +64,39 @@ class TSNELayout(GraphLayout):
         return {"active_axes": state.pop("live"), "edges": state.pop("p"), "recall": math.nan} | state
 
     def step(self) -> None:
-        schedule, shard, y, n = self.schedule, self.problem.shard, self.y, len(self.y)
-        plan, attract = plan_repulsion(y), self._attraction()
+        schedule, plan = self.schedule, plan_repulsion(self.y)
         active = None if self.active_axes.all() else self.active_axes
-        pushed = (slice(0, n) if shard.rank == 0 else None) if plan.grid_cost else shard.share(n)
+        iterate = functools.partial(self._iterate, plan, self._attraction(), active)
+        if self.y.is_cuda and self.shard.world == 1:
+            iterate = functools.partial(self.replay, iterate, key=plan.grid_shape)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
-            exaggeration = schedule.early_exaggeration if self.iteration < schedule.early_iter else 1
-            rate = n / exaggeration if schedule.learning_rate == "auto" else schedule.learning_rate
             if self.iteration == schedule.early_iter:
                 self._release()
-            move = attract(y[self.own], y).mul_(-rate * exaggeration)
-            if shard.world > 1:
-                move = pad(move, (0, 0, self.own.start, n - self.own.stop))
-            if pushed is not None:
-                push, potential = plan.field_of(y)(y[pushed])
-                move[pushed].addcdiv_(
-                    push, self._normaliser(potential, ALONE if plan.grid_cost else shard), value=rate
-                )
-            move = shard.sum(move if active is None else move.mul_(active))
-            momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
+            iterate(schedule.early_exaggeration if self.iteration < schedule.early_iter else 1)
             self.iteration += 1
         self.done = self.iteration == schedule.max_iter
 
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
+
+    def _iterate(
+        self,
+        plan: Plan,
+        attract: Callable[[Tensor, Tensor], Tensor],
+        active: Tensor | None,
+        exaggeration: float,
+    ) -> None:
+        shard, y, n, rate = self.problem.shard, self.y, self.n, self.schedule.learning_rate
+        rate = n / exaggeration if rate == "auto" else rate
+        move = attract(y[self.own], y).mul_(-rate * exaggeration)
+        if shard.world > 1:
+            move = pad(move, (0, 0, self.own.start, n - self.own.stop))
+        if shard.rank == 0 or not plan.grid_shape:
+            pushers = ALONE if plan.grid_shape else shard
+            push, potential = plan.field_of(y)(y[pushers.share(n)])
+            move[pushers.share(n)].addcdiv_(push, self._normaliser(potential, pushers), value=rate)
+        move = shard.sum(move if active is None else move.mul_(active))
+        momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
 
     def _attraction(self) -> Callable[[Tensor, Tensor], Tensor]:
         p = SparseRows(*self.edges)

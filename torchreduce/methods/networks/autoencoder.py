@@ -131,7 +131,7 @@ class AutoencoderSolver(NetworkSolver):
         )  # which gives the squared error for each row
         self.patience = network.patience
 
-    def loss_of(self, rows: Tensor) -> Tensor:
+    def loss_of(self, rows: Tensor, *_: Any) -> Tensor:
         inputs = self.normalise(self.rows_at(rows))
         return self.model.decoder_[-1].error(
             self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs

@@ -188,10 +188,14 @@ class StressNetworkSolver(PairSolver):
         self.sample = self.training_rows[:1000]
         d = self._dissimilarities(self.sample)
         self.typical = float(d[d > 0].median().nan_to_num(1))
+        self.can_replay = network.loss != "nonmetric"
 
-    def loss_of(self, rows: Tensor) -> Tensor:
+    def extras_of(self, rows: Tensor) -> tuple[Tensor]:
+        return (self._dissimilarities(rows) / self.typical,)
+
+    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
         code, reconstruction = self.encode(rows)
-        d, loss = self._dissimilarities(rows) / self.typical, self.network.loss
+        (d,), loss = extras, self.network.loss
         with torch.autocast(self.device.type, enabled=False):
             if loss == "nonmetric":  # its stress ignores scale, so a little of the metric one holds that
                 return formulas.nonmetric_stress(code, d) + 0.01 * formulas.stress(code, d) + reconstruction
@@ -223,16 +227,26 @@ class NeighbourSolver(PairSolver):
         super().__init__(network, problem, space)
         self.graph, self.guide = [], None
 
-    def loss_of(self, rows: Tensor) -> Tensor:
+    def extras_of(self, rows: Tensor) -> tuple[Tensor | None, float]:
+        """Random numbers that choose the partners, unless the guide is being copied; and the exaggeration."""
         if not self.graph:
             self._find_neighbours()
-        progress = self.iteration / self.iterations
+        progress, problem = self.iteration / self.iterations, self.problem
         if self.guide is not None and progress < GUIDED_SHARE:
+            return None, 1
+        stream = RandomStream(problem.seed, Purpose.BATCH_NEIGHBOURS, self.iteration, problem.shard.rank)
+        is_early = self.guide is None and progress < EXAGGERATED_SHARE
+        return stream.uniform(len(rows), like=self.graph[-1]), EXAGGERATION if is_early else 1
+
+    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
+        chances, exaggeration = extras
+        if chances is None:
+            assert self.guide is not None
             code, reconstruction = self.encode(rows)
             return (code * MAP_GAIN - sent(self.guide[rows], self.device)).square().sum(1).add(
                 1
             ).sqrt().mean() + reconstruction
-        partners, weights = self._draw_partners(rows)
+        partners, weights = self._draw_partners(rows, chances)
         both, m = torch.cat([rows, partners]), len(rows)
         code, reconstruction = self.encode(both)
         y, both, weights = code.T * MAP_GAIN, sent(both, self.device), sent(weights, self.device)
@@ -242,7 +256,6 @@ class NeighbourSolver(PairSolver):
             pulls, pushes = pair_costs(spreads - 1, *fit_curve(self.network.min_dist, 1.0))
             repulsion = (pushes * strangers).sum() / strangers.sum().clamp_min(1)
             return (weights * pulls.diagonal(m)).mean() + repulsion + reconstruction
-        exaggeration = EXAGGERATION if self.guide is None and progress < EXAGGERATED_SHARE else 1
         attraction = exaggeration * (weights * spreads.diagonal(m).log()).mean()
         return (
             attraction
@@ -285,14 +298,11 @@ class NeighbourSolver(PairSolver):
             return UMAPLayout(self.problem, usual_epochs(self.space.n), self.network.min_dist, 1.0)
         return TSNELayout(Schedule(max_iter=500), self.problem, self.network.n_components)
 
-    def _draw_partners(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _draw_partners(self, rows: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
         """A neighbour for each row, and the row's share of P relative to the average."""
         place, starts, columns, order, running = self.graph
         first, last = starts[place[rows]], starts[place[rows] + 1]
         mass = running[last] - running[first]
-        chances = RandomStream(
-            self.problem.seed, Purpose.BATCH_NEIGHBOURS, self.iteration, self.problem.shard.rank
-        ).uniform(len(rows), like=mass)
         entries = (
             (torch.searchsorted(running, running[first] + chances * mass) - 1)
             .clamp(first, last - 1)

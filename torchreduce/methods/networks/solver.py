@@ -3,8 +3,10 @@
 import abc
 import contextlib
 import copy
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,6 +38,7 @@ class NetworkSolver(Solver):
     best: Saved[Fitted]
     training_unit = 1.0  # what a batch's loss is multiplied by to be reported
     patience: float = math.inf  # checks without a better validation loss
+    can_replay = True  # `loss_of` never waits for a GPU
     model: Any
 
     def __init__(self, network: NetworkReducer, problem: Problem, decodes: bool, held_out: int = 0) -> None:
@@ -85,8 +88,12 @@ class NetworkSolver(Solver):
         self._shuffled: tuple[int, Tensor] = (-1, rows)
 
     @abc.abstractmethod
-    def loss_of(self, rows: Tensor) -> Tensor:
-        """The loss of this process's rows of the present batch."""
+    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
+        """The loss of this process's rows of the present batch, given their `extras_of`."""
+
+    def extras_of(self, rows: Tensor) -> tuple[Any, ...]:
+        """All else that the loss needs, and that changes from one batch to the next."""
+        return ()
 
     def rows_at(self, rows: Tensor) -> Tensor:
         """On the network's device. Row numbers are on the data's, which may be the host."""
@@ -96,20 +103,59 @@ class NetworkSolver(Solver):
         return math.nan
 
     def step(self) -> None:
-        mixed = trains_in_bfloat16(self.network.mixed_precision, self.device)
+        gradients: Callable[..., tuple[Any, ...]] = self._loss_and_gradients
+        if (
+            self.can_replay
+            and self.problem.x.is_cuda
+            and self.problem.shard.world == 1
+            and not self.network.has_own_modules
+        ):
+            gradients = functools.partial(self.replay, gradients)
         for _ in range(ITERATIONS_PER_STEP):
-            self.optimizer.zero_grad()
-            with torch.enable_grad(), repeatable_convolutions(self.device):
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
-                    loss = self.batch_loss()
-                loss.backward()
+            loss, *slopes = gradients(*self._next_batch())
+            for weight, slope in zip(self.trained_weights, slopes, strict=True):
+                weight.grad = slope
+            self._count(loss)
             self.optimizer.step()
             self.after_iteration()
             if self.done:
                 return
 
     def batch_loss(self) -> Tensor:
-        """Also sets the learning rate: a short linear rise, then a linear fall to zero."""
+        loss = self._seeded_loss(*self._next_batch())
+        self._count(loss.detach())
+        return loss
+
+    @functools.cached_property
+    def trained_weights(self) -> list[Tensor]:
+        return [weight for weight in self.model.parameters() if weight.requires_grad]
+
+    def _loss_and_gradients(self, *batch: Any) -> tuple[Any, ...]:
+        mixed = trains_in_bfloat16(self.network.mixed_precision, self.device)
+        self.optimizer.zero_grad()
+        with (
+            torch.enable_grad(),
+            repeatable_convolutions(self.device),
+            torch.autograd.set_multithreading_enabled(False),
+        ):
+            # Inside a caller's own autocast, cached copies of the weights would never be renewed.
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
+                loss = self._seeded_loss(*batch)
+            loss.backward()
+        return loss.detach(), *(weight.grad for weight in self.trained_weights)
+
+    def _seeded_loss(self, *batch: Any) -> Tensor:
+        # Our own layers draw nothing once they are built, and watching every operation takes time.
+        with (
+            self.own_randomness(self.iteration) if self.network.has_own_modules else contextlib.nullcontext()
+        ):
+            return self.loss_of(*batch)
+
+    def _count(self, loss: Tensor) -> None:
+        self.running = self.running + torch.stack([loss, torch.ones_like(loss)])
+
+    def _next_batch(self) -> tuple[Any, ...]:
+        """The arguments of `loss_of`. Also sets the learning rate: a short rise, then a linear fall to 0."""
         done = (self.iteration + 0.5) / self.iterations
         for group in self.optimizer.param_groups:
             group["lr"] = float(self.network.learning_rate) * min(
@@ -130,13 +176,8 @@ class NetworkSolver(Solver):
             n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch
         ]
         shard = self.problem.shard
-        # Our own layers draw nothing once they are built, and watching every operation takes time.
-        with (
-            self.own_randomness(self.iteration) if self.network.has_own_modules else contextlib.nullcontext()
-        ):
-            loss = self.loss_of(batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch)
-        self.running = self.running + torch.stack([loss.detach(), torch.ones_like(loss)])
-        return loss
+        rows = batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch
+        return rows, *self.extras_of(rows)
 
     def after_iteration(self) -> None:
         self.iteration += 1

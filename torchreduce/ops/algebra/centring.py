@@ -8,9 +8,16 @@ from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, parts_of, take_rows
 from torchreduce.ops.algebra.products import SUMMED_ROWS, gram, product
-from torchreduce.ops.algebra.sparse import centred_gram_product, stored_moments
+from torchreduce.ops.algebra.sparse import (
+    centred_gram_by_transpose,
+    centred_gram_product,
+    stored_moments,
+    transposed,
+)
 from torchreduce.ops.algebra.units import power_of_two_unit
+from torchreduce.runtime.devices import stored_bytes
 from torchreduce.runtime.dispatch import operation
+from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import cached_tiles, joined, row_tiles
 
@@ -108,16 +115,22 @@ class Centred:
                 )
             )
 
+        # A GPU sorts the entries to transpose them, which takes longer than both products.
+        has_room = self.x.is_cuda and fits(2 * stored_bytes(self.own), self.device)
+        pairs = [(part, transposed(part)) for part in self._parts()] if has_room else None
+
         def multiply(block: Tensor) -> Tensor:
             weights = block.new_zeros(len(self.mean), block.shape[1])
             weights[self.columns] = (block / self.scale[:, None]).to(block.dtype)
             shift = (self.mean @ weights.double()).to(block.dtype)
 
-            def term(part: Tensor) -> Tensor:
-                images, sums = centred_gram_product(weights, part, shift)
-                return (images - self.mean[:, None] * sums)[self.columns]
-
-            return self._summed(term) / self.scale[:, None]
+            products = (
+                (centred_gram_by_transpose(weights, *pair, shift) for pair in pairs)
+                if pairs
+                else (centred_gram_product(weights, part, shift) for part in self._parts())
+            )
+            terms = ((images - self.mean[:, None] * sums)[self.columns] for images, sums in products)
+            return self.shard.sum(functools.reduce(Tensor.add_, terms)) / self.scale[:, None]
 
         return multiply
 
@@ -145,11 +158,13 @@ class Centred:
         return float(low) > 1e-9 and float(high) < 1e9
 
     def _summed(self, term: Callable[[Tensor], Tensor]) -> Tensor:
-        """Over all the rows, which a GPU takes a part at a time."""
+        return self.shard.sum(functools.reduce(Tensor.add_, map(term, self._parts())))
+
+    def _parts(self) -> Iterator[Tensor]:
+        """This process's rows, which a GPU takes a part at a time."""
         if self.device.type == "cpu" or self.own.shape[0] == 0:
-            return self.shard.sum(term(self.own.to(self.device)))
-        parts = (take_rows(self.own, rows).to(self.device) for rows in parts_of(self.own, self.device))
-        return self.shard.sum(functools.reduce(Tensor.add_, map(term, parts)))
+            return iter([self.own.to(self.device)])
+        return (take_rows(self.own, rows).to(self.device) for rows in parts_of(self.own, self.device))
 
     def _dense_moments(self) -> tuple[Tensor, ...]:
         origin = self.x[0].double().to(self.device)  # a real row: from it a constant column sums to exactly 0

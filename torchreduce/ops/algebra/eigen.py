@@ -103,8 +103,9 @@ def _block_width(k: int, spare: int) -> int:
 
 def top_of_matrix(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `top_eigenpairs`, for a small matrix at hand."""
-    values, vectors = interruptible(torch.linalg.eigh)(matrix)
-    return values.flip(0)[:k], vectors.flip(1)[:, :k]
+    # A GPU's float32 solver for small matrices leaves the vectors' lengths out by 1 in 50,000.
+    values, vectors = interruptible(torch.linalg.eigh)(matrix.double() if matrix.is_cuda else matrix)
+    return values.flip(0)[:k].to(matrix.dtype), vectors.flip(1)[:, :k].to(matrix.dtype)
 
 
 def leading_signs(vectors: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.algebra import nonnegative
-from torchreduce.runtime.gpu_kernels import launched
+from torchreduce.runtime.gpu_kernels import SAME_SUM_IN_ALL_THREADS, launched
 
 ROUND = tl.constexpr(nonnegative.ROUND)
 
@@ -17,7 +17,14 @@ def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int,
         tensors = start.contiguous(), linear.contiguous(), gram.contiguous(), result
         warps = min(8, max(1, side * side * start.element_size() // 4096))
         _descend[(batch * n,)](
-            *tensors, n if gram.ndim == 3 else 1, k, steps, float(tolerance), side, num_warps=warps
+            *tensors,
+            n if gram.ndim == 3 else 1,
+            k,
+            steps,
+            float(tolerance),
+            side,
+            num_warps=warps,
+            **SAME_SUM_IN_ALL_THREADS,
         )
     return result
 

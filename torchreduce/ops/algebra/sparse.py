@@ -108,8 +108,15 @@ def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
 @operation(cpu=_is_large)
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
     """With T = x @ dense - shift: xᵀT and the column sums of T, both in float64."""
+    return centred_gram_by_transpose(dense, x, transposed(x), shift)
+
+
+def centred_gram_by_transpose(
+    dense: Tensor, x: Tensor, flipped: Tensor, shift: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The same, with xᵀ at hand."""
     scores = sparse_product(dense, x) - shift
-    return sparse_product(scores, transposed(x)).double(), scores.sum(0, dtype=torch.float64)
+    return sparse_product(scores, flipped).double(), scores.sum(0, dtype=torch.float64)
 
 
 @operation(cpu=lambda left, right, x: len(x.values()) >= 2**13)

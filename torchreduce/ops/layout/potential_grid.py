@@ -39,12 +39,12 @@ def bounds(points: Tensor) -> tuple[Tensor, Tensor]:
     return points.aminmax(dim=0)
 
 
-def spline_blur(shape: GridShape, device: torch.device) -> Tensor:
-    """What spreading and then interpolating multiply each wave of the padded grid by."""
+@functools.cache
+def spline_blur(side: int, device: torch.device) -> Tensor:
+    """What spreading and then interpolating multiply each wave by, along one axis of the padded grid."""
     centre, near, far = PIECES[0][2:5]
-    angles = (torch.arange(2 * side, dtype=torch.float64, device=device) * (math.pi / side) for side in shape)
-    down, across = (((centre + 2 * near * a.cos() + 2 * far * (2 * a).cos()) / 120).square() for a in angles)
-    return down[:, None] * across[: shape[1] + 1]
+    angles = torch.arange(2 * side, dtype=torch.float64, device=device) * (math.pi / side)
+    return ((centre + 2 * near * angles.cos() + 2 * far * (2 * angles).cos()) / 120).square()
 
 
 def _convolve(charge: Tensor, spectrum: Tensor) -> Tensor:
@@ -66,7 +66,8 @@ def _spectrum(shape: GridShape, pitch: Tensor) -> tuple[Tensor, Tensor]:
         squares.append((torch.minimum(steps, 2 * side - steps) * pitch).square())
     w = 1 / (1 + squares[0][:, None] + squares[1])
     floor = w[shape]
-    spectrum = torch.fft.rfft2(w - floor).real / spline_blur(shape, pitch.device)
+    down, across = (spline_blur(side, pitch.device) for side in shape)
+    spectrum = torch.fft.rfft2(w - floor).real / (down[:, None] * across[: shape[1] + 1])
     return spectrum.T.float()[..., None].repeat(1, 1, 2), floor.float()
 
 

@@ -3,16 +3,13 @@
 The table of w is made anew in float32, and shares its transform with the charges.
 """
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.layout import potential_grid as definitions
-from torchreduce.ops.layout.splines import FIXED_POINT
-from torchreduce.ops.layout.splines_cuda import MARGIN, spread_onto
+from torchreduce.ops.layout.splines_cuda import FIXED_POINT, MARGIN, spread_onto
 from torchreduce.runtime.gpu_kernels import launched
 
 BLOCK = 1024
@@ -29,14 +26,23 @@ def potential_grid(sources: Tensor, shape: tuple[int, int], border: float) -> tu
     _lay_out[(triton.cdiv(4 * rows * columns, BLOCK),)](*tensors, float(border), rows, columns, BLOCK)
     spread_onto(charges, sources, frame)
     planes[0, :rows, :columns] = charges
-    waves = torch.fft.rfft2(planes)
-    waves = waves[0].mul_(waves[1].real.mul_(_sharpening(shape, sources.device)))
-    return frame[:3], torch.fft.irfft2(waves)[:rows, :columns].contiguous(), frame[3]
+    waves = torch.fft.rfft2(planes).contiguous()
+    blurs = (definitions.spline_blur(side, sources.device) for side in shape)
+    _filter[(triton.cdiv(waves[0].numel(), BLOCK),)](torch.view_as_real(waves), *blurs, rows, columns, BLOCK)
+    return frame[:3], torch.fft.irfft2(waves[0])[:rows, :columns].contiguous(), frame[3]
 
 
-@functools.lru_cache(maxsize=2)
-def _sharpening(shape: tuple[int, int], device: torch.device) -> Tensor:
-    return (1 / FIXED_POINT / definitions.spline_blur(shape, device)).float()
+@launched
+def _filter(
+    waves: tl.tensor, down: tl.tensor, across: tl.tensor, rows: int, columns: int, block: tl.constexpr
+) -> None:
+    """Multiplies the charges' waves by those of w, which are real, and undoes the splines' blur."""
+    wave, count = tl.program_id(0) * block + tl.arange(0, block), 2 * rows * (columns + 1)
+    blur = tl.load(down + wave // (columns + 1), wave < count, 1).to(tl.float32)
+    blur *= tl.load(across + wave % (columns + 1)).to(tl.float32)
+    gain = tl.load(waves + 2 * (count + wave), wave < count, 0) / (blur * FIXED_POINT)
+    both, inside = waves + 2 * wave[:, None] + tl.arange(0, 2)[None, :], (wave < count)[:, None]
+    tl.store(both, tl.load(both, inside, 0) * gain[:, None], inside)
 
 
 @launched

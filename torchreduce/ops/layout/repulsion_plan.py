@@ -19,15 +19,18 @@ Field = Callable[[Tensor], tuple[Tensor, Tensor]]  # points -> force, potential
 
 PITCH = 0.5  # forces are within about 1% of exact here
 MOST_EXACT_IN_SPACE = 8000  # rows of a 3-D map on the CPU
+FEWEST_GPU_GRID_ROWS = 20_000
 FEWEST_NODES = 48
 MOST_CELLS = 2**25
 # Sides whose doubles the FFT handles fastest.
 _SIDES = sorted(factor * 2**power for factor in (8, 9, 10, 12, 14, 15) for power in range(1, 22))
+# A GPU takes longer to plan a transform of a new size than to do a thousand of them.
+_GPU_SIDES = [64, 512, *sorted(factor * 2**power for factor in (2, 3) for power in range(9, 25))]
 
 
 class Plan(NamedTuple):
     field_of: Callable[[Tensor], Field]
-    grid_cost: float = 0.0  # in pairs summed exactly; unlike such sums, it cannot be divided by rows
+    grid_shape: GridShape | None = None  # unlike a sum over pairs, a grid cannot be divided by rows
     approximation: str | None = None
 
 
@@ -39,10 +42,10 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
         return Plan(
             functools.partial(_grouped_field, order), approximation="repulsion from far groups as points"
         )
-    if width == 2 and n >= SMALL_MAP and (shape := _grid_shape(sources, border)):
-        cost = 2e6 + 200 * n + 120 * math.prod(shape)
-        if cost + 5e8 * sources.is_cuda < n * n:  # a GPU sums many pairs in the time of the grid's launches
-            return Plan(functools.partial(_grid_field, shape, border), cost, "repulsion on a grid")
+    if width == 2 and n >= (FEWEST_GPU_GRID_ROWS if sources.is_cuda else SMALL_MAP):
+        shape = _grid_shape(sources, border)
+        if shape and 2e6 + 200 * n + 120 * math.prod(shape) < n * n:  # its cost, in pairs summed exactly
+            return Plan(functools.partial(_grid_field, shape, border), shape, "repulsion on a grid")
     return Plan(lambda sources: lambda points: repulsion(points, sources))
 
 
@@ -66,7 +69,8 @@ def _grid_shape(sources: Tensor, border: float) -> GridShape | None:
     needed = [(extent + 2 * border) / PITCH + MARGIN for extent in (high - low).tolist()]
     if not math.prod(needed) <= MOST_CELLS:
         return None
-    rows, columns = (next(s for s in _SIDES if s >= max(side, FEWEST_NODES)) for side in needed)
+    sides = _GPU_SIDES if sources.is_cuda else _SIDES
+    rows, columns = (next(s for s in sides if s >= max(side, FEWEST_NODES)) for side in needed)
     return rows, columns
 
 

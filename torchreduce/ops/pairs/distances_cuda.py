@@ -1,4 +1,4 @@
-"""Dissimilarities for a square of pairs at a time, with the columns read in turn."""
+"""Dissimilarities for a tile of pairs at a time, with the columns read in turn."""
 
 import triton
 import triton.language as tl
@@ -7,7 +7,9 @@ from torch import Tensor
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.gpu_kernels import launched, quotient, root
 
-SIDE, NARROW, STRETCH = 64, 32, 512  # the rules need three sums for a pair, and so a smaller square
+# Rows and columns for one warp. A thread has several of each, and so loads few values for many pairs.
+TILE, RULES_TILE = (8, 128), (4, 128)
+STRETCH = 512
 SQUARE, ABSOLUTE = tl.constexpr(distances.SQUARE), tl.constexpr(distances.ABSOLUTE)
 CATEGORY, PRESENCE = tl.constexpr(distances.CATEGORY), tl.constexpr(distances.PRESENCE)
 ABUNDANCE = tl.constexpr(distances.ABUNDANCE)
@@ -15,16 +17,24 @@ ABUNDANCE = tl.constexpr(distances.ABUNDANCE)
 
 def euclidean(a: Tensor, b: Tensor) -> Tensor:
     result = a.new_empty(len(a), len(b))
-    _euclidean[_squares(a, b, SIDE)](
-        a.T.contiguous(), b.T.contiguous(), result, len(a), len(b), a.shape[1], SIDE
+    _euclidean[_tiles(a, b, TILE)](
+        a.T.contiguous(), b.T.contiguous(), result, len(a), len(b), a.shape[1], *TILE, num_warps=1
     )
     return result
 
 
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     result = a.new_empty(len(a), len(b))
-    _between[_squares(a, b, NARROW)](
-        a.T.contiguous(), b.T.contiguous(), rules, result, len(a), len(b), a.shape[1], NARROW
+    _between[_tiles(a, b, RULES_TILE)](
+        a.T.contiguous(),
+        b.T.contiguous(),
+        rules,
+        result,
+        len(a),
+        len(b),
+        a.shape[1],
+        *RULES_TILE,
+        num_warps=1,
     )
     return result
 
@@ -37,25 +47,34 @@ def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
     return result
 
 
-def _squares(a: Tensor, b: Tensor, side: int) -> tuple[int]:
-    return (triton.cdiv(len(a), side) * triton.cdiv(len(b), side),)  # only the first axis has no low limit
+def _tiles(a: Tensor, b: Tensor, tile: tuple[int, int]) -> tuple[int]:
+    return (
+        triton.cdiv(len(a), tile[0]) * triton.cdiv(len(b), tile[1]),
+    )  # only the first axis has no low limit
 
 
 @triton.jit
-def _own_square(n: int, side: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    square, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, side)
-    return square // across * side + tl.arange(0, side), square % across * side + tl.arange(0, side)
+def _own_tile(n: int, rows: tl.constexpr, columns: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    tile, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, columns)
+    return tile // across * rows + tl.arange(0, rows), tile % across * columns + tl.arange(0, columns)
 
 
 @launched
 def _euclidean(
-    a: tl.tensor, b: tl.tensor, result: tl.tensor, m: int, n: int, width: int, side: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    result: tl.tensor,
+    m: int,
+    n: int,
+    width: int,
+    rows: tl.constexpr,
+    columns: tl.constexpr,
 ) -> None:
-    i, j = _own_square(n, side)
-    left, right = a + i, b + j
-    sums = tl.zeros((side, side), result.dtype.element_ty)
+    i, j = _own_tile(n, rows, columns)
+    left, right = a + tl.minimum(i, m - 1), b + tl.minimum(j, n - 1)
+    sums = tl.zeros((rows, columns), result.dtype.element_ty)
     for _ in range(width):
-        gap = tl.load(left, i < m, 0)[:, None] - tl.load(right, j < n, 0)[None, :]
+        gap = tl.load(left)[:, None] - tl.load(right)[None, :]
         sums += gap * gap
         left += m
         right += n
@@ -93,11 +112,12 @@ def _between(
     m: int,
     n: int,
     width: int,
-    side: tl.constexpr,
+    rows: tl.constexpr,
+    columns: tl.constexpr,
 ) -> None:
-    i, j = _own_square(n, side)
+    i, j = _own_tile(n, rows, columns)
     left, right = a + tl.minimum(i, m - 1)[:, None], b + tl.minimum(j, n - 1)[None, :]
-    values = _by_rules(left, right, rules, m, n, width, tl.zeros((side, side), result.dtype.element_ty))
+    values = _by_rules(left, right, rules, m, n, width, tl.zeros((rows, columns), result.dtype.element_ty))
     tl.store(result + i[:, None] * n + j[None, :], values, (i < m)[:, None] & (j < n)[None, :])
 
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.search.affinities import LOG_PRECISION_RANGE
-from torchreduce.runtime.gpu_kernels import launched
+from torchreduce.runtime.gpu_kernels import SAME_SUM_IN_ALL_THREADS, launched
 
 LOWEST, HIGHEST = map(tl.constexpr, LOG_PRECISION_RANGE)
 HALVINGS = tl.constexpr(28)
@@ -19,7 +19,15 @@ def conditional_probabilities(distances: Tensor, perplexity: float, _: int = 0) 
     block = triton.next_power_of_2(width)
     if n:
         warps = min(16, max(1, block // 256))
-        _calibrate[(n,)](distances.contiguous(), result, width, math.log(perplexity), block, num_warps=warps)
+        _calibrate[(n,)](
+            distances.contiguous(),
+            result,
+            width,
+            math.log(perplexity),
+            block,
+            num_warps=warps,
+            **SAME_SUM_IN_ALL_THREADS,
+        )
     return result
 
 

@@ -1,57 +1,77 @@
 """The two passes of a GPU's neighbour search: rough products that sieve the rows, and exact measures.
 
-Queries come in blocks of `SIDE`, all from one part. Rough distances are measured from a block's first query,
-so that their error is a share of the distances nearby, whatever the data's offset.
+Queries come in blocks of `SIDE`, all from one part. Rough distances are measured from the centre of each
+row's part, so that their error is a share of the distances nearby, whatever the data's offset.
 """
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from torchreduce.ops.algebra.products import squared_lengths
 from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.tiles import tiles_of
 
 SIDE = 64
+DEPTH = 64  # columns that are read at once
 # Tensor cores keep 10 bits of each factor, which can move a square by 2⁻⁹ of the two rows' own squares.
 SLACK = 2**-8
 NO_ROW = 0x7F80_0000_7FFF_FFFF  # the key of an empty place: infinity, and the last index
 
 
-class Route(NamedTuple):
-    """The rows by part, and each block's way through the parts."""
+class Parts(NamedTuple):
+    """The rows a part at a time. Tables are `padded`, and `SIDE` rows of zeros follow the last part."""
 
-    order: Tensor  # int32: the rows' numbers, a part at a time
-    starts: Tensor  # of each part in `order`, and its end
+    starts: Tensor  # of each part, and its end
+    centres: Tensor
+    offsets: Tensor  # float32: each row less its centre
+    squares: Tensor  # of the offsets' lengths
+
+    @classmethod
+    def of(cls, x: Tensor, order: Tensor, sizes: Tensor, centres: Tensor) -> "Parts":
+        centres, homes = padded(centres), torch.repeat_interleave(sizes, output_size=len(x))
+        offsets = x.new_zeros(len(x) + SIDE, centres.shape[1], dtype=torch.float32)
+        for tile in tiles_of(offsets[:-SIDE]):
+            offsets[tile] = padded(x[order[tile]]).sub_(centres[homes[tile]])
+        return cls(pad(sizes.cumsum(0), (1, 0)), centres, offsets, squared_lengths(offsets))
+
+
+class Route(NamedTuple):
+    """Each block's way through the parts."""
+
     visits: Tensor  # (blocks, parts), int32: nearest first
-    borders: Tensor  # (blocks, parts, SIDE), float32: no row of the part is nearer to the query than this
-    selves: Tensor  # (blocks, SIDE), int32: the row that each query is, or -1
+    squares: Tensor  # (blocks, parts, SIDE), float32: from each query to the part's centre
+    borders: Tensor  # likewise: no row of the part is nearer to the query than this
+
+
+def padded_width(width: int) -> int:
+    """A whole number of the steps in which tensor cores read a row."""
+    step = 16 if width <= 16 else 32 if width <= 32 else DEPTH
+    return -(-width // step) * step
+
+
+def padded(rows: Tensor) -> Tensor:
+    return pad(rows, (0, padded_width(rows.shape[-1]) - rows.shape[-1]))
 
 
 def _collect_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     """Of small whole numbers, which every precision multiplies exactly."""
     x, numbers = example_rows(like, 300).mul(4).floor(), torch.arange(300, device=like.device)
+    parts = Parts.of(x, numbers * 7 % 300, numbers.new_tensor([70, 29, 201]), x[-3:])
+    queries = x[: 2 * SIDE].unflatten(0, (2, SIDE))
     visits = torch.tensor([[0, 1, 2], [2, 1, 0]], dtype=torch.int32, device=like.device)
-    borders = (visits == 1)[..., None].expand(2, 3, SIDE).float().contiguous()
-    selves = numbers[: 2 * SIDE].int().view(2, SIDE)
-    route = Route((numbers * 7 % 300).int(), numbers.new_tensor([0, 70, 99, 300]), visits, borders, selves)
-    limits = (selves % 8 + 1.0) * like.shape[-1] / 2
-    progress = torch.zeros_like(visits[:, :2]).contiguous()
-    return (
-        x[: 2 * SIDE].unflatten(0, (2, SIDE)),
-        x,
-        route,
-        numbers[:2],
-        progress,
-        limits,
-        limits * 0,
-        2 * SIDE,
-    )
+    squares = (queries[:, None] - x[-3:, None]).square().sum(3).float()
+    route = Route(visits, squares, (visits == 1)[..., None].expand(2, 3, SIDE).float().contiguous())
+    limits = (numbers[: 2 * SIDE].view(2, SIDE) % 8 + 1.0).float() * like.shape[-1] / 2 + 2**-9
+    return queries, parts, route, numbers[:2], visits.new_zeros(2, 2), limits, limits * 0, 2 * SIDE
 
 
 @operation(cpu=None, cuda=_collect_example)
 def collect(
     queries: Tensor,
-    x: Tensor,
+    parts: Parts,
     route: Route,
     blocks: Tensor,
     progress: Tensor,
@@ -61,41 +81,36 @@ def collect(
 ) -> tuple[Tensor, Tensor]:
     """For each of `blocks`: the next rows that may be within its queries' squared `limits`; and its progress.
 
-    `progress` has a visit and a place in that part. A block skips each part whose borders are beyond all its
-    `radii`, and stops when another `SIDE` rows might overfill the `room` of a query. Empty places hold -1.
+    Queries are `padded`, and rows are given by their places in `parts`. `progress` has a visit and a place in
+    that part. A block skips each part whose borders are beyond all its `radii`, and stops when another `SIDE`
+    rows might overfill the `room` of a query. Empty places hold -1.
     """
-    found = route.order.new_full((len(blocks), SIDE, room), -1)
-    reached, starts = progress.tolist(), route.starts.tolist()
+    found = progress.new_full((len(blocks), SIDE, room), -1)
+    reached, starts = progress.tolist(), parts.starts.tolist()
     for slot, block in enumerate(blocks.tolist()):
         (visit, place), counts = reached[slot], blocks.new_zeros(SIDE)
         visits, in_reach = route.visits[block].tolist(), (route.borders[block] <= radii[slot]).any(1).tolist()
         while visit < len(visits) and counts.max() <= room - SIDE:
             part = visits[visit]
-            if not in_reach[part] or starts[part] + place >= starts[part + 1]:
+            rows = slice(starts[part] + place, starts[part + 1])
+            if not in_reach[part] or rows.start >= rows.stop:
                 visit, place = visit + 1, 0
                 continue
-            rows = route.order[starts[part] + place : starts[part + 1]]
-            hits = least_squares(queries[block], x[rows]) < limits[slot, :, None]
-            who, which = (hits & (rows != route.selves[block, :, None])).nonzero().T
+            products = rough_products((queries[block] - parts.centres[part]).float(), parts.offsets[rows])
+            least = (route.squares[block, part, :, None] + parts.squares[rows]) * (1 - SLACK) - 2 * products
+            who, which = (least < limits[slot, :, None]).nonzero().T
             places = (
                 counts[who]
-                + torch.arange(len(who), device=x.device)
+                + torch.arange(len(who), device=who.device)
                 - torch.searchsorted(who.contiguous(), who.contiguous())
             )
             filling = which[places >= room - SIDE]
-            taken = SIDE * (1 + (int(filling.min()) if len(filling) else len(rows) - 1) // SIDE)
+            taken = SIDE * (1 + (int(filling.min()) if len(filling) else least.shape[1] - 1) // SIDE)
             who, which, places = (part[which < taken] for part in (who, which, places))
-            found[slot, who, places] = rows[which]
+            found[slot, who, places] = (rows.start + which).int()
             counts, place = counts + who.bincount(minlength=SIDE), place + taken
         reached[slot] = [visit, place]
-    return found, route.order.new_tensor(reached)
-
-
-def least_squares(queries: Tensor, rows: Tensor) -> Tensor:
-    """What the squared distances are at least."""
-    a, b = ((part - queries[0]).float() for part in (queries, rows))
-    sizes = (a.square().sum(1, keepdim=True) + b.square().sum(1)) * (1 - SLACK)
-    return (sizes - 2 * rough_products(a, b)).clamp_min_(0)
+    return found, progress.new_tensor(reached)
 
 
 def rough_products(a: Tensor, b: Tensor) -> Tensor:
@@ -103,18 +118,23 @@ def rough_products(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _keys_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
-    queries, x, *_rest = _collect_example(like)
-    found = torch.arange(2 * SIDE * SIDE, dtype=torch.int32, device=like.device) * 7 % 301 - 1
-    return queries, x, torch.arange(2, device=like.device), found.view(2, SIDE, SIDE)
+    x, numbers = example_rows(like, 300).mul(4).floor(), torch.arange(2 * SIDE * SIDE, device=like.device)
+    selves, found = numbers[: 2 * SIDE].view(2, SIDE), (numbers * 7 % 301 - 1).int().view(2, SIDE, SIDE)
+    return x[selves], selves, x, numbers[:300].flip(0), numbers[:2], found
 
 
 @operation(cpu=None, cuda=_keys_example)
-def exact_keys(queries: Tensor, x: Tensor, blocks: Tensor, found: Tensor) -> Tensor:
-    """For each row found, its float32 square and its index as one int64, which sorts by both."""
+def exact_keys(
+    queries: Tensor, selves: Tensor, x: Tensor, order: Tensor, blocks: Tensor, found: Tensor
+) -> Tensor:
+    """For each row `order[found]`, its float32 square and its index as one int64, which sorts by both.
+
+    `selves` has the row that each query is, which is left out, or -1.
+    """
     keys = torch.full_like(found, NO_ROW, dtype=torch.int64)
     for slot, block in enumerate(blocks.tolist()):
-        who, place = (found[slot] >= 0).nonzero().T
-        rows = found[slot, who, place]
+        who, place = ((found[slot] >= 0) & (order[found[slot]] != selves[block, :, None])).nonzero().T
+        rows = order[found[slot, who, place]]
         squares = (queries[block, who] - x[rows]).square_().sum(1).float()
         keys[slot, who, place] = squares.view(torch.int32).long() << 32 | rows
     return keys

@@ -6,16 +6,17 @@ import triton.language as tl
 from torch import Tensor
 
 from torchreduce.ops.search import candidates
-from torchreduce.ops.search.candidates import Route
+from torchreduce.ops.search.candidates import Parts, Route
 from torchreduce.runtime.gpu_kernels import launched
 
 SIDE, SLACK, NO_ROW = map(tl.constexpr, (candidates.SIDE, candidates.SLACK, candidates.NO_ROW))
-DEPTH = tl.constexpr(32)  # columns that are read at once
+MEASURED = tl.constexpr(32)  # columns at once
+PENDING = tl.constexpr(2**30)  # above any count
 
 
 def collect(
     queries: Tensor,
-    x: Tensor,
+    parts: Parts,
     route: Route,
     blocks: Tensor,
     progress: Tensor,
@@ -23,52 +24,81 @@ def collect(
     radii: Tensor,
     room: int,
 ) -> tuple[Tensor, Tensor]:
-    found, progress = route.order.new_full((len(blocks), candidates.SIDE, room), -1), progress.clone()
-    tensors = queries, x, *route, blocks, progress, limits, radii, found
-    _collect[(len(blocks),)](*tensors, x.shape[1], route.visits.shape[1], room, num_warps=8)
+    found, progress = progress.new_full((len(blocks), candidates.SIDE, room), -1), progress.clone()
+    tensors, width = (queries, *parts, *route, blocks, progress, limits, radii, found), queries.shape[2]
+    _collect[(len(blocks),)](*tensors, len(parts.centres), room, width, min(width, candidates.DEPTH))
     return found, progress
 
 
-def exact_keys(queries: Tensor, x: Tensor, blocks: Tensor, found: Tensor) -> Tensor:
+def exact_keys(
+    queries: Tensor, selves: Tensor, x: Tensor, order: Tensor, blocks: Tensor, found: Tensor
+) -> Tensor:
     keys, room = torch.empty_like(found, dtype=torch.int64), found.shape[2]
     _measure[(len(blocks) * candidates.SIDE, room // candidates.SIDE)](
-        queries, x, blocks, found, keys, x.shape[1], room
+        queries, selves, x, order, blocks, found, keys, x.shape[1], room
     )
     return keys
 
 
 @triton.jit
-def _least_squares(queries: tl.tensor, x: tl.tensor, rows: tl.tensor, width: int) -> tl.tensor:
-    products, own = tl.zeros((SIDE, SIDE), tl.float32), tl.arange(0, SIDE).to(tl.int64)
-    down, across = tl.zeros((SIDE,), tl.float32), tl.zeros((SIDE,), tl.float32)
-    for first in range(0, width, DEPTH):
-        axis = first + tl.arange(0, DEPTH)[None, :]
-        origin = tl.load(queries + axis, axis < width, 0)
-        a = (tl.load(queries + own[:, None] * width + axis, axis < width, 0) - origin).to(tl.float32)
-        b = (tl.load(x + rows.to(tl.int64)[:, None] * width + axis, axis < width, 0) - origin).to(tl.float32)
-        products = tl.dot(a, tl.trans(b), products, input_precision="tf32")
-        down += tl.sum(a * a, 1)
-        across += tl.sum(b * b, 1)
-    return tl.maximum((down[:, None] + across[None, :]) * (1 - SLACK) - 2 * products, 0)
+def _tile(
+    table: tl.tensor, row: tl.tensor, column: int, width: tl.constexpr, depth: tl.constexpr
+) -> tl.tensor:
+    """Of a padded table, whose alignment allows the widest loads."""
+    corner = tl.multiple_of(table + (row * width + column), 16)
+    return tl.load(corner + (tl.arange(0, SIDE)[:, None] * width + tl.arange(0, depth)[None, :]))
+
+
+@triton.jit
+def _from_centre(
+    queries: tl.tensor,
+    block: tl.tensor,
+    centre: tl.tensor,
+    column: int,
+    width: tl.constexpr,
+    depth: tl.constexpr,
+) -> tl.tensor:
+    origin = tl.load(tl.multiple_of(centre + column, 16) + tl.arange(0, depth)[None, :])
+    return (_tile(queries, block * SIDE, column, width, depth) - origin).to(tl.float32)
+
+
+@triton.jit
+def _append(
+    found: tl.tensor, counts: tl.tensor, hits: tl.tensor, first: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """The new counts and the greatest. Hits are rare, so each query's become the bits of one word."""
+    halves = tl.sum(tl.reshape(tl.where(hits, 1 << (tl.arange(0, SIDE) % 32)[None, :], 0), (SIDE, 2, 32)), 2)
+    words = tl.sum((halves.to(tl.int64) & 0xFFFFFFFF) << (32 * tl.arange(0, 2))[None, :], 1)
+    fullest = tl.max(tl.where(words != 0, PENDING, counts))
+    while fullest == PENDING:
+        lowest = words & -words
+        place = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127  # its exponent
+        tl.store(found + counts, first.to(tl.int32) + place, words != 0)
+        counts += (words != 0).to(tl.int32)
+        words ^= lowest
+        fullest = tl.max(tl.where(words != 0, PENDING, counts))
+    return counts, fullest
 
 
 @launched
 def _collect(
     queries: tl.tensor,
-    x: tl.tensor,
-    order: tl.tensor,
     starts: tl.tensor,
+    centres: tl.tensor,
+    offsets: tl.tensor,
+    row_squares: tl.tensor,
     visits: tl.tensor,
+    query_squares: tl.tensor,
     borders: tl.tensor,
-    selves: tl.tensor,
     blocks: tl.tensor,
     progress: tl.tensor,
     limits: tl.tensor,
     radii: tl.tensor,
     found: tl.tensor,
-    width: int,
     parts: int,
     room: int,
+    width: tl.constexpr,
+    depth: tl.constexpr,
 ) -> None:
     slot, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE)
     block, visit, place = (
@@ -77,24 +107,33 @@ def _collect(
         tl.load(progress + 2 * slot + 1),
     )
     limit, radius = tl.load(limits + slot * SIDE + lanes), tl.load(radii + slot * SIDE + lanes)
-    own, counts, fullest = tl.load(selves + block * SIDE + lanes), tl.zeros((SIDE,), tl.int32), 0
-    found += slot * SIDE * room
+    lists, counts, fullest = found + (slot * SIDE + lanes) * room, tl.zeros((SIDE,), tl.int32), 0
     while (visit < parts) & (fullest <= room - SIDE):
-        part = tl.load(visits + block * parts + visit)
-        first, end = tl.load(starts + part) + place, tl.load(starts + part + 1)
-        border = tl.load(borders + (block * parts + part) * SIDE + lanes)
-        if (first < end) & (tl.max((border <= radius).to(tl.int32)) > 0):
-            rows = tl.load(order + first + lanes, first + lanes < end, 0)
-            hits = _least_squares(queries + block * SIDE * width, x, rows, width) < limit[:, None]
-            hits &= (first + lanes < end)[None, :] & (rows[None, :] != own[:, None])
-            more = tl.sum(hits.to(tl.int32), 1)
-            if tl.max(more) > 0:
-                places = (lanes * room + counts - 1)[:, None] + tl.cumsum(hits.to(tl.int32), 1)
-                tl.store(found + places, tl.broadcast_to(rows[None, :], (SIDE, SIDE)), hits)
-                counts += more
-                fullest = tl.max(counts)
-            place += SIDE
-        else:
+        part = tl.load(visits + block * parts + visit).to(tl.int64)
+        start, end, at = (
+            tl.load(starts + part),
+            tl.load(starts + part + 1),
+            (block * parts + part) * SIDE + lanes,
+        )
+        if tl.max((tl.load(borders + at) <= radius).to(tl.int32)) > 0:
+            centre = centres + part * width
+            leading = _from_centre(queries, block, centre, 0, width, depth)
+            bars = (tl.load(query_squares + at) * (1 - SLACK) - limit) / 2
+            while (start + place < end) & (fullest <= room - SIDE):
+                first = start + place
+                shares = (
+                    tl.load(row_squares + first + lanes, first + lanes < end, float("inf")) * (1 - SLACK) / 2
+                )
+                products = tl.dot(
+                    leading, tl.trans(_tile(offsets, first, 0, width, depth)), input_precision="tf32"
+                )
+                for column in range(depth, width, depth):
+                    more = _from_centre(queries, block, centre, column, width, depth)
+                    rows = _tile(offsets, first, column, width, depth)
+                    products = tl.dot(more, tl.trans(rows), products, input_precision="tf32")
+                counts, fullest = _append(lists, counts, products - shares[None, :] > bars[:, None], first)
+                place += SIDE
+        if fullest <= room - SIDE:
             visit += 1
             place *= 0
     tl.debug_barrier()  # every warp has read the old progress
@@ -105,7 +144,9 @@ def _collect(
 @launched
 def _measure(
     queries: tl.tensor,
+    selves: tl.tensor,
     x: tl.tensor,
+    order: tl.tensor,
     blocks: tl.tensor,
     found: tl.tensor,
     keys: tl.tensor,
@@ -113,11 +154,13 @@ def _measure(
     room: int,
 ) -> None:
     query = tl.program_id(0).to(tl.int64)
-    own = queries + (tl.load(blocks + query // SIDE) * SIDE + query % SIDE) * width
-    at = query * room + tl.program_id(1) * SIDE + tl.arange(0, SIDE)
-    rows, sums = tl.load(found + at).to(tl.int64), tl.zeros((SIDE, DEPTH), x.dtype.element_ty)
-    for first in range(0, tl.where(tl.max(rows) >= 0, width, 0), DEPTH):
-        axis = first + tl.arange(0, DEPTH)[None, :]
+    asker = tl.load(blocks + query // SIDE) * SIDE + query % SIDE
+    own, at = queries + asker * width, query * room + tl.program_id(1) * SIDE + tl.arange(0, SIDE)
+    places, sums = tl.load(found + at), tl.zeros((SIDE, MEASURED), x.dtype.element_ty)
+    rows = tl.load(order + places, places >= 0, -1)
+    rows = tl.where(rows == tl.load(selves + asker), -1, rows)
+    for first in range(0, tl.where(tl.max(places) >= 0, width, 0), MEASURED):
+        axis = first + tl.arange(0, MEASURED)[None, :]
         others = tl.load(x + rows[:, None] * width + axis, (rows >= 0)[:, None] & (axis < width), 0)
         gaps = others - tl.load(own + axis, axis < width, 0)
         sums += gaps * gaps

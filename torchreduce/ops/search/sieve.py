@@ -5,18 +5,34 @@ Parts are visited nearest first, so the limits soon tighten, and the last round 
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchreduce.ops.pairs.distances import euclidean
-from torchreduce.ops.search.candidates import NO_ROW, SIDE, Route, collect, exact_keys, squares_in
+from torchreduce.ops.search.candidates import (
+    NO_ROW,
+    SIDE,
+    Parts,
+    Route,
+    collect,
+    exact_keys,
+    padded,
+    padded_width,
+    squares_in,
+)
 from torchreduce.ops.search.partition import ROUNDING, PartitionedIndex
+from torchreduce.runtime.memory import free_memory, require_memory
 from torchreduce.runtime.tiles import row_tiles
 
-BLOCKS_AT_ONCE = 512  # enough to fill a large card, if their tables fit a tile
+BLOCKS_AT_ONCE = 2048  # enough to keep a large card busy, though blocks differ in their work
 
 
 class SieveIndex(PartitionedIndex):
     part_rows = 512
+
+    def __init__(self, x: Tensor, query_count: int) -> None:
+        super().__init__(x, query_count)
+        needed = 4 * len(x) * padded_width(x.shape[1])
+        require_memory(needed, x.device, "The neighbour search", "Reduce the columns with PCA first.")
+        self.parts = Parts.of(self.x, self.order, self.sizes, self.centres)
 
     def search(
         self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
@@ -26,25 +42,26 @@ class SieveIndex(PartitionedIndex):
         homes = self.homes[rows] if queries is None else self._homes_of(asked[rows])
         distances, indices = asked.new_empty(len(rows), k), asked.new_empty(len(rows), k, dtype=torch.int32)
         blocks, room = _in_blocks(homes), SIDE * (3 + k // SIDE)
-        cells = SIDE * max(len(self.centres), 2 * (room + k), asked.shape[1])
-        for tile in row_tiles(len(blocks), cells, asked.device, least=BLOCKS_AT_ONCE):
-            places = blocks[tile]
+        cells = SIDE * (2 * len(self.centres) + 8 * (room + k) + 2 * self.parts.centres.shape[1])
+        for places in blocks.split(_blocks_at_once(cells * asked.element_size(), asked.device)):
             points, selves = (
                 asked[rows[places]],
                 rows[places] if queries is None else torch.full_like(places, -1),
             )
-            keys = self._best_keys(points, self._route(points, homes[places], selves), k, room, reach)
+            keys = self._best_keys(points, selves, self._route(points, homes[places]), k, room, reach)
             # A query that pads its block has the same answer twice.
             distances[places.flatten()], indices[places.flatten()] = self._unpacked(
                 keys.flatten(0, 1), points.flatten(0, 1)
             )
         return distances, indices
 
-    def _route(self, points: Tensor, homes: Tensor, selves: Tensor) -> Route:
-        squares = euclidean(points.flatten(0, 1), self.centres).square_()
-        visits = squares.unflatten(0, (-1, SIDE)).mean(1).argsort(stable=True).int()
-        borders = self._borders(squares, homes.flatten()).unflatten(0, (-1, SIDE)).mT.float().contiguous()
-        return Route(self.order.int(), pad(self.sizes.cumsum(0), (1, 0)), visits, borders, selves.int())
+    def _route(self, points: Tensor, homes: Tensor) -> Route:
+        tables = points.new_empty(2, len(points), len(self.centres), SIDE, dtype=torch.float32)
+        for tile in row_tiles(len(points), SIDE * max(self.centres.shape), points.device):
+            squares = euclidean(points[tile].flatten(0, 1), self.centres).square_()
+            tables[0, tile] = squares.unflatten(0, (-1, SIDE)).mT
+            tables[1, tile] = self._borders(squares, homes[tile].flatten()).unflatten(0, (-1, SIDE)).mT
+        return Route(tables[0].mean(2).argsort(stable=True).int(), *tables)
 
     def _borders_met_by(self, rows: Tensor) -> Tensor:
         """A row also sees every part that another in its block asks for."""
@@ -55,17 +72,22 @@ class SieveIndex(PartitionedIndex):
         tiles = row_tiles(len(rows), SIDE * max(len(self.centres), self.x.shape[1]), rows.device)
         return torch.cat([own(mates[tile].flatten()).unflatten(0, (-1, SIDE)).amin(1) for tile in tiles])
 
-    def _best_keys(self, points: Tensor, route: Route, k: int, room: int, reach: float) -> Tensor:
+    def _best_keys(
+        self, points: Tensor, selves: Tensor, route: Route, k: int, room: int, reach: float
+    ) -> Tensor:
         best = points.new_full((len(points), SIDE, k), NO_ROW, dtype=torch.int64)
         busy, progress = (
             torch.arange(len(points), device=points.device),
-            route.order.new_zeros(len(points), 2),
+            route.visits.new_zeros(len(points), 2),
         )
+        queries = padded(points)
         while len(busy):
             limits = squares_in(best[busy, :, -1]) * (1 + ROUNDING)  # so that ties come in too
-            radii = limits.sqrt().mul_(max(reach, 1e-30)).masked_fill_(limits == 0, -torch.inf)
-            found, progress = collect(points, self.x, route, busy, progress, limits, radii, room)
-            keys = torch.cat([best[busy], exact_keys(points, self.x, busy, found)], dim=2)
+            is_settled = limits == 0
+            radii = limits.sqrt().mul_(max(reach, 1e-30)).masked_fill_(is_settled, -torch.inf)
+            limits.masked_fill_(is_settled, -torch.inf)
+            found, progress = collect(queries, self.parts, route, busy, progress, limits, radii, room)
+            keys = torch.cat([best[busy], exact_keys(points, selves, self.x, self.order, busy, found)], dim=2)
             best[busy] = keys.topk(k, largest=False).values
             left = (progress[:, 0] < len(self.centres)).nonzero()[:, 0]
             busy, progress = busy[left], progress[left]
@@ -80,6 +102,11 @@ class SieveIndex(PartitionedIndex):
             distances[tile] = self.x[indices[tile]].sub_(points[tile, None]).norm(dim=2)
         distances, order = distances.sort(stable=True)
         return distances, indices.gather(1, order)
+
+
+def _blocks_at_once(bytes_each: int, device: torch.device) -> int:
+    """A block's answer does not depend on the others, so this may follow the free memory."""
+    return int(max(1, min(BLOCKS_AT_ONCE, free_memory(device) / 4 / bytes_each)))
 
 
 def _in_blocks(homes: Tensor) -> Tensor:
