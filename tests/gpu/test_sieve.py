@@ -49,6 +49,16 @@ def test_the_search_is_exact_despite_rough_products(kind, dtype, k, device, monk
         assert (indices.sort().values.diff() > 0).all()
 
 
+@pytest.mark.not_pretend
+@pytest.mark.parametrize("width", [3, 30, 100, 200, 784, 1536])
+def test_rows_of_any_width(width, gpu):
+    x = torch.from_numpy(synthetic.dense(12_000, width)).to(gpu)
+    index = euclidean_space(x).index(len(x))
+    assert isinstance(index, SieveIndex)
+    every = torch.cdist(index.x.double(), index.x.double()).fill_diagonal_(torch.inf)
+    torch.testing.assert_close(index.search(10)[0], every.topk(10, largest=False).values.float())
+
+
 def test_nearby_parts_alone_give_the_recall_that_is_reported(gpu):
     x = torch.from_numpy(synthetic.dense(30_000, 40)).to(gpu)
     found = find_neighbours(euclidean_space(x), 10)

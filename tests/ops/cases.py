@@ -198,7 +198,7 @@ THREAD_CASES = [*thread_cases(), *kl_row_cases()]
 
 def sieve_cases():
     """Of whole numbers, so that rounding cannot decide which rows pass."""
-    sizes = (3, 1, 1, 128), (333, 37, 3, 192), (150, 70, 2, 128)
+    sizes = (3, 1, 1, 128), (333, 37, 3, 192), (150, 400, 2, 128)
     for dtype, (n, p, count, room) in itertools.product(FLOATS, sizes):
         x, blocks = 1000 + (4 * rand(n, p, dtype=dtype)).floor(), torch.arange(count).flip(0)
         selves, order, centres = (n * rand(count, candidates.SIDE)).long(), rand(n).argsort(), x[[0, 1, 2, 0]]

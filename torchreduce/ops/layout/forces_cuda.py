@@ -7,6 +7,8 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.gpu_kernels import launched
 
+FAR_AWAY = tl.constexpr(1e18)  # where a source has no effect
+
 
 def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     force = points.new_empty(points.shape)
@@ -19,7 +21,7 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     m, width = points.shape
     force, potential = points.new_empty(m, width), points.new_empty(m)
     arguments = points.contiguous(), sources.T.contiguous(), force, potential, m, len(sources)
-    _repel[(triton.cdiv(m, 16),)](*arguments, width, 16, 128)
+    _repel[(triton.cdiv(m, 8),)](*arguments, width, 8, 128, num_warps=1)
     return force, potential
 
 
@@ -85,13 +87,14 @@ def _repel(
     fz, sums = tl.zeros((rows, block), tl.float32), tl.zeros((rows, block), tl.float32)
     for first in range(0, n, block):
         j = first + tl.arange(0, block)
-        dx = x[:, None] - tl.load(coordinates + j, j < n, 0)[None, :]
+        dx = x[:, None] - tl.load(coordinates + j, j < n, FAR_AWAY)[None, :]
         dy = y[:, None] - tl.load(coordinates + n + j, j < n, 0)[None, :]
         spread = 1 + dx * dx + dy * dy
         if width == 3:
             dz = z[:, None] - tl.load(coordinates + n + n + j, j < n, 0)[None, :]
             spread += dz * dz
-        w = tl.where((j < n)[None, :], 1 / spread, 0)
+        w = tl.rsqrt(spread)  # with the square, quicker than a division
+        w *= w
         sums += w
         fx += w * w * dx
         fy += w * w * dy

@@ -113,6 +113,15 @@ def collect(
     return found, progress.new_tensor(reached)
 
 
+def has_kernels(x: Tensor) -> bool:
+    """Whether both passes have kernels that work for these rows. Their definitions are far too slow."""
+    with torch.cuda.device(x.device):
+        tried = (collect, padded(x[:1])), (exact_keys, x[:1])
+        return all(
+            op.trusted_cuda_kernel(*op.example(like)) is not op.definition for op, like in tried if op.example
+        )
+
+
 def rough_products(a: Tensor, b: Tensor) -> Tensor:
     return a @ b.T
 

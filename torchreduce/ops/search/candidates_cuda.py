@@ -26,7 +26,8 @@ def collect(
 ) -> tuple[Tensor, Tensor]:
     found, progress = progress.new_full((len(blocks), candidates.SIDE, room), -1), progress.clone()
     tensors, width = (queries, *parts, *route, blocks, progress, limits, radii, found), queries.shape[2]
-    _collect[(len(blocks),)](*tensors, len(parts.centres), room, width, min(width, candidates.DEPTH))
+    sizes = len(parts.centres), room, width, min(width, candidates.DEPTH)
+    _collect[(len(blocks),)](*tensors, *sizes, num_stages=2)  # more need too much shared memory
     return found, progress
 
 
@@ -117,20 +118,24 @@ def _collect(
         )
         if tl.max((tl.load(borders + at) <= radius).to(tl.int32)) > 0:
             centre = centres + part * width
-            leading = _from_centre(queries, block, centre, 0, width, depth)
+            if width == depth:
+                whole = _from_centre(queries, block, centre, 0, width, depth)
             bars = (tl.load(query_squares + at) * (1 - SLACK) - limit) / 2
             while (start + place < end) & (fullest <= room - SIDE):
                 first = start + place
                 shares = (
                     tl.load(row_squares + first + lanes, first + lanes < end, float("inf")) * (1 - SLACK) / 2
                 )
-                products = tl.dot(
-                    leading, tl.trans(_tile(offsets, first, 0, width, depth)), input_precision="tf32"
-                )
-                for column in range(depth, width, depth):
-                    more = _from_centre(queries, block, centre, column, width, depth)
+                products = tl.zeros((SIDE, SIDE), tl.float32)
+                for column in range(0, width, depth):
+                    # Keeping the first step of wide queries too would meet a fault in NVIDIA's assembler.
+                    some = (
+                        whole
+                        if width == depth
+                        else _from_centre(queries, block, centre, column, width, depth)
+                    )
                     rows = _tile(offsets, first, column, width, depth)
-                    products = tl.dot(more, tl.trans(rows), products, input_precision="tf32")
+                    products = tl.dot(some, tl.trans(rows), products, input_precision="tf32")
                 counts, fullest = _append(lists, counts, products - shares[None, :] > bars[:, None], first)
                 place += SIDE
         if fullest <= room - SIDE:

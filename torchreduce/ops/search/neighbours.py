@@ -1,10 +1,9 @@
 """Choosing the index for a search of nearest neighbours."""
 
-import importlib.util
-
 from torch import Tensor
 
 from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.ops.search.candidates import has_kernels
 from torchreduce.ops.search.index import Index
 from torchreduce.ops.search.sieve import SieveIndex
 from torchreduce.runtime.dispatch import SMALL_MAP, operation
@@ -15,6 +14,6 @@ FEW_PAIRS = 2**27  # which a GPU measures in less time than a partition's launch
 @operation(cpu=lambda x, query_count: len(x) >= SMALL_MAP)
 def build_index(x: Tensor, query_count: int) -> Index:
     """For Euclidean distances, and about so many queries. Squares must fit the dtype: scale `x` first."""
-    if x.is_cuda and len(x) * query_count > FEW_PAIRS and importlib.util.find_spec("triton"):
+    if x.is_cuda and len(x) * query_count > FEW_PAIRS and has_kernels(x):
         return SieveIndex(x, query_count)
     return Index(len(x), x, lambda rows, queries: euclidean((x if queries is None else queries)[rows], x))
