@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from torchreduce.methods.linear.factorisation import kl_rows
+from torchreduce.methods.linear.factorisation import kl_ratios, kl_rows
 from torchreduce.methods.linear.factorisation.cells import DenseTile, SparseTile
 from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, products, sparse
@@ -184,6 +184,14 @@ def thread_cases():
     yield stress.stress_and_gradient, (rand(2001, 2), torch.arange(1, 601), rand(600, 2001), None, False)
 
 
+def kl_ratio_cases():
+    for n, p, k in ((1, 1, 1), (32, 64, 4), (33, 7, 6), (700, 131, 9)):
+        tile = DenseTile.of((9 * rand(n, p) - 4).clamp_min(0).floor() + 1e-3 * (n == 1), has_missing=False)
+        left, right = 0.1 + rand(3, n, k), rand(3, p, k) ** 3
+        yield kl_ratios.ratio_sums, (left, right, tile, 1e-24, True)
+        yield kl_ratios.ratio_sums, (right, left, tile.T, 1e-2, False)
+
+
 def kl_row_cases():
     for n, p, k, penalty in ((1, 3, 1, (0, 0)), (90, 37, 5, (0, 0)), (33, 20, 3, (0.3, 0.2))):
         x = (9 * rand(n, p, dtype=torch.float64) - 4).clamp_min(0).floor() * (torch.arange(n) != 1)[:, None]
@@ -193,7 +201,7 @@ def kl_row_cases():
             yield kl_rows.settle_rows, (left, right, tile, Penalty(*penalty), 1.0, 1e-12)
 
 
-THREAD_CASES = [*thread_cases(), *kl_row_cases()]
+THREAD_CASES = [*thread_cases(), *kl_row_cases(), *kl_ratio_cases()]
 
 
 def sieve_cases():

@@ -19,6 +19,7 @@ from tests.ops.cases import (
     TRITON_CASES,
     assert_matches_definition,
     gpu_only_cases,
+    kl_ratio_cases,
     kl_row_cases,
     moved,
     rand,
@@ -100,6 +101,13 @@ def test_both_solvers_of_kl_rows_find_the_same_coefficients():
     for operation, arguments in kl_row_cases():
         found, wanted = operation.cpu_kernel(*arguments), operation.definition(*arguments)
         torch.testing.assert_close(found, wanted, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("operation", "arguments"), [*kl_ratio_cases()], ids=lambda v: getattr(v, "__name__", "")
+)
+def test_kl_ratios_equal_their_definition(operation, arguments):
+    assert_matches_definition(operation, operation.cpu_kernel, arguments)
 
 
 def test_probabilities_have_the_perplexity(device):

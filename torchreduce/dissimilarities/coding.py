@@ -181,7 +181,7 @@ class Coding:
         if self.metric == "chisquare":
             return rows / sizes * self._as_tensors[1].to(rows.device)
         if not rows.requires_grad:
-            return rows.div_(sizes).sqrt_()
+            return torch.div(sizes.rsqrt(), rows.rsqrt_(), out=rows)  # torch's own root is slow on zeros
         return (rows / sizes).where(rows > 0, 1).sqrt().where(rows > 0, 0)  # with a finite gradient at 0
 
     def compare(self, first: Tensor, second: Tensor) -> Tensor:

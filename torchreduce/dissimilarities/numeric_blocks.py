@@ -3,6 +3,7 @@
 A block has a row for each column. Whatever is unusual or wrong is left to the rules for single columns.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
@@ -34,7 +35,7 @@ def blocks_of(frame: pd.DataFrame) -> Iterator[tuple[list[int], np.ndarray]]:
         values = (frame if len(positions) == frame.shape[1] else frame.iloc[:, positions]).to_numpy().T
         for start in range(0, len(positions), height):
             block = np.ascontiguousarray(values[start : start + height])
-            if not (np.abs(block.astype(float)) >= LARGEST_EXACT).any():
+            if not ((block >= LARGEST_EXACT) | (block <= -LARGEST_EXACT)).any():
                 yield positions[start : start + height], block
 
 
@@ -45,10 +46,12 @@ def learn(block: np.ndarray, kinds: dict[int, Any]) -> dict[int, Column]:
     is_level[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     is_binary = ((block == 0) | (block == 1) | np.isnan(block)).all(1).tolist()
     lows, highs = ordered[:, 0].tolist(), np.fmax.reduce(ordered, axis=1).tolist()
-    columns = {}
+    is_nominal = np.array([isinstance(kind, str) and kind == "nominal" for kind in kinds.values()])
+    is_level &= is_nominal[:, None]
+    levels, ends, columns = ordered[is_level].tolist(), [0, *is_level.sum(1).cumsum().tolist()], {}
     for row, (position, kind) in enumerate(kinds.items()):
-        if isinstance(kind, str) and kind == "nominal":
-            columns[position] = Column(type=kind, levels=ordered[row][is_level[row]].tolist(), low=0, span=1)
+        if is_nominal[row]:
+            columns[position] = Column(type=kind, levels=levels[ends[row] : ends[row + 1]], low=0, span=1)
         elif kind is None and is_binary[row]:
             columns[position] = Column(type="asymmetric_binary", levels=[], low=0, span=1)
         elif kind is None:
@@ -80,9 +83,9 @@ def _are_numbers(levels: list[Any]) -> bool:
 
 def _places_among(values: np.ndarray, levels: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
     """Each value's place in its own row's list, and whether it is there at all."""
-    padded = np.full((len(levels), 1 + max(map(len, levels))), np.inf)
-    for row, own in zip(padded, levels, strict=True):
-        row[: len(own)] = own
+    counts = np.fromiter(map(len, levels), int)
+    padded = np.full((len(levels), 1 + counts.max()), np.inf)
+    padded[np.arange(padded.shape[1]) < counts[:, None]] = list(itertools.chain.from_iterable(levels))
     (ordered, order), wanted = torch.from_numpy(padded).sort(), torch.from_numpy(values)
     found = torch.searchsorted(ordered, wanted).clamp_max_(padded.shape[1] - 1)
     return order.gather(1, found).numpy(), (ordered.gather(1, found) == wanted).numpy()

@@ -94,8 +94,10 @@ class TableSpace(Space):
         self._origin = rows[0] if has_units else rows.new_zeros(())
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
-        b = self._scaled if among is None else self._scale(self.rows[among])
         is_everyone = among is None and queries.is_set_to(self.rows)  # then half the pairs are enough
+        if is_everyone and self._is_wide_and_tame:
+            return distances.euclidean(self.rows, self.rows).div_(self.unit)
+        b = self._scaled if among is None else self._scale(self.rows[among])
         a = b if is_everyone else self._scale(queries)
         if self.has_coordinates:
             # The second operand is laid out anew, which costs more than a few queries do.
@@ -123,6 +125,12 @@ class TableSpace(Space):
         other = super().as_type(dtype)
         vars(other).pop("_scaled", None)
         return other
+
+    @property
+    def _is_wide_and_tame(self) -> bool:
+        """Whether the distances are less to scale than the rows, whose squares are safe as they are."""
+        is_wide = self.is_euclidean and self.n < self.rows.shape[1] and self.dtype == self.rows.dtype
+        return is_wide and self.unit > 2**-10 and self.unit + float(self._origin.abs().max()) < 2**20
 
     @functools.cached_property
     def _scaled(self) -> Tensor:

@@ -56,6 +56,7 @@ def is_word(cell: str) -> bool:
 def read_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's value, or NaN, and its `Kind`. A mark that could group thousands is taken as decimal."""
     try:  # nearly always, and ten times quicker than the patterns below
+        cells[:8].cast(pa.float64())  # Arrow would write an error for every word before it gave up
         values = _array(cells.cast(pa.float64()))
         return values, _kinds(cells, values, ".")
     except pa.ArrowInvalid:

@@ -36,8 +36,8 @@ class Sheet:
 
         def read(kind: pa.DataType, places: list[int]) -> None:
             if kind == pa.string() or _is_numeric(kind):
-                cells = pa.concat_arrays([chunk for place in places for chunk in columns[place].chunks])
-                found = read_numbers(cells) if kind == pa.string() else _typed_numbers(cells)
+                cells = pa.chunked_array([chunk for place in places for chunk in columns[place].chunks], kind)
+                found = read_numbers(cells.combine_chunks()) if kind == pa.string() else _typed_numbers(cells)
                 values[places], kinds[places] = (part.reshape(-1, n) for part in found)
             else:
                 missing = [columns[place].is_null().to_numpy() for place in places]
@@ -109,9 +109,9 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def _typed_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return values, np.where(np.isnan(values), np.int8(Kind.MISSING), np.int8(Kind.NUMBER))
+def _typed_numbers(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    values = cells.cast(pa.float64(), safe=False).to_numpy()
+    return values, (values == values) * np.int8(Kind.NUMBER)  # noqa: PLR0124  # NaN gives MISSING, which is 0
 
 
 def without_missing(cells: Any) -> list[str | None]:

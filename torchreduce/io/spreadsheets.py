@@ -9,7 +9,7 @@ import pyarrow.parquet
 
 from torchreduce.io.delimited import SAMPLE_LINES
 from torchreduce.io.layout import find_layout, tidied
-from torchreduce.io.parts import choose_part, optional
+from torchreduce.io.parts import choose_part
 from torchreduce.io.sheet import Sheet
 from torchreduce.io.table import as_text
 
@@ -18,9 +18,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 
 def read_workbook(path: Path, key: Any, header: Any, transposed: bool, notes: list[str]) -> Sheet:
     """The named sheet, or the only one that holds a table."""
-    if path.suffix.lower() == ".xls":
-        optional("xlrd", "xls")
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    sheets = pd.read_excel(
+        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+    )
     if not (filled := {name: cells for name, cells in sheets.items() if cells.size}):
         raise ValueError(f"The workbook {path} is empty.")
     tables = [name for name, cells in filled.items() if min(cells.shape) > 1]

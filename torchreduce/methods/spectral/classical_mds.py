@@ -164,11 +164,11 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
     def _by_pca(self, space: Space, problem: Problem) -> Fitted:
         x, k, coding = problem.x, self.n_components, problem.learned["coding_"]
         data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
-        axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed)
+        axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed, kept=k)
         warn_of_rank(axes.rank, k)
-        embedding = joined((project(x[tile], data.mean, axes.directions[:k]) for tile in tiles_of(x)), len(x))
+        embedding = joined((project(x[tile], data.mean, axes.directions) for tile in tiles_of(x)), len(x))
         signs = leading_signs(embedding)
-        weights, mean = axes.directions[:k] * signs[:, None], data.mean
+        weights, mean = axes.directions * signs[:, None], data.mean
         if coding["metric"] in SCALED:  # fold the metric's scaling in, so that raw rows map linearly
             weights, mean = weights * mean.new_tensor(coding["factors"]), mean.new_tensor(coding["centres"])
         spectrum = axes.variances * (space.n - 1)

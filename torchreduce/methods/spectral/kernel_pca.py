@@ -24,7 +24,6 @@ from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.products import gram, product, squared_lengths
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.tiles import empty
 
 SAMPLE = 2000  # rows for the median distance
 ORIGIN_SAMPLE = 15
@@ -235,10 +234,7 @@ class KernelPCA(ClosedFormReducer):
         ridge = 1e-13 * scatter.diagonal().where(scatter.diagonal() > 0, 1)
         ridge[1 + z.shape[1] :] = 1e-4
         if x.shape[1] > len(x):  # solve for whichever has fewer columns
-            weights = product(
-                torch.linalg.solve(scatter + ridge.diag(), features.T),
-                empty(mean, *x.shape).copy_(x).sub_(mean),
-            )
+            weights = product(x.T, torch.linalg.solve(scatter + ridge.diag(), features.T).T, mean[:, None]).T
         else:
             weights = torch.linalg.solve(scatter + ridge.diag(), product(x.T, features, mean[:, None]).T)
         weights[0] += mean

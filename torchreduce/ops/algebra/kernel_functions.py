@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import condensed
-from torchreduce.ops.algebra.products import product, squared_lengths
+from torchreduce.ops.algebra.products import gram, product, squared_lengths
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.dispatch import is_traced, operation
 from torchreduce.runtime.tiles import empty
@@ -33,10 +33,12 @@ class KernelFunction:
         return rows if self.name == "linear" else rows.div_(self.sigma)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        products = product(a, b.T)
+        is_wide_square = a.shape[1] > len(a) and not is_traced(a, b) and a.is_set_to(b)
+        products = gram(a.T).to(a.dtype) if is_wide_square else product(a, b.T)
         if self.name == "rbf":
             gaussian = gaussian_less_one.definition if is_traced(a, b) else gaussian_less_one
-            return gaussian(products, squared_lengths(a), squared_lengths(b))
+            squares = [products.diagonal().clone()] * 2 if is_wide_square else map(squared_lengths, (a, b))
+            return gaussian(products, *squares)
         return (products + self.coef0) ** self.degree if self.name == "polynomial" else products
 
 

@@ -1,6 +1,7 @@
 """The directions of greatest variance of a centred matrix, by three routes to one answer."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,9 @@ RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
 INSTANT_SVD, QUICK_SVD = 1e6, 5e7
 
 
+Leading = Callable[[int], Tensor]  # gives so many of the first eigenvectors, as columns
+
+
 class Axes(NamedTuple):
     """Float64 throughout. Directions past the rank, and constant columns, are zero."""
 
@@ -28,18 +32,27 @@ class Axes(NamedTuple):
     rank: int  # counted up to k
 
 
-def principal_axes(data: Centred, k: int, route: str = "auto", seed: int = 0) -> Axes:
-    directions, variances = data.mean.new_zeros(k, len(data.mean)), data.mean.new_zeros(k)
+def principal_axes(
+    data: Centred, k: int, route: str = "auto", seed: int = 0, kept: int | None = None
+) -> Axes:
+    """With `kept`, only so many of the k directions are given. On wide data they are most of the work."""
+    kept = k if kept is None else kept
+    directions, variances = data.mean.new_zeros(kept, len(data.mean)), data.mean.new_zeros(k)
     total = (data.deviation[data.columns] / data.scale * data.unit).square().sum()
     found = min(k, data.n - 1, data.shape[1])
     if found == 0:
         return Axes(directions, variances, total, 0)
     route = _choose_route(data, found) if route == "auto" else route
-    squares, vectors, resolution = _decompose(data, found, route, seed)
-    deviations = (squares.clamp_min(0) / (data.n - 1)).sqrt()
-    real = (deviations > _rounding_noise(data, vectors)) & (squares > resolution * squares[0])
+    squares, leading, resolution = _decompose(data, found, route, seed)
+    deviations, noise = (squares.clamp_min(0) / (data.n - 1)).sqrt(), _rounding_noise(data)
+    real = squares > resolution * squares[0]
+    is_clear = bool(real.all() and deviations[-1] > noise.max())  # of the noise, along any direction
+    vectors = leading(min(kept, found) if is_clear else found)
+    if not is_clear:
+        real &= deviations > (vectors * noise[:, None]).norm(dim=0)
+        vectors = vectors[:, real][:, :kept]
     rank = int(real.sum())
-    directions[:rank, data.columns] = (vectors * leading_signs(vectors)).T[real]
+    directions[: vectors.shape[1], data.columns] = (vectors * leading_signs(vectors)).T
     variances[:rank] = (deviations[real] * data.unit).square()
     return Axes(directions, variances, total, rank)
 
@@ -62,7 +75,7 @@ def _memory(data: Centred, route: str, k: int) -> float:
     return (80 if route == "svd" else 40) * p * p if n > p else (32 if route == "svd" else 16) * n * p
 
 
-def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Tensor, float]:
+def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Leading, float]:
     """The top eigenvalues and vectors of XᵀX, and the share of the first below which all is noise.
 
     A route that squares the data is repeated with more digits if the k-th value needs them.
@@ -76,50 +89,54 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Te
     is_small = math.prod(data.shape) * min(data.shape) <= QUICK_SVD
     for dtype in (torch.float32, torch.float64) if data.suits_float32 else (torch.float64,):
         if route == "scatter":
-            squares, vectors = _scatter(data, k, dtype)
+            squares, leading = _scatter(data, k, dtype)
         else:
             like = data.mean.to(dtype)
             squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
+            leading = _first_of(vectors)
         if squares[-1] > RESOLUTION[dtype] ** (0.5 if is_small else 1) * squares[0]:
-            return squares, vectors, 0.0
+            return squares, leading, 0.0
     resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
     task = f"Telling the components after the first {resolved} from rounding"
     require_memory(_memory(data, "svd", k), data.device, task, f"Ask for at most {resolved}.")
     return *_svd(data, k), 1e-27
 
 
-def _svd(data: Centred, k: int) -> tuple[Tensor, Tensor]:
+def _first_of(vectors: Tensor) -> Leading:
+    return lambda count: vectors[:, :count]
+
+
+def _svd(data: Centred, k: int) -> tuple[Tensor, Leading]:
     n, p = data.shape
     if n <= p:
         matrix = torch.cat(list(data.tiles(torch.float64, own=False)))
         vectors, singular, _ = interruptible(torch.linalg.svd)(matrix.T, full_matrices=False)
-        return singular[:k].square(), vectors[:, :k]
+        return singular[:k].square(), _first_of(vectors)
     triangle = data.mean.new_zeros(0, p)  # R of X = QR has the singular values and axes of X
     for tile in data.tiles(torch.float64, own=False, least_rows=2 * p):
         triangle = interruptible(torch.linalg.qr)(torch.cat([triangle, tile]), mode="r").R
     _, singular, rows = interruptible(torch.linalg.svd)(triangle)
-    return singular[:k].square(), rows[:k].T
+    return singular[:k].square(), _first_of(rows.T)
 
 
-def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Leading]:
     n, p = data.shape
     if n > p:
         scatter = data.scatter(dtype)
         # The matrix is no more exact than `dtype`; the values, found again from it, lose nothing more.
         vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
         squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
-        return squares, vectors @ turn
+        return squares, _first_of(vectors @ turn)
     products, to_directions = data.row_products(dtype)  # wide: XXᵀ is the small one
     squares, scores = top_of_matrix(products, k)
-    return squares, orthonormal(to_directions(scores))
+    return squares, lambda count: orthonormal(to_directions(scores[:, :count]))
 
 
-def _rounding_noise(data: Centred, vectors: Tensor) -> Tensor:
-    """The deviation that rounding of the input alone gives along each vector.
+def _rounding_noise(data: Centred) -> Tensor:
+    """The deviation that rounding of the input alone gives each column.
 
     The cap keeps real variation that rides on a large offset.
     """
     spread = data.deviation[data.columns] / data.scale
     size = torch.hypot(spread, data.mean[data.columns] / data.scale)
-    noise = torch.minimum(4 * torch.finfo(data.known_to).eps * size, 1e-4 * spread)
-    return (vectors * noise[:, None]).norm(dim=0)
+    return torch.minimum(4 * torch.finfo(data.known_to).eps * size, 1e-4 * spread)

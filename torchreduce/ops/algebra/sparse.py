@@ -68,7 +68,7 @@ def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
-@operation(cpu=2**20)
+@operation(cpu=2**16)
 def stored_moments(values: Tensor, columns: Tensor, origin: Tensor) -> Tensor:
     """Each column's count, sum and sum of squares of entries, measured from `origin`; and its NaNs apart."""
     offsets = values.double() - origin[columns]

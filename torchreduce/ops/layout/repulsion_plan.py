@@ -56,7 +56,7 @@ def _grouped_field(order: Tensor, sources: Tensor) -> Field:
     def field(points: Tensor) -> tuple[Tensor, Tensor]:
         (force, potential), (more_force, more_potential) = (
             grouped_repulsion(points, groups),
-            repulsion(points, rest),
+            repulsion.cpu_kernel(points, rest),
         )
         return force + more_force, potential + more_potential
 

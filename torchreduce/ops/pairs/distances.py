@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.dispatch import example_rows, is_traced, operation
 from torchreduce.runtime.tiles import LARGEST_TILE_CELLS, joined, row_tiles
 
 SQUARE = 0  # √Σ (a - b)², with nothing missing
@@ -65,6 +65,8 @@ def euclidean(a: Tensor, b: Tensor) -> Tensor:
 @operation(cpu=_is_large, cuda=_mixed_example)
 def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     """All dissimilarities, (len(a), len(b))."""
+    if rules[0] == ABSOLUTE and not is_traced(a, b):
+        return torch.cdist(a, b, 1)
     tiles = row_tiles(len(a), b.numel(), a.device)
     compare = by_rules
     if (a.requires_grad or b.requires_grad) and len(a) * b.numel() > LARGEST_TILE_CELLS:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.products import squared_lengths
+from torchreduce.ops.algebra.products import gram, squared_lengths
 from torchreduce.ops.pairs.blocks_cpu import fill_blocks
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.vectors import WIDE, cell, total, wide_load, wide_zeros
@@ -20,6 +20,11 @@ ORIGIN_ROWS, FEW_ROWS = 15, 256
 
 def by_products(a: Tensor, b: Tensor) -> Tensor:
     given, origin = (array(a), array(b)), _origin(b)
+    if a is b and a.shape[1] > 4 * len(a):  # too few blocks to share out, so the columns are shared
+        products = array(gram(a.T, None if origin is None else origin[:, None]).to(a.dtype))
+        squares = products.diagonal().copy()
+        _finish(products, squares, squares, *given, TRUSTED[a.dtype])
+        return torch.from_numpy(products)
     across = _reader(given[1], origin, len(a))
     down, result = (
         across if a is b else _reader(given[0], origin, len(b)),

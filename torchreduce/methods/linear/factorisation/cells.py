@@ -18,6 +18,8 @@ from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
 
+KEPT_CELLS = 2**24
+STRIP = 32  # rows that the CPU's kernel takes together
 SPARSE_BYTES = 40  # for each entry of a tile: its transpose, and what is predicted for it
 
 
@@ -31,7 +33,16 @@ class DenseTile:
             cls(x.nan_to_num()[None], (~x.isnan()).to(x.dtype)[None]) if has_missing else cls(x[None], None)
         )
 
-    @property
+    @functools.cached_property
+    def strips(self) -> Tensor:
+        """The values as (strips, columns, STRIP), with rows of zeros to fill the last strip."""
+        x = self.values[0]
+        strips, whole = x.new_zeros(-(-len(x) // STRIP), x.shape[1], STRIP), len(x) // STRIP
+        strips[:whole] = x[: whole * STRIP].unflatten(0, (whole, STRIP)).mT
+        strips[whole:, :, : len(x) % STRIP] = x[whole * STRIP :].T
+        return strips
+
+    @functools.cached_property
     def T(self) -> "DenseTile":
         return DenseTile(self.values.mT, None if self.observed is None else self.observed.mT)
 
@@ -99,7 +110,7 @@ class Cells:
         self.ranges = list(row_tiles(self.n, cells_per_row, self.device))
         self.has_missing = bool(shard.sum(stored_values(x).sum()).isnan())
         # Dense tiles that need converting are made afresh, so that the data is never held twice.
-        keep = x.device == self.device and (is_sparse(x) or x.numel() <= 2**24)
+        keep = x.device == self.device and (is_sparse(x) or x.numel() <= KEPT_CELLS)
         if keep and is_sparse(x) and not x.is_cpu:
             keep = fits(2 * SPARSE_BYTES * len(x.values()), x.device)
         self._kept = [self._tile(rows) for rows in self.ranges] if keep else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.methods.linear.factorisation.cells import Cells, Tile, gram_of, mass_of
+from torchreduce.methods.linear.factorisation.kl_ratios import ratio_sums
 from torchreduce.methods.linear.factorisation.kl_rows import settle_rows
 from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.ops.algebra.matrices import dense_rows
@@ -127,13 +128,11 @@ class KullbackLeibler(Divergence):
         loss = right.new_zeros(len(right), dtype=torch.float64)
         for rows, tile in cells:
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
-            ratios, mass = self._ratios(tile.T, right, own), mass_of(tile.T, own)
-            sums[0] += tile.T.times(ratios, own)
+            (gains, logs), mass = ratio_sums(right, own, tile.T, self.floor**2, True), mass_of(tile.T, own)
+            sums[0] += gains
             sums[1] += mass
-            logs = ratios.add_(1e-30).log_().mul_(tile.T.values)
-            loss += tile.T.row_sums(logs).sum(1, dtype=torch.float64) + (mass * right).sum(
-                (1, 2), dtype=torch.float64
-            )
+            totals = right if cells.has_missing else right.sum(1, keepdim=True, dtype=torch.float64)
+            loss += logs + (mass * totals).sum((1, 2), dtype=torch.float64)
         gains, masses = self.shard.sum(sums)
         return new_left, self._scale(right, gains, masses, self.right_penalty), self.shard.sum(loss)
 
@@ -146,7 +145,9 @@ class KullbackLeibler(Divergence):
         return torch.where(x == 0, predicted, x * (excess - logs))
 
     def extrapolate(self, new: Tensor, old: Tensor, momentum: Tensor) -> Tensor:
-        return (new / old).clamp_(0.1, 10).log_().mul_(momentum).exp_().mul_(new).clamp_min_(self.floor)
+        share = (1 + momentum) / 2  # the quotient is Padé's approximation of (new / old) ** momentum
+        growth = torch.lerp(old, new, share).div_(torch.lerp(new, old, share))
+        return growth.clamp_(0.1, 10).mul_(new).clamp_min_(self.floor)
 
     def coefficients(self, tile: Tile, right: Tensor) -> Tensor:
         level = self.floor / FLOOR
@@ -157,12 +158,8 @@ class KullbackLeibler(Divergence):
         return left.where(left > 2 * self.floor, 0)
 
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
-        gains = tile.times(self._ratios(tile, left, right), right)
+        gains = ratio_sums(left, right, tile, self.floor**2, False)[0]
         return self._scale(left, gains, mass_of(tile, right), self.left_penalty)
-
-    def _ratios(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
-        predicted = tile.predict(left, right).clamp_min_(self.floor**2)
-        return torch.div(tile.values, predicted, out=predicted)
 
     def _scale(self, factor: Tensor, gains: Tensor, masses: Tensor, penalty: Penalty) -> Tensor:
         """The minimum of the usual upper bound; with an L2 penalty that is the root of a quadratic."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconverged
 from torchreduce.inputs.parameters import warn_of_rank
-from torchreduce.methods.linear.factorisation.cells import SPARSE_BYTES, Cells
+from torchreduce.methods.linear.factorisation.cells import KEPT_CELLS, SPARSE_BYTES, Cells
 from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES, Divergence
 from torchreduce.methods.linear.factorisation.dominance import (
     detail_share,
@@ -53,7 +53,10 @@ class NMFSolver(Solver):
         self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.device, problem.shard
         x = problem.x
         self.n, self.p = x.shape
-        self.wide = self.n * self.p <= 2**14 or (x.dtype == torch.float64 and not keep_every_start)
+        self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
+        # Several starts are compared in float32, and the best is finished in the data's own precision.
+        self.ends_wide = x.dtype == torch.float64 and not keep_every_start
+        self.wide = self.n * self.p <= 2**14 or (self.ends_wide and self.starts == 1)
         self.unit, self.mean = _scale_of(x, self.shard)
         self._require_memory(8 * 4 * nmf.n_components * (self.p + min(self.n, 2**16)))  # the rank's sketch
         self.rank = self._rank()
@@ -61,7 +64,6 @@ class NMFSolver(Solver):
         sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
         self.sample = sample if self.n > 4 * sample and not keep_every_start and self._is_even() else 0
         self.warming_up = self.sample > 0
-        self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
         rows = self.starts * ((self.sample or self.n) + self.p) + self.n
         self._require_memory(8 * self.dtype.itemsize * self.k * rows)
         self.iteration = -1
@@ -92,13 +94,7 @@ class NMFSolver(Solver):
         return {"iteration": self.iteration} | ({"loss": float(self._losses().min())} if self.losses else {})
 
     def result(self) -> Fitted:
-        losses = self.losses[-1]  # among near-equals the first wins, so that rounding does not choose
-        best = int(
-            (losses <= losses.min() + 1e-5 * (losses.min().abs() + 1e-6 * self._size() * self._detail()))
-            .int()
-            .argmax()
-        )
-        if not self._settled()[best]:
+        if not self._settled()[best := self._best_start()]:
             warn_unconverged("NMF", self.nmf.max_iter)
         warn_of_rank(self.rank, self.nmf.n_components)
         left, right = self.left[best].double(), self.right[best].double()
@@ -169,6 +165,12 @@ class NMFSolver(Solver):
         self.left, self.right, self.losses = left, right, [*self.losses[-WINDOW:], loss]
         self.iteration += 1
 
+    def _best_start(self) -> int:
+        """Among near-equals the first wins, so that rounding does not choose."""
+        least = self.losses[-1].min()
+        slack = 1e-5 * (least.abs() + 1e-6 * self._size() * self._detail())
+        return int((self.losses[-1] <= least + slack).int().argmax())
+
     def _settled(self) -> Tensor:
         recent = torch.stack(self.losses)
         rounding = (1e-14 if self.wide else 1e-8) * self._size() * self._detail()
@@ -218,6 +220,10 @@ class NMFSolver(Solver):
             too_close_for_float32 = not self.wide and self.losses[-1].min() <= 1e-3 * self._size()
             if too_close_for_float32 and self.iteration < self.nmf.max_iter:
                 self._widen(self.left, self.right)
+            elif self.ends_wide and not self.wide:
+                best, taken = self._best_start(), self.iteration
+                self._widen(self.left[best, None], self.right[best, None])
+                self.iteration = min(taken, self.nmf.max_iter - 1)
             else:
                 self.done = True
             return
@@ -277,8 +283,10 @@ class NMFSolver(Solver):
 
     def _require_memory(self, needed: int) -> None:
         x, cells = self.problem.x, stored_values(self.problem.x).numel()
-        if self.device == CPU:
-            tiles = SPARSE_BYTES * cells * is_sparse(x)
+        if self.device == CPU:  # KL keeps small dense data in strips, both ways round
+            tiles = (
+                SPARSE_BYTES * cells if is_sparse(x) else 8 * min(cells, KEPT_CELLS) * (self.nmf.loss == "kl")
+            )
         else:
             tiles = min(cells, LONGER_GPU_TILES * GPU_TILE_CELLS) * (
                 SPARSE_BYTES if is_sparse(x) else 4 * x.element_size() + 8
