@@ -14,6 +14,7 @@ import numpy as np
 import torchreduce as tr
 from benchmarks import contenders
 from benchmarks.data import Data
+from benchmarks.display import display
 from benchmarks.everyday.study import everyday
 from benchmarks.processes import seconds_with
 from benchmarks.timing import timed
@@ -75,4 +76,4 @@ def _header(*columns: str) -> None:
     print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
-STUDIES = {study.__name__: study for study in (everyday, growth, processes, mnist_autoencoder)}
+STUDIES = {study.__name__: study for study in (everyday, display, growth, processes, mnist_autoencoder)}

@@ -30,6 +30,9 @@ cluster:
   min_cluster_size: null # for hdbscan: by default 1% of the rows
   resolution: 1.0 # for leiden: raising it gives more clusters
 
+report:
+  features: [] # those that the page must offer to colour by, if it has no room for all
+
 checkpoint:
   minutes: 5
   every: null # steps

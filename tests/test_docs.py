@@ -86,6 +86,24 @@ def test_an_example_shows_its_gain(name, rises, capsys, tmp_path, monkeypatch):
     assert (after - before if rises else before - after) > 0.03
 
 
+@pytest.mark.parametrize(
+    ("name", "files", "figures", "printed"),
+    [
+        ("marker_genes", ["pbmc.h5ad"], ["cells", "markers"], r"c\d+ +(NKG7|GNLY|GZMB)"),
+        ("ordination", ["dune.csv", "dune_env.csv"], ["ordination"], "R² = 0.34, p = 0.00"),
+        ("monitor_training", [], ["epochs"], r"last two maps is 0\.0[0-4]"),
+    ],
+)
+def test_an_example_goes_from_data_to_its_figures(
+    name, files, figures, printed, shared, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", *(str(shared / "data" / file) for file in files), "Management"])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert re.search(printed, capsys.readouterr().out)
+    assert sorted(path.stem for path in tmp_path.glob("*.png")) == figures
+
+
 def test_a_labs_own_module_and_configs(tmp_path):
     shutil.copytree(ROOT / "examples" / "lab", tmp_path, dirs_exist_ok=True)
     words = (

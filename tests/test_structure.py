@@ -22,9 +22,11 @@ LAYERS = [
     {"losses"},
     {"core"},
     {"methods"},
-    {"analysis", "report"},
+    {"analysis"},
+    {"report"},
     {"plot"},
     {"training"},
+    {"callbacks"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchreduce import analysis, exceptions, losses, plot
+    from torchreduce import analysis, callbacks, exceptions, losses, plot
     from torchreduce.dissimilarities.matrix import dissimilarity
     from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
+    from torchreduce.io.reader import read
     from torchreduce.methods import (
         ICA,
         NMF,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         Sammon,
         load,
     )
+    from torchreduce.report.explorer import explore
 
 __version__ = "0.2.0.dev0"
 __all__ = [
@@ -43,18 +45,23 @@ __all__ = [
     "Preprocess",
     "Sammon",
     "analysis",
+    "callbacks",
     "dissimilarity",
     "exceptions",
+    "explore",
     "load",
     "losses",
     "neighbors",
     "plot",
+    "read",
 ]
 
-_SUBMODULES = ("analysis", "exceptions", "losses", "plot")
+_SUBMODULES = ("analysis", "callbacks", "exceptions", "losses", "plot")
 # All else is in `methods`.
 _HOMES = {
     "dissimilarity": "dissimilarities.matrix",
+    "explore": "report.explorer",
+    "read": "io.reader",
     "neighbors": "graph.neighbor_graph",
     "NeighborGraph": "graph.neighbor_graph",
 }

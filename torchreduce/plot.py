@@ -1,8 +1,8 @@
 """Every figure of a report, as a function that gives a matplotlib figure."""
 
 from torchreduce.report.checks import choice, confusion, consensus, curves, scree, shepard
-from torchreduce.report.components import biplot, component_images, loadings, reconstructions, sources
-from torchreduce.report.maps import embedding, embeddings
+from torchreduce.report.components import component_images, loadings, markers, reconstructions, sources
+from torchreduce.report.maps import biplot, embedding, embeddings
 
 __all__ = [
     "biplot",
@@ -14,6 +14,7 @@ __all__ = [
     "embedding",
     "embeddings",
     "loadings",
+    "markers",
     "reconstructions",
     "scree",
     "shepard",

@@ -26,7 +26,7 @@ def everything_written(folder, capsys):
 
 def page_columns(folder):
     points = re.search(r'application/json">(.*?)</script>', (folder / "report.html").read_text())[1]
-    return [column["name"] for column in json.loads(points)["columns"]]
+    return [column["name"] for kind in ("annotations", "features") for column in json.loads(points)[kind]]
 
 
 def write_layout(layout, folder):
@@ -73,9 +73,9 @@ def test_other_columns_reach_the_page_only_as_metadata(tmp_path, capsys):
     written = everything_written(tmp_path / "none", capsys)
     assert "Secret" not in written
     assert "Ward1" not in written
-    assert "report.html holds ids, rounded values of 3 features; model.pt holds no row" in written
+    assert "report.html holds ids, the values of 3 features; model.pt holds no row" in written
     run(*words, *quick_method("tsne"), "data.metadata=[ward]", f"run_dir={tmp_path}/ward")
-    assert page_columns(tmp_path / "ward") == ["ward", "0", "1", "2"]
+    assert page_columns(tmp_path / "ward") == ["neighbours kept", "ward", "0", "1", "2"]
     assert "the metadata 'ward'; model.pt holds every training row" in capsys.readouterr().out
     with pytest.raises(ValueError, match="no column 'wart'"):
         run(*words, "data.metadata=[wart]", f"run_dir={tmp_path}/misspelt")

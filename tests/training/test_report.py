@@ -1,20 +1,20 @@
 """The page in a real browser, and users' text in every output."""
 
 import csv
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import torchreduce as tr
-from tests.conftest import need
 from tests.support import blobs
+from tests.training.browser import hover_over
 from tests.training.support import run
 from torchreduce.data.images import MNISTSample
 from torchreduce.data.modules import table_of
-from torchreduce.report.page import Report
+from torchreduce.report.page.points import Map, Points
+from torchreduce.report.report import Report
+from torchreduce.training.run.checks import _by_iteration
 
 TRICKY = [
     "<b>x</b>",
@@ -30,50 +30,6 @@ TRICKY = [
     "007",
     "-5",
 ]
-
-
-@pytest.fixture
-def open_page():
-    browser_path = (
-        shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    )
-    need(browser_path, "no Chromium on the PATH")
-    trouble = []
-    with sync_playwright() as playwright:
-        # No name resolves, so the browser reaches nothing of its own accord either.
-        browser = playwright.chromium.launch(
-            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-
-        def visit(path):
-            page = browser.new_page(viewport={"width": 1200, "height": 1000})
-            page.on(
-                "request",
-                lambda request: (
-                    request.url.startswith(("data:", path.as_uri())) or trouble.append(request.url)
-                ),
-            )
-            page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-            page.on("pageerror", lambda error: trouble.append(error))
-            page.goto(path.as_uri())
-            page.wait_for_selector("canvas[data-zoom]")
-            return page
-
-        yield visit
-        browser.close()
-    assert not trouble
-
-
-def hover_over(page, z, row):
-    box = page.locator(".maps canvas").first.bounding_box()
-    x, y = (
-        (z[row] - (z.min(0) + z.max(0)) / 2)
-        / np.ptp(z, axis=0).max()
-        * 0.92
-        * (min(box["width"], box["height"]) - 2)
-    )
-    page.mouse.move(box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 - y)
-    return page.locator("#tip").inner_text()
 
 
 def test_users_text_stays_text_and_the_map_responds(open_page, tmp_path):
@@ -102,16 +58,12 @@ def test_users_text_stays_text_and_the_map_responds(open_page, tmp_path):
         open_page(tmp_path / "run" / "report.html"),
         np.array([row[2:] for row in rows["embedding"]], float),
     )
-    assert sorted(page.locator("#legend span").all_inner_texts()) == sorted(TRICKY)
+    assert sorted(page.locator("#legend .key").all_inner_texts()) == sorted(TRICKY)
     assert [hover_over(page, z, row) for row in (0, 1)] == [
-        f"id: {text}\nlabel: {text}" for text in TRICKY[:2]
+        f"id: {text}\nkind: {text}" for text in TRICKY[:2]
     ]
     page.select_option("#colour", label="$x$")
-    assert float(hover_over(page, z, 2).split("$x$: about ")[1]) == pytest.approx(
-        frame["$x$"].iloc[2], abs=0.1
-    )
-    page.mouse.wheel(0, -400)
-    page.wait_for_selector("canvas[data-zoom^='2.7']")
+    assert float(hover_over(page, z, 2).split("$x$: ")[1]) == frame["$x$"].iloc[2]
     assert "method=pca" in page.locator("pre").inner_text()
 
 
@@ -132,11 +84,39 @@ def test_seventy_thousand_digits(open_page, tmp_path):
     table = table_of(MNISTSample()).take(np.arange(70_000) % 5000)
     z = np.random.default_rng(0).normal(size=(70_000, 2))
     z[123] = 7
-    Report("Large", "", [], maps={"map": z}).write(tmp_path, table)
+    Report("Large", Points(table, [Map("", z, ["a", "b"])])).write(tmp_path)
     assert (tmp_path / "report.html").stat().st_size < 14e6
     page = open_page(tmp_path / "report.html")
     assert hover_over(page, z, 123).startswith(f"id: {table.ids[123]}\nlabel: {table.labels[123]}")
-    shown = page.wait_for_selector("#tip canvas:visible").evaluate(
+    shown = page.wait_for_selector("#tip canvas[data-row]").evaluate(
         "c => [...c.getContext('2d').getImageData(0, 0, 28, 28).data]"
     )
     assert np.abs(1 - np.array(shown[::4]) / 255 - table.values[123]).max() < 0.17
+
+
+def test_metadata_brings_the_three_analyses(shared, open_page, tmp_path):
+    data = shared / "data"
+    words = [f"data.path={data}/dune.csv", f"data.metadata={data}/dune_env.csv", "method.metric=braycurtis"]
+    run("data=file", "method=classical_mds", *words, "report.features=[Achimill]", f"run_dir={tmp_path}/run")
+    page = open_page(tmp_path / "run" / "report.html")
+    assert page.title() == "Classical MDS of dune.csv"
+    rows = page.locator(".sortable tbody tr").all_inner_texts()
+    for start in ("A1\t0.3845\t", "Management\t0.4482\t", "Management\t2.767\t0.3416\t", "Achimill\t"):
+        assert any(row.startswith(start) for row in rows), start
+    assert (tmp_path / "run" / "figures" / "variables.pdf").exists()
+    with pytest.raises(ValueError, match="no feature 'Daisy'"):
+        run(
+            "data=file",
+            "method=classical_mds",
+            *words,
+            "report.features=[Daisy]",
+            f"run_dir={tmp_path}/other",
+        )
+    assert not (tmp_path / "other").exists()
+
+
+def test_a_curve_is_counted_in_iterations():
+    steps = pd.DataFrame({"step": [5, 10, 15], "iteration": [40, 90, 140], "loss": 1.0})
+    assert _by_iteration(steps).to_dict("list") == {"iteration": [40, 90, 140], "loss": [1, 1, 1]}
+    restarted = _by_iteration(steps.assign(start=[0, 1, 1]))
+    assert restarted["iteration, over all starts and stages"].tolist() == [40, 130, 180]

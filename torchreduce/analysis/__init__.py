@@ -1,18 +1,29 @@
-"""Judging a reduction: quality scores, checks of a map, the number of components, and clusters."""
+"""Judging a reduction and reading it: scores, checks, clusters, features, variables and tests of groups."""
 
+from torchreduce.analysis.alignment import align, disparity
 from torchreduce.analysis.choice import Choice, choose_k
 from torchreduce.analysis.clustering import Clustering, cluster
+from torchreduce.analysis.features import feature_scores, markers
+from torchreduce.analysis.permutations import Permanova, fit_variables, permanova
 from torchreduce.analysis.residuals import Shepard, point_stress, shepard
-from torchreduce.analysis.scores import quality
+from torchreduce.analysis.scores import point_recall, quality
 from torchreduce.analysis.tree import SpanningTree, spanning_tree
 
 __all__ = [
     "Choice",
     "Clustering",
+    "Permanova",
     "Shepard",
     "SpanningTree",
+    "align",
     "choose_k",
     "cluster",
+    "disparity",
+    "feature_scores",
+    "fit_variables",
+    "markers",
+    "permanova",
+    "point_recall",
     "point_stress",
     "quality",
     "shepard",

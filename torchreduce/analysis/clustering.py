@@ -30,6 +30,13 @@ class Clustering:
     scores: dict[str, float]  # clusters, silhouette and, with labels, ari and nmi
     confusion: pd.DataFrame | None  # labels down, clusters across
 
+    @property
+    def names(self) -> pd.Categorical:
+        """c0, c1 and so on, which no reader takes for numbered labels. A row in no cluster has none."""
+        return pd.Categorical.from_codes(
+            self.assignments, [f"c{i}" for i in range(self.assignments.max() + 1)]
+        )
+
 
 @shown_if_slow("Clustering")
 def cluster(

@@ -21,6 +21,7 @@ from torchreduce.analysis.spaces import (
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
+from torchreduce.graph.neighbor_graph import neighbours_by_row
 from torchreduce.inputs.ids import aligned, as_labels
 from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
@@ -100,6 +101,35 @@ def quality(
         )
         scores["reconstruction_error"] = _reconstruction_error(given, drawn.rows[rows], model)
     return scores | facts
+
+
+@shown_if_slow("Each row's neighbours")
+@on_its_device
+def point_recall(
+    x: Any,
+    z: Any,
+    *,
+    k: int = 10,
+    metric: str = "euclidean",
+    types: Mapping[Any, Any] | None = None,
+    random_state: int = 0,
+    device: str | torch.device = "auto",
+) -> np.ndarray:
+    """For every row, the share of its `k` nearest in the data that are among its `k` nearest on the map.
+
+    On large data the search is approximate, as that of `neighbors` is.
+    """
+    integer(1).check("k", k)
+    spaces = data_and_map(x, z, metric, types, device)
+    k = max(1, min(k, (spaces[0].n - 1) // 2))
+    near, drawn = (neighbours_by_row(space, k, "auto", random_state).indices for space in spaces)
+    kept = (torch.cat([near, drawn], 1).sort().values.diff() == 0).sum(1)
+    return kept.cpu().numpy() / k
+
+
+def is_quick_to_search(rows: int, columns: int) -> bool:
+    """Whether `point_recall` takes seconds at most, under any metric."""
+    return rows**2 * columns <= 2e11
 
 
 def _can_restore(model: Any) -> bool:

@@ -16,6 +16,14 @@ class Advice:
     pca_first: int | None = None  # the dimensions that a run reduces wider Euclidean data to
 
 
+@dataclass(frozen=True)
+class Wording:
+    """What figures call a method, and the stem of its axes' names."""
+
+    method: str
+    axis: str
+
+
 @dataclass
 class Score:
     """An entry of `metrics.json`, and what the report says that it means."""

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchreduce.core.diagnostics import Advice, Diagnostic
+from torchreduce.core.diagnostics import Advice, Diagnostic, Wording
 from torchreduce.core.fitted import FittedModule
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
@@ -62,6 +62,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         dict[str, Callable[[Any, Problem], Any]]
     ] = {}  # keywords of `fit`, with their checks
     advice: ClassVar[Advice] = Advice()
+    wording: ClassVar[Wording | None] = None  # by default, both are the name of the class
     streams: ClassVar[bool] = False  # whether its solver can send a GPU the rows a part at a time
 
     get_params: Callable[..., dict[str, Any]]  # scikit-learn's, which has no annotations

@@ -1,5 +1,6 @@
 """A user's own file as a data module."""
 
+from pathlib import Path
 from typing import Any
 
 from torchreduce.data.modules import TableDataModule
@@ -13,6 +14,10 @@ class File(TableDataModule):
     def __init__(self, path: Any, subset: int | None = None, seed: int = 0, **options: Any) -> None:
         super().__init__(subset, seed)
         self.reader = FileReader(path, **options)
+
+    @property
+    def title(self) -> str:
+        return Path(self.reader.path).name
 
     def read(self) -> Table:
         return self.reader.read()

@@ -23,6 +23,8 @@ def image_table(images: np.ndarray, labels: Any, ids: Any = None) -> Table:
 class MNISTSample(TableDataModule):
     """5,000 digits, 500 a class, that come with the package. An id is the digit's row in all of MNIST."""
 
+    title = "MNIST digits"
+
     def read(self) -> Table:
         with np.load(SAMPLE_FILE) as sample:
             return image_table(sample["images"], sample["labels"], sample["rows"])
@@ -31,7 +33,7 @@ class MNISTSample(TableDataModule):
 class MNIST(TableDataModule):
     """Read through torchvision from `root`, and downloaded if it is not there. `all` is train, then test."""
 
-    dataset_name = "MNIST"
+    dataset_name, title = "MNIST", "MNIST digits"
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class MNIST(TableDataModule):
 
 
 class FashionMNIST(MNIST):
-    dataset_name = "FashionMNIST"
+    dataset_name, title = "FashionMNIST", "Fashion-MNIST"
 
 
 @contextlib.contextmanager

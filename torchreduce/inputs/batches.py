@@ -34,7 +34,7 @@ class Batches:
         """One pass over the rows, some millions of cells at a time."""
         waiting, cells, self.labels, is_empty = [], 0, [], True
         for batch in self.loader:
-            rows, labels = _rows_and_labels(batch)
+            rows, labels = rows_and_labels(batch)
             waiting.append(rows)
             self.labels += labels
             cells, is_empty = cells + rows.numel(), False
@@ -85,7 +85,7 @@ def _in_order(source: Any) -> Any:
     return DataLoader(source.dataset, size, sampler=order, **own)
 
 
-def _rows_and_labels(batch: Any) -> tuple[torch.Tensor, list[Any]]:
+def rows_and_labels(batch: Any) -> tuple[torch.Tensor, list[Any]]:
     if isinstance(batch, Mapping):
         batch = [batch.get("x"), batch.get("y", [])]
     parts: list[Any] = [batch] if isinstance(batch, torch.Tensor) else list(batch)

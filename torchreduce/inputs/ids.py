@@ -1,5 +1,8 @@
 """Matching the rows of several inputs by their ids, where they have them."""
 
+import contextlib
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -72,10 +75,34 @@ def as_labels(labels: Any, n: int) -> pd.Series:
     return series.reset_index(drop=True)
 
 
+def as_classes(labels: Any, n: int) -> tuple[list[Any], np.ndarray]:
+    """The classes that occur, and each row's place among them, or -1.
+
+    A categorical keeps its order. Otherwise numbers come by value, and text as people sort it: k2 before k10.
+    """
+    codes, found = pd.factorize(series := as_labels(labels, n))
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        order = np.argsort(found.codes)
+    else:
+        order = np.array(sorted(range(len(found)), key=lambda i: _natural_key(found[i])), int)
+    return found[order].tolist(), np.r_[order.argsort(), -1][codes]
+
+
+def _natural_key(label: Any) -> tuple[Any, ...]:
+    text = str(label)
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return 0, value, text
+    parts = re.split("([0-9]+)", text.casefold())
+    return 1, [(len(part), part) if place % 2 else part for place, part in enumerate(parts)], text
+
+
 def _with_index(given: Any) -> Any:
     """Labels may be of any kind, and only some kinds of data can have ids."""
     return (
-        understood(given) if hasattr(type(given), "obs_names") or hasattr(type(given), "to_pandas") else given
+        understood(given)
+        if any(hasattr(type(given), name) for name in ("obs_names", "to_pandas", "named"))
+        else given
     )
 
 

@@ -43,6 +43,8 @@ def understood(x: Any) -> Any:
         return _checked_rows(x)
     if all(hasattr(type(x), name) for name in ("X", "obs_names", "var_names")):
         return _from_anndata(x)
+    if hasattr(type(x), "named") and hasattr(x, "ids"):  # the table that `read` gives
+        return x.named()
     if isinstance(x, Dataset | DataLoader):
         return Batches(x)
     if hasattr(type(x), "condensed_form"):  # scikit-bio's DistanceMatrix

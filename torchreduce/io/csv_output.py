@@ -16,18 +16,22 @@ def write_csv(columns: pd.DataFrame, path: str | os.PathLike[str]) -> list[str]:
     """Write a frame without its index. Gives the texts that got a leading apostrophe."""
     changed: dict[str, None] = {}
 
-    def escaped(cell: Any) -> Any:
-        if not (isinstance(cell, str) and _FORMULA.match(cell)):
-            return cell
-        changed[cell] = None
-        return f"'{cell}"
+    def noted(cell: Any) -> Any:
+        if isinstance(cell, str) and (safe := escaped(cell)) != cell:
+            changed[cell] = None
+            return safe
+        return cell
 
     safe = columns.apply(
-        lambda column: column.astype(object).map(escaped) if column.dtype.kind == "O" else column
+        lambda column: column.astype(object).map(noted) if column.dtype.kind == "O" else column
     )
     with atomic_path(path) as draft:
-        safe.rename(columns=escaped).to_csv(draft, index=False)
+        safe.rename(columns=noted).to_csv(draft, index=False)
     return list(changed)
+
+
+def escaped(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def unescaped(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Reading a user's own file, as the options of `data=file` ask."""
 
 import dataclasses
+import os
 import re
 import zipfile
 import zlib
@@ -328,3 +329,11 @@ def _describe(values: pd.DataFrame, has_header: bool) -> list[str]:
         *([] if has_header else ["There is no header, so the columns are V1, V2 and so on."]),
         f"Text or date columns: {listing(text, 12) or 'none'}.",
     ]
+
+
+def read(path: str | os.PathLike[str], **options: Any) -> Table:
+    """A file as the command line reads it, with the options of `data=file`, such as `labels` and `metadata`.
+
+    The table has `values`, `ids`, `features`, `labels` and `metadata`, and goes wherever data does.
+    """
+    return FileReader(path, **options).read()

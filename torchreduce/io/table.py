@@ -11,6 +11,9 @@ import scipy.sparse
 
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.rules import NONE, integer
+from torchreduce.io.cells import ABSENT
+
+MOST_CODES = 12  # more different whole numbers than this are measurements
 
 
 @dataclass
@@ -40,6 +43,13 @@ class Table:
 
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    @property
+    def metadata(self) -> pd.DataFrame:
+        """The extras by id, with measurements as numbers. Codes and a few whole numbers stay text."""
+        return pd.DataFrame(
+            {name: _as_measurements(column).array for name, column in self.extras.items()}, self.ids
+        )
 
     def take(self, rows: np.ndarray) -> "Table":
         return dataclasses.replace(
@@ -99,6 +109,16 @@ class Table:
         if scipy.sparse.issparse(self.values):
             return [self.values.indptr, self.values.indices, self.values.data]
         return np.array_split(self.values, 1 + self.values.nbytes // 2**26)
+
+
+def _as_measurements(column: pd.Series) -> pd.Series:
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    text = pd.Series(column.dropna().unique()).astype(str)
+    numbers = pd.to_numeric(text[~text.isin(ABSENT)], errors="coerce")
+    is_exact = numbers.abs().lt(2**53).all() and not text.str.match(r"0\d").any()
+    is_measured = len(numbers) > MOST_CODES or (numbers % 1 != 0).any()
+    return pd.to_numeric(column, errors="coerce") if is_exact and is_measured else column
 
 
 def rows_at(values: Any, rows: np.ndarray) -> Any:

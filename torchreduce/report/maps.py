@@ -1,114 +1,221 @@
 """Pictures of maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import patheffects
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba_array
-from matplotlib.lines import Line2D
+import pandas as pd
 
+from torchreduce.analysis.features import axis_names
 from torchreduce.inputs.ids import aligned, as_labels
-from torchreduce.report.style import MARKERS, NO_LABEL, PALETTE, Figure, as_array, classes_of, literal, panels
+from torchreduce.inputs.rules import FLAG, SHARE, integer
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.report import overlays
+from torchreduce.report.colours import Classes, Numbers, colouring
+from torchreduce.report.names import Names, hearts_of_classes
+from torchreduce.report.scatter import MOST_LEGEND_ENTRIES, Scatter
+from torchreduce.report.style import Figure, as_array, heading, literal, note, panels, some_of
+from torchreduce.report.wording import axis_titles, stress_words
 
-MOST_NAMED_POINTS = 60
-MOST_POINTS = 200_000
-_HALO = [patheffects.withStroke(linewidth=3, foreground="white")]
+FEWEST_ROWS_TO_NAME_CLASSES = 500
+MOST_FEATURES, MOST_ARROWS = 40, 12
 
 
-def embedding(z: Any, labels: Any = None, *, names: Any = None, tree: Any = None, title: str = "") -> Figure:
-    """The first two columns of a map, to one scale, coloured by `labels`.
+def embedding(
+    z: Any,
+    labels: Any = None,
+    *,
+    color: Any = None,
+    ax: Any = None,
+    components: Sequence[int] = (1, 2),
+    model: Any = None,
+    marker: Any = None,
+    ellipses: bool | float = False,
+    palette: Any = None,
+    size: Any = None,
+    names: Any = None,
+    features: pd.DataFrame | None = None,
+    variables: pd.DataFrame | None = None,
+    tree: Any = None,
+    title: str = "",
+) -> Figure:
+    """Two columns of a map, to one scale.
 
-    `names` are written beside the points if there are at most 60. `tree` is a `spanning_tree` of the
-    same rows; edges that the map stretches threefold are red.
+    Parameters
+    ----------
+    z : array of shape (n, k)
+        The map.
+    labels : array of shape (n,), optional
+        Classes to colour by. Numbers that are not whole, or over 50 different ones, get a colour bar.
+    color : array of shape (n,), or a frame or mapping of them, optional
+        More to colour by, each in a panel of its own. Numbers get a colour bar.
+    ax : matplotlib axes, or one for each panel, optional
+        Where to draw.
+    components : pair of int, default (1, 2)
+        The columns to draw, counted from 1.
+    model : fitted method, optional
+        Names the axes, and gives their shares of the variance or the map's stress.
+    marker : array of shape (n,), optional
+        A second grouping, of up to ten classes, which the markers' shapes show.
+    ellipses : bool or float, default False
+        Outline this share of each class, taken as a Gaussian. True is 0.95.
+    palette : list, mapping by class, or the name of a colour map, optional
+        The colours.
+    size : float or array of shape (n,), optional
+        The area of a marker, in points².
+    names : array of shape (n,), optional
+        Written beside the points, where there is room.
+    features, variables : frame, optional
+        The results of `analysis.feature_scores`, drawn as crosses, and of `analysis.fit_variables`, whose
+        numeric variables are drawn as arrows of length √r².
+    tree : SpanningTree, optional
+        Drawn beneath the points. Edges that the map stretches 1.5 times or more are red.
+    title : str, optional
     """
-    z, labels, names = aligned(z=z, labels=labels, names=names)
-    drawing, (ax,) = panels(size=(7.5, 6.5))
-    points = plane(z)
-    handles = draw_map(ax, points, labels)
-    if tree is not None:
-        stretched = tree.stretch > 3 if tree.map_lengths is not None else np.zeros(len(tree.edges), bool)
-        width = 1.0 if len(points) < 300 else 0.3
-        ax.add_collection(
-            LineCollection(
-                list(points[tree.edges]),
-                colors=np.where(stretched, PALETTE[2], "#888888"),
-                linewidths=width,
-                zorder=0,
+    (FLAG | SHARE).check("ellipses", ellipses)
+    z, labels, marker, names, size = aligned(z=z, labels=labels, marker=marker, names=names, size=size)
+    points, titles = plane(z, components, model)
+    n, columns = len(points), [f"z{number}" for number in components]
+    colourings = colourings_of(z, labels, color, n) or [("", None)]
+    shapes, is_single = None if marker is None else Classes.of(marker, n), len(colourings) == 1
+    drawing, axes = panels(len(colourings), 3, (7.5, 6.2) if is_single else (5, 4), ax)
+    for own, (name, values) in zip(axes, colourings, strict=True):
+        is_named_above = not is_single and isinstance(values, Numbers)
+        scatter = Scatter(values, palette, shapes, None if size is None else as_array(np.asarray(size))[()])
+        scatter.draw(own, points, 1 if is_single and ax is None else 0.5)
+        written = Names(own, points)
+        if isinstance(values, Classes):
+            _name_classes(points, values, written)
+        note(own, stress_words(model))
+        if ellipses and isinstance(values, Classes):
+            overlays.draw_ellipses(
+                own, points, values, values.colours(palette), 0.95 if ellipses is True else ellipses
             )
-        )
-    if names is not None and len(points) <= MOST_NAMED_POINTS:
-        for name, point in zip(names, points, strict=True):
-            ax.annotate(literal(name, 24), point, xytext=(4, 4), textcoords="offset points", fontsize=8)
-    ax.set(xlabel="z1", ylabel="z2" if as_array(z).shape[1] > 1 else "", title=literal(title, 80))
-    _legend(drawing, handles)
+        if tree is not None:
+            overlays.draw_tree(own, points, tree)
+        if variables is not None:
+            arrows = _plotted(variables, columns).mul(variables.r2**0.5, axis=0).dropna()
+            arrows = _farthest(arrows, 0, MOST_ARROWS, own, "numeric variables")
+            overlays.draw_arrows(own, points, arrows.to_numpy(), arrows.index, written)
+        if names is not None:
+            written.add(as_labels(names, n), points)
+        if features is not None:
+            places = _farthest(
+                _plotted(features, columns).dropna(), points.mean(0), MOST_FEATURES, own, "features"
+            )
+            overlays.draw_features(own, places.to_numpy(), places.index, written)
+        own.set(xlabel=literal(titles[0]), ylabel=literal(titles[1]))
+        _to_one_scale(own, has_one_axis=not titles[1])
+        heading(own, title if is_single else name)
+        scatter.explain(own, name if is_single and not is_named_above else "")
+    if title and not is_single and ax is None:
+        drawing.suptitle(literal(title, 80))
     return drawing
 
 
-def embeddings(maps: Mapping[str, Any], labels: Any = None) -> Figure:
+def embeddings(
+    maps: Mapping[str, Any], labels: Any = None, *, ax: Any = None, palette: Any = None, size: Any = None
+) -> Figure:
     """Several maps of the same rows, side by side. `labels` may be a dict with labels for each title."""
-    drawing, axes = panels(len(maps), 4, (3.3, 3.2))
-    for ax, (title, z) in zip(axes, maps.items(), strict=True):
+    drawing, axes = panels(len(maps), 4 if len(maps) <= 16 else 6, (3.3, 3.2), ax)
+    for own, (title, z) in zip(axes, maps.items(), strict=True):
         z, own_labels = aligned(z=z, labels=labels[title] if isinstance(labels, dict) else labels)
-        handles = draw_map(ax, plane(z), own_labels, 0.3)
-        ax.set_title(literal(title, 60), fontsize=10)
-        ax.set_axis_off()
-    _legend(drawing, [] if isinstance(labels, dict) else handles)
+        points = plane(z)[0]
+        scatter = Scatter(
+            None if own_labels is None else colouring(own_labels, len(points), True), palette, size=size
+        )
+        scatter.draw(own, points, 0.3)
+        _to_one_scale(own)
+        own.set_title(literal(title, 60), fontsize=10)
+        own.set(xticks=[], yticks=[])
+        own.spines[:].set(visible=True, color="#dddddd")
+    if not isinstance(labels, dict):
+        scatter.explain(axes[-1], _name_of(labels), drawing if ax is None else None)
     return drawing
 
 
-def plane(z: Any) -> np.ndarray:
-    """Two columns. A line is spread out sideways, so that its points can be seen."""
-    points = as_array(z)[:, :2]
-    if points.shape[1] == 2:
-        return points
-    return np.column_stack([points, np.random.default_rng(0).random(len(points)) * np.ptp(points) / 10])
+def biplot(
+    z: Any,
+    components: Any,
+    features: Sequence[str] | None = None,
+    labels: Any = None,
+    *,
+    axes: Sequence[int] = (1, 2),
+    most: int = MOST_ARROWS,
+    ax: Any = None,
+    **options: Any,
+) -> Figure:
+    """The map on two of its `axes`, with arrows for the `most` features that load most on them.
+
+    The other `options` are those of `embedding`.
+    """
+    integer(1).check("most", most)
+    drawing, (own,) = panels(size=(7.5, 6.2), ax=ax)
+    embedding(z, labels, ax=own, components=axes, **options)
+    loadings = pd.DataFrame(as_array(components).T, features).set_axis(axis_names(len(components)), axis=1)
+    arrows = _farthest(_plotted(loadings, [f"z{number}" for number in axes]), 0, most, own, "features")
+    (written,) = (child for child in own.get_children() if isinstance(child, Names))
+    overlays.draw_arrows(own, plane(z, axes)[0], arrows.to_numpy(), arrows.index, written)
+    own.autoscale_view()
+    return drawing
 
 
-def draw_map(ax: Any, points: np.ndarray, labels: Any, area: float = 1.0) -> list[Line2D]:
-    classes, codes = (
-        ([], np.zeros(len(points), int)) if labels is None else classes_of(as_labels(labels, len(points)))
-    )
-    order = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]  # so that no class hides another
-    colours = to_rgba_array([*PALETTE, NO_LABEL])[np.where(codes < 0, -1, codes % len(PALETTE))]
-    shapes = codes.clip(0) // len(PALETTE) % len(MARKERS)
-    size = max(area * np.clip(30_000 / len(order), 0.5, 36), 0.3)
-    for shape in np.unique(shapes):
-        rows = order[shapes[order] == shape]
-        ax.scatter(
-            *points[rows].T,
-            s=size,
-            c=colours[rows],
-            marker=MARKERS[shape],
-            linewidths=0,
-            rasterized=len(rows) > 2000,
-        )
-    ax.set_aspect("equal", "datalim")
-    if len(classes) > len(PALETTE) * len(MARKERS):
-        return []
-    for code, name in enumerate(classes if len(points) >= 500 and area == 1 else []):
-        centre = np.median(points[codes == code], axis=0)
-        ax.text(*centre, literal(name, 20), ha="center", va="center", weight="bold", path_effects=_HALO)
+def plane(z: Any, components: Sequence[int] = (1, 2), model: Any = None) -> tuple[np.ndarray, list[str]]:
+    """Two columns and their titles. A line is spread out sideways, so that its points can be seen."""
+    points = as_array(as_matrix(z))
+    count, titles = points.shape[1], axis_titles(z, points.shape[1], model)
+    if count == 1 and tuple(components) == (1, 2):
+        return with_second_axis(points), [titles[0], ""]
+    if len(components) != 2 or not all(integer(1).allows(c) and c <= count for c in components):
+        raise ValueError(f"components must be two numbers from 1 to {count}; got {components!r}.")
+    return points[:, np.subtract(components, 1)], [titles[number - 1] for number in components]
+
+
+def with_second_axis(line: np.ndarray) -> np.ndarray:
+    return np.c_[line, np.random.default_rng(0).random(len(line)) * np.ptp(line) / 10]
+
+
+def colourings_of(z: Any, labels: Any, color: Any, n: int) -> list[tuple[str, Classes | Numbers]]:
+    """Each with its name, and with its rows in the order of `z`."""
+    if isinstance(color, str):
+        raise ValueError(f"color takes a value for each row, such as frame[{color!r}]; got a name.")
+    several = color.items() if isinstance(color, pd.DataFrame | Mapping) else [(_name_of(color), color)]
+    given = [(_name_of(labels), labels, True), *((str(name), values, False) for name, values in several)]
     return [
-        Line2D(
-            [],
-            [],
-            ls="",
-            marker=MARKERS[code // len(PALETTE)],
-            color=PALETTE[code % len(PALETTE)],
-            label=f" {literal(name, 24)}",
-        )
-        for code, name in enumerate(classes)
+        (name, colouring(aligned(z=z, color=values)[1], n, are_labels))
+        for name, values, are_labels in given
+        if values is not None
     ]
 
 
-def _legend(drawing: Figure, handles: list[Line2D]) -> None:
-    if handles:
-        drawing.legend(
-            handles=handles,
-            loc="outside right center",
-            frameon=False,
-            ncols=1 + len(handles) // 26,
-            handletextpad=0,
-        )
+def _name_of(values: Any) -> str:
+    return str(name) if isinstance(values, pd.Series) and (name := values.name) is not None else ""
+
+
+def _name_classes(points: np.ndarray, classes: Classes, written: Names) -> None:
+    if len(points) >= FEWEST_ROWS_TO_NAME_CLASSES and 1 < len(classes.names) <= MOST_LEGEND_ENTRIES:
+        step = 1 + len(points) // 50_000
+        rows = np.random.default_rng(0).permutation(len(points))[::step]
+        hearts = hearts_of_classes(points[rows], classes.codes[rows])
+        names = [classes.names[code] for code in hearts]
+        spreads = [np.median(np.abs(points[classes.codes == code] - hearts[code])) for code in hearts]
+        is_large = np.array(spreads) > 0.008 * np.ptp(points, axis=0).max()  # a name would hide a small class
+        written.add(names, np.array([*hearts.values()]), is_large, weight="bold", fontsize=10)
+
+
+def _plotted(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    if columns[0] not in frame:
+        raise ValueError(f"The frame has no column {columns[0]}, so it was not made from this map.")
+    return frame.reindex(columns=columns, fill_value=0.0)
+
+
+def _farthest(places: pd.DataFrame, centre: Any, most: int, ax: Any, things: str) -> pd.DataFrame:
+    note(ax, some_of(most, len(places), things))
+    return places.iloc[np.argsort(-np.linalg.norm(places - centre, axis=1), kind="stable")[:most]]
+
+
+def _to_one_scale(ax: Any, has_one_axis: bool = False) -> None:
+    ax.set_aspect("equal", "datalim")
+    ax.autoscale_view()
+    if has_one_axis:
+        ax.set_yticks([])

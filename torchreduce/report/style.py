@@ -1,5 +1,6 @@
-"""What all figures share. Nothing here touches matplotlib's global state."""
+"""What all figures share. Nothing here touches matplotlib's global state until a figure is shown."""
 
+import importlib
 import io
 import math
 from typing import Any
@@ -8,28 +9,21 @@ import numpy as np
 from matplotlib import figure
 from torch import Tensor
 
-from torchreduce.inputs.ids import as_labels
 from torchreduce.inputs.objects import understood
+from torchreduce.report.colours import PALETTE
 
-# Petroff's ten colours, which stay distinct under the common kinds of colour blindness.
-PALETTE = (
-    "#3f90da",
-    "#ffa90e",
-    "#bd1f01",
-    "#94a4a2",
-    "#832db6",
-    "#a96b59",
-    "#e76300",
-    "#b9ac70",
-    "#717581",
-    "#92dadd",
-)
-MARKERS = "o^sDv"
-NO_LABEL = "#d0d0d0"
+QUIET = "#555555"
 
 
 class Figure(figure.Figure):
-    """A figure that a notebook shows without pyplot."""
+    """A figure that pyplot knows nothing of, until it is shown."""
+
+    def show(self, warn: bool = True) -> None:
+        """In a script, open it in a window and wait. In a notebook, draw it here."""
+        pyplot = importlib.import_module("matplotlib.pyplot")
+        pyplot.figure(FigureClass=lambda **_: self)
+        pyplot.show()
+        pyplot.close(self)
 
     def _repr_png_(self) -> bytes:
         stream = io.BytesIO()
@@ -38,19 +32,39 @@ class Figure(figure.Figure):
 
 
 def panels(
-    count: int = 1, columns: int = 1, size: tuple[float, float] = (6, 4), **options: Any
+    count: int = 1, columns: int = 1, size: tuple[float, float] = (6, 4), ax: Any = None, **options: Any
 ) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes, each of about `size` inches."""
+    """A figure with `count` axes, each of about `size` inches; or the caller's `ax`, and its figure."""
+    if ax is not None:
+        axes = list(np.ravel(ax))
+        if len(axes) < count:
+            raise ValueError(f"This figure has {count} panels, but ax has {len(axes)}.")
+        return axes[0].figure, axes[:count]
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     drawing = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     axes = list(drawing.subplots(rows, columns, squeeze=False, **options).flat)
-    for ax in axes:
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.set_prop_cycle(color=PALETTE)
-    for ax in axes[count:]:
-        ax.remove()
+    for made in axes:
+        made.spines[["top", "right"]].set_visible(False)
+        made.set_prop_cycle(color=PALETTE)
+    for spare in axes[count:]:
+        spare.remove()
     return drawing, axes[:count]
+
+
+def note(ax: Any, text: str) -> None:
+    """Small print above the right of the axes, for what a figure leaves out or is judged by."""
+    if text:
+        joined = "; ".join(filter(None, [ax.get_title("right"), text]))
+        ax.set_title(joined, loc="right", fontsize=8, color=QUIET)
+
+
+def heading(ax: Any, text: Any, **style: Any) -> None:
+    ax.set_title(literal(text, 80), loc="left", **style)
+
+
+def some_of(shown: int, total: int, things: str) -> str:
+    return f"{shown:,} of {total:,} {things}" if shown < total else ""
 
 
 def literal(text: Any, longest: int = 40) -> str:
@@ -62,14 +76,3 @@ def literal(text: Any, longest: int = 40) -> str:
 def as_array(values: Any) -> np.ndarray:
     values = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else understood(values)
     return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
-
-
-def classes_of(labels: Any) -> tuple[list[str], np.ndarray]:
-    """The classes in natural order, and each row's place among them, or -1."""
-    given = as_labels(labels, len(labels))
-    names = [None if missing else str(label) for label, missing in zip(given, given.isna(), strict=True)]
-    classes = sorted(
-        {name for name in names if name is not None}, key=lambda name: (len(name) * name.isdigit(), name)
-    )
-    place = {name: index for index, name in enumerate(classes)}
-    return classes, np.array([-1 if name is None else place[name] for name in names])

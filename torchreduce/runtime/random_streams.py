@@ -39,6 +39,7 @@ class Purpose(enum.IntEnum):
     LAYOUT_START = 26
     LAYOUT_NEGATIVES = 27
     MID_NEAR_PAIRS = 28
+    PERMUTATIONS = 29
 
 
 class RandomStream:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
-from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Traces, iteration_count
+from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Traces, Wording, iteration_count
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.parameters import check_component_count
@@ -57,6 +57,7 @@ class ICA(ClosedFormReducer):
         False where a source cannot be told from the other near-Gaussian ones.
     """
 
+    wording = Wording("ICA", "IC")
     rules: ClassVar[dict[str, Rule]] = {
         "contrast": one_of(*CONTRASTS),
         "n_init": AUTO | integer(1),

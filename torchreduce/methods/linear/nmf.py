@@ -7,7 +7,7 @@ import torch
 from sklearn.utils import Tags
 from torch import Tensor
 
-from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, iteration_count
+from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Wording, iteration_count
 from torchreduce.core.search import SearchReducer
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.inputs.parameters import check_component_count
@@ -58,6 +58,7 @@ class NMF(SearchReducer):
         The final loss with its penalties.
     """
 
+    wording = Wording("NMF", "NMF")
     rules: ClassVar[dict[str, Rule]] = {
         "loss": one_of(*DIVERGENCES),
         "l1": at_least(0),

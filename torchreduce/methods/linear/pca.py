@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
-from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Spectrum
+from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Spectrum, Wording
 from torchreduce.core.reducer import facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
@@ -57,6 +57,7 @@ class PCA(ClosedFormReducer):
         What each column is centred on and divided by.
     """
 
+    wording = Wording("PCA", "PC")
     rules: ClassVar[dict[str, Rule]] = {
         "n_components": integer(1) | SHARE,
         "standardize": FLAG,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torchreduce.core.diagnostics import Advice, Diagnostic, Score, iteration_count
+from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Wording, iteration_count
 from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts
 from torchreduce.core.pairwise import first_duplicates, given_start
 from torchreduce.core.solver import Fitted, Problem, Solver
@@ -79,6 +79,7 @@ class TSNE(GraphReducer):
     `fit(X, graph=graph)` takes the neighbours from a `NeighborGraph`.
     """
 
+    wording = Wording("t-SNE", "t-SNE")
     rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
         "n_components": Rule("1, 2 or 3 (at most 3)", lambda v: integer(1).allows(v) and v <= 3),
         "perplexity": POSITIVE

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from torchreduce.core.diagnostics import Diagnostic, Reconstructions
+from torchreduce.core.diagnostics import Diagnostic, Reconstructions, Wording
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.inputs.rules import AUTO, NONE, Rule, at_least, integer
 from torchreduce.methods.networks.estimator import MODULE, NetworkReducer
@@ -66,6 +66,7 @@ class Autoencoder(NetworkReducer):
         The epoch, the training loss, and the validation loss or NaN.
     """
 
+    wording = Wording("Autoencoder", "Code")
     rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
         "decoder": NONE | MODULE,
         "validation_share": AUTO | Rule("at least 0 and below 1", lambda v: at_least(0).allows(v) and v < 1),

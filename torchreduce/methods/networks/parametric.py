@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from torchreduce.core.diagnostics import Wording
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver, on_device
 from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of
@@ -96,6 +97,7 @@ class ParametricMap(NetworkReducer):
         The epoch, the training loss, and the validation loss or NaN.
     """
 
+    wording = Wording("Parametric map", "Map")
     rules: ClassVar[dict[str, Rule]] = NetworkReducer.rules | {
         "loss": one_of("tsne", "umap", "stress", "sammon", "nonmetric"),
         "metric": one_of(*METRICS) | FUNCTION,

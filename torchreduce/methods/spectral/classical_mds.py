@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
-from torchreduce.core.diagnostics import Advice, Diagnostic, KeptDistances, Score, Spectrum
+from torchreduce.core.diagnostics import Advice, Diagnostic, KeptDistances, Score, Spectrum, Wording
 from torchreduce.core.pairwise import PairwiseReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, EUCLIDEAN, METRIC_RULES, SCALED
@@ -62,6 +62,8 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         The map of the training rows.
     eigenvalues_ : array
         Falling. All n of them if `spectrum_is_complete_`, else the first n_components.
+    explained_variance_ratio_ : array of shape (n_components,)
+        Each axis's eigenvalue over the sum of all the positive ones.
     goodness_of_fit_ : array of shape (2,)
         The kept eigenvalues over the sum of all in size, and over that of the positive ones.
     is_euclidean_ : bool
@@ -72,6 +74,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         What `add_constant` added.
     """
 
+    wording = Wording("Classical MDS", "PCo")
     rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {"add_constant": FLAG, "landmarks": AUTO | integer(2)}
     advice = Advice(choose_k_by="misfit", good_misfit=0.05**2)
     trainable = ("weights_", "offset_")
@@ -122,6 +125,11 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
             self.tensors.eigenvalues_, "eigenvalue", "Negative eigenvalues are what no map can draw."
         )
         yield KeptDistances(1 - fit)
+
+    @property
+    def explained_variance_ratio_(self) -> Any:
+        kept = self.eigenvalues_[: self.n_components_].clip(0)
+        return kept / (kept.sum() or 1) * self.goodness_of_fit_[1]
 
     @property
     def _kind(self) -> Any:

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
-from torchreduce.core.diagnostics import Diagnostic, Keeps, Spectrum
+from torchreduce.core.diagnostics import Diagnostic, Keeps, Spectrum, Wording
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
 from torchreduce.exceptions import RankWarning
@@ -66,6 +66,7 @@ class KernelPCA(ClosedFormReducer):
         The σ that was used.
     """
 
+    wording = Wording("Kernel PCA", "Kernel PC")
     rules: ClassVar[dict[str, Rule]] = {
         "kernel": one_of(*KERNELS),
         "sigma": NONE | POSITIVE,

@@ -1,5 +1,6 @@
 """Metric multidimensional scaling."""
 
+from torchreduce.core.diagnostics import Wording
 from torchreduce.methods.stress.estimator import StressMDS
 from torchreduce.methods.stress.objective import Stress
 
@@ -54,4 +55,5 @@ class MetricMDS(StressMDS):
     left out.
     """
 
+    wording = Wording("Metric MDS", "MDS")
     objective = Stress

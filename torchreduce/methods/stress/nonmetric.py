@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from torchreduce.core.diagnostics import Wording
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.exceptions import CollapseWarning
 from torchreduce.inputs.rules import Rule, one_of
@@ -148,6 +149,7 @@ class NonmetricMDS(StressMDS):
     left out.
     """
 
+    wording = Wording("Nonmetric MDS", "NMDS")
     rules: ClassVar[dict[str, Rule]] = StressMDS.rules | {"ties": one_of("primary", "secondary")}
     objective = NonmetricStress
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torchreduce.core.diagnostics import Advice
+from torchreduce.core.diagnostics import Advice, Wording
 from torchreduce.methods.stress.estimator import StressMDS
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.ops.pairs.stress import sammon_weights
@@ -71,6 +71,7 @@ class Sammon(StressMDS):
     left out.
     """
 
+    wording = Wording("Sammon's mapping", "Sammon")
     objective = SammonStress
     advice = Advice(choose_k_by="misfit", good_misfit=0.05**2)
 

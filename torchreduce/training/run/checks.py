@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from torchreduce import analysis, plot
-from torchreduce.analysis.spaces import fitted_space
 from torchreduce.core.diagnostics import (
     KeptDistances,
     LearningCurve,
@@ -18,7 +17,8 @@ from torchreduce.core.diagnostics import (
     Traces,
 )
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.report.page import Report
+from torchreduce.report.colours import Numbers
+from torchreduce.report.report import Report
 from torchreduce.report.style import panels
 from torchreduce.training.run.findings import Findings
 
@@ -29,9 +29,20 @@ _CURVE_CAPTION = "The objective during the fit, restarts included."
 def draw_checks(findings: Findings, report: Report, history: Any) -> None:
     for diagnostic in findings.method.diagnostics():
         _draw(diagnostic, findings, report)
-    curve = pd.DataFrame(history).drop(columns=["iteration", "start"], errors="ignore")
+    curve = _by_iteration(pd.DataFrame(history))
     if "curves" not in report.figures and len(curve) > 2 and curve.shape[1] > 1:
         report.figures["curves"] = plot.curves(curve), _CURVE_CAPTION
+
+
+def _by_iteration(history: pd.DataFrame) -> pd.DataFrame:
+    """The scores count iterations, and the logs steps of several. A new start counts on from the last."""
+    if "iteration" not in history:
+        return history
+    gains = history.iteration.diff()
+    is_restart = ~(gains >= 0) | (history.start.diff() != 0 if "start" in history else False)
+    name = "iteration, over all starts and stages" if is_restart[1:].any() else "iteration"
+    figures = history.drop(columns=["step", "iteration", "start"], errors="ignore")
+    return pd.concat([gains.mask(is_restart, history.iteration).cumsum().rename(name), figures], axis=1)
 
 
 @functools.singledispatch
@@ -56,7 +67,10 @@ def _(curve: LearningCurve, findings: Findings, report: Report) -> None:
 
 @_draw.register
 def _(traces: Traces, findings: Findings, report: Report) -> None:
-    report.figures["sources"] = plot.sources(findings.z), "The sources, in the order of the rows."
+    report.figures["sources"] = (
+        plot.sources(findings.z, model=findings.method),
+        "The sources, in the order of the rows.",
+    )
 
 
 @_draw.register
@@ -81,14 +95,25 @@ def _(asked: Reconstructions, findings: Findings, report: Report) -> None:
 def _(loadings: Loadings, findings: Findings, report: Report) -> None:
     table, rows, figures = findings.run.table, findings.components(), report.figures
     if shape := findings.image_shape():
-        figures["components"] = plot.component_images(rows, shape), "The components as images."
+        figures["components"] = (
+            plot.component_images(rows, shape, model=findings.method),
+            "The components as images.",
+        )
         return
     figures["loadings"] = (
-        plot.loadings(rows, findings.feature_names()),
-        "The largest loadings of the first components.",
+        plot.loadings(rows, findings.feature_names(), model=findings.method),
+        "The features that make up each component.",
     )
     if loadings.are_axes and findings.z.shape[1] > 1:
-        figure = plot.biplot(findings.z, rows, findings.feature_names(), table.labels, names=findings.names())
+        figure = plot.biplot(
+            findings.z,
+            rows,
+            findings.feature_names(),
+            table.labels,
+            names=findings.names(),
+            model=findings.method,
+            title=report.title,
+        )
         figures["biplot"] = figure, "Arrows point where each feature grows."
 
 
@@ -96,14 +121,19 @@ def _(loadings: Loadings, findings: Findings, report: Report) -> None:
 def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
     device = findings.run.device
-    x, z = fitted_space(findings.reduction, findings.reference(rows), device), findings.z[rows]
+    x, z = findings.space(rows), findings.z[rows]
     tree, everything = analysis.spanning_tree(x, z, device=device), len(rows) == len(findings.z)
     report.scores |= {
         "tree_length": tree.total_length,
         "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
     }
     figure = plot.embedding(
-        z, None if labels is None else labels[rows], names=findings.names() if everything else None, tree=tree
+        z,
+        None if labels is None else labels[rows],
+        names=findings.names() if everything else None,
+        tree=tree,
+        title=report.title,
+        model=findings.method,
     )
     of = "the data" if everything else f"{len(rows):,} random rows"
     caption = f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
@@ -111,4 +141,5 @@ def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
     report.figures["shepard"] = plot.shepard(analysis.shepard(x, z, device=device)), caption
     if everything:
-        report.colourings["share of stress"] = analysis.point_stress(x, z, stress=kept.stress, device=device)
+        shares = analysis.point_stress(x, z, stress=kept.stress, device=device)
+        report.points.colourings.append(("share of stress", Numbers(shares)))

@@ -1,5 +1,6 @@
 """What a run finds out about a map: its scores, its clusters and its tables."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -10,20 +11,29 @@ import pandas as pd
 from torchreduce import analysis, plot
 from torchreduce.analysis.clustering import check_clustering
 from torchreduce.analysis.communities import LEIDEN_NEIGHBOURS
+from torchreduce.analysis.scores import is_quick_to_search
+from torchreduce.analysis.spaces import fitted_space
 from torchreduce.core.chain import Chain
 from torchreduce.core.diagnostics import Loadings, Score
+from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.core.registry import name_of
+from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.io.results import Result
 from torchreduce.io.table import rows_at
 from torchreduce.methods.linear.pca import PCA
-from torchreduce.report.page import Report
+from torchreduce.report.colours import Classes, Numbers
+from torchreduce.report.page.points import Map
+from torchreduce.report.report import Report
+from torchreduce.report.wording import axis_titles
 from torchreduce.training.run.preprocessing import after_step
 from torchreduce.training.run.run import Run
 
-LEIDEN_COLUMNS = 50
+NARROW_COLUMNS = 50
+MOST_SEARCHED_ROWS = 200_000
+MOST_NAMED_ROWS = 60
 COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
 
 
@@ -72,22 +82,43 @@ class Findings:
         """For Leiden: the neighbours among the rows that the method saw, after PCA if they are wide."""
         if self.run.config["cluster"]["method"] != "leiden":
             return None
-        settings, seed, x = self.method.get_params(), self.run.config["seed"], self.run.table.named()
-        for step in self.model.steps()[:-1] if isinstance(self.model, Chain) else ():
-            x = after_step(step, x)
-        metric = settings.get("metric", "euclidean")
-        if metric == "euclidean" and min(x.shape) > LEIDEN_COLUMNS:
-            x = PCA(LEIDEN_COLUMNS, random_state=seed, device=self.run.wanted_device).fit_transform(x)
+        settings, seed = self.method.get_params(), self.run.config["seed"]
+        x, metric = self._narrow_rows, settings.get("metric", "euclidean")
         count = min(settings.get("n_neighbors", LEIDEN_NEIGHBOURS), len(self.z) - 1)
         return neighbors(
             x, count, metric, types=settings.get("types"), random_state=seed, device=self.run.wanted_device
         )
 
-    def cluster_names(self) -> pd.Categorical:
-        """Missing for a row that is in no cluster."""
-        assert self.clustering
-        found = self.clustering.assignments
-        return pd.Categorical.from_codes(found, range(found.max() + 1))
+    @functools.cached_property
+    def _narrow_rows(self) -> Any:
+        x, is_euclidean = self.run.table.named(), getattr(self.method, "metric", "euclidean") == "euclidean"
+        for step in self.model.steps()[:-1] if isinstance(self.model, Chain) else ():
+            x = after_step(step, x)
+        if not is_euclidean or min(x.shape) <= NARROW_COLUMNS:
+            return x
+        return PCA(
+            NARROW_COLUMNS, random_state=self.run.config["seed"], device=self.run.wanted_device
+        ).fit_transform(x)
+
+    def neighbours_kept(self) -> np.ndarray | None:
+        """`point_recall`, if that is quick. Large data is searched as for Leiden."""
+        n, device = len(self.z), self.run.wanted_device
+        if n <= 2 or not self.scores.get("neighbours"):
+            return None
+        if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
+            return analysis.point_recall(self.space(self.rows), self.z, device=device)
+        is_plain = getattr(self.method, "metric", None) == "euclidean" and isinstance(
+            self.method, GraphReducer
+        )
+        return (
+            analysis.point_recall(self._narrow_rows, self.z, device=device)
+            if is_plain and n <= MOST_SEARCHED_ROWS
+            else None
+        )
+
+    def space(self, rows: np.ndarray) -> Space:
+        """The given rows as the method compares them."""
+        return fitted_space(self.reduction, self.reference(rows), self.run.device)
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
         labels = self.run.table.labels
@@ -118,20 +149,34 @@ class Findings:
             return as_square(values, "The matrix", missing=True)[rows][:, rows]
         return self.preparation.transform(values if len(rows) == len(self.z) else rows_at(values, rows))
 
-    def draw_map(self, report: Report) -> None:
-        report.maps["The first two columns of the map."] = self.z
+    def draw_map(self, report: Report, is_fitted_map: bool = True) -> None:
+        """Shares of the variance and the stress are of the fitted rows, so new rows' figures lack them."""
+        titles = axis_titles(None, self.z.shape[1], self.method, with_shares=is_fitted_map)
+        report.points.maps, report.points.preferred = [Map("", self.z, titles)], self.features
+        z, model = pd.DataFrame(self.z, columns=titles), self.method if is_fitted_map else None
+        labels = (
+            None
+            if self.run.table.labels is None
+            else pd.Series(self.run.table.labels, name=self.run.table.label_name)
+        )
         report.figures["map"] = (
-            plot.embedding(self.z, self.run.table.labels, names=self.names(), title=report.title),
+            plot.embedding(z, labels, model=model, names=self.names(), title=report.title),
             "",
         )
         if self.clustering:
-            report.colourings["cluster"] = clusters = self.cluster_names()
-            report.figures["clusters"] = plot.embedding(self.z, clusters, title="Clusters"), ""
+            clusters = self.clustering.names
+            report.points.colourings.append(("cluster", Classes.of(clusters, len(z))))
+            report.figures["clusters"] = (
+                plot.embedding(z, clusters, model=model, title=f"Clusters in {self.run.data_name}"),
+                "",
+            )
             if (confusion := self.clustering.confusion) is not None and max(confusion.shape) <= 30:
                 report.figures["confusion"] = (
                     plot.confusion(confusion),
                     "The rows of each label in each cluster.",
                 )
+        if (kept := self.neighbours_kept()) is not None:
+            report.points.colourings.append(("neighbours kept", Numbers(kept)))
 
     def components(self) -> np.ndarray | None:
         """The method's loadings on those columns, (k, p), if it has any."""
@@ -158,7 +203,8 @@ class Findings:
         return self.run.table.image_shape if len(self.features) == self.run.table.values.shape[1] else None
 
     def names(self) -> np.ndarray | None:
-        return self.run.table.ids if self.run.table.ids.dtype.kind in "OU" else None
+        ids = self.run.table.ids
+        return ids if ids.dtype.kind in "OU" and len(ids) <= MOST_NAMED_ROWS else None
 
     def sample(self, size: int) -> np.ndarray:
         return np.sort(np.random.default_rng(self.run.config["seed"]).permutation(len(self.z))[:size])

@@ -24,14 +24,15 @@ from torchreduce.core.diagnostics import Keeps
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
-from torchreduce.inputs.rules import one_of
+from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.inputs.tables import listing
 from torchreduce.io.files import atomic_path
 from torchreduce.io.parts import optional
 from torchreduce.io.results import FORMS, Result
 from torchreduce.io.table import Table
-from torchreduce.report.page import Report, shown
-from torchreduce.report.points import describe_points
+from torchreduce.report.page.html import shown
+from torchreduce.report.page.points import Points, places_of_features
+from torchreduce.report.report import Report
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.lock import claimed
 from torchreduce.training.run.streams import unbreakable_output
@@ -57,6 +58,7 @@ class Run:
 
     table: Table
     fingerprint: str
+    data_name: str  # for titles
 
     def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
         self.job, self.config, self.shard, self.device = job, job.config, shard, device
@@ -120,6 +122,10 @@ class Run:
         self.shard.from_first(None)  # wait for the download
         self.table = table = table_of(module)
         table.notes.insert(0, table.summary())
+        self.data_name = getattr(module, "title", type(module).__name__)
+        wanted = self.config["report"]["features"]
+        Rule("a list of names", lambda names: isinstance(names, list)).check("report.features", wanted)
+        places_of_features(table, wanted)
         self.fingerprint = table.fingerprint()
         if self.shard.from_first(self.fingerprint) != self.fingerprint:
             raise ValueError(
@@ -162,7 +168,8 @@ class Run:
         _write_json(record, path)
 
     def report(self, title: str) -> Report:
-        return Report(title, self.job.command, self.table.notes, warnings=self.warnings)
+        points = Points(self.table, features=self.config["report"]["features"])
+        return Report(title, points, self.job.command, self.table.notes, warnings=self.warnings)
 
     def write_result(self, result: Result, folder: Path) -> None:
         if escaped := list(dict.fromkeys(result.write(folder, self.config["output"]))):
@@ -185,7 +192,7 @@ class Run:
         }
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=".results-") as draft:
             write(Path(draft))
-            report.write(Path(draft), self.table)
+            report.write(Path(draft))
             self.tracker.log_results(scores, sorted(Path(draft).glob("figures/*.png")))
             for result in Path(draft).iterdir():
                 shutil.rmtree(
@@ -209,7 +216,7 @@ class Run:
 
     def _disclosure(self, report: Report, methods: Sequence[Any]) -> str:
         """What someone who is sent the results would learn of the data."""
-        page = ", ".join(describe_points(self.table)) if report.maps else "no row"
+        page = ", ".join(report.held)
         kept = dict.fromkeys(
             said.words for method in methods for said in method.diagnostics() if isinstance(said, Keeps)
         )

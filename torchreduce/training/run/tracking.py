@@ -65,17 +65,7 @@ class Tracker:
         self.log(numbers | {"step": self.last_step})
         for figure in figures:
             with self._outlasting_faults():
-                self._log_figure(figure)
-
-    def _log_figure(self, figure: Path) -> None:
-        name = f"figures/{figure.stem}"
-        if self.name == "tensorboard":
-            image = matplotlib.image.imread(figure)[..., :3]
-            self.logger.experiment.add_image(name, image, self.last_step, dataformats="HWC")
-        elif self.name == "mlflow":
-            self.logger.experiment.log_artifact(self.logger.run_id, str(figure), "figures")
-        elif self.name == "wandb":
-            self.logger.log_image(name, [matplotlib.image.imread(figure)[..., :3] * 255])
+                log_figure(self.logger, f"figures/{figure.stem}", figure, self.last_step)
 
     @contextlib.contextmanager
     def _outlasting_faults(self) -> Iterator[None]:
@@ -124,6 +114,20 @@ class Tracker:
                 "artifact_location": (store / "mlartifacts").as_uri(),
             }
         return loggers.MLFlowLogger(run_name=title, run_id=run_id, **options)
+
+
+def log_figure(logger: Any, name: str, png: Path, step: int) -> bool:
+    """Whether this Lightning logger takes pictures. MLflow files one under the folder of its `name`."""
+    kinds = {kind.__name__ for kind in type(logger).__mro__}  # by name, since Lightning is slow to import
+    if "TensorBoardLogger" in kinds:
+        logger.experiment.add_image(name, matplotlib.image.imread(png)[..., :3], step, dataformats="HWC")
+    elif "MLFlowLogger" in kinds:
+        logger.experiment.log_artifact(logger.run_id, str(png), name.rpartition("/")[0])
+    elif "WandbLogger" in kinds:
+        logger.log_image(name, [matplotlib.image.imread(png)[..., :3] * 255], step)
+    else:
+        return False
+    return True
 
 
 def _simple(value: Any) -> Any:

@@ -11,6 +11,7 @@ from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.inputs.tables import listing
 from torchreduce.io.table import Table
 from torchreduce.methods import load
+from torchreduce.report.wording import wording_of
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.findings import Findings, check_cluster_settings
 from torchreduce.training.run.run import Run
@@ -31,9 +32,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         _match_columns(table, model.column_names_)
         findings = Findings(run, model, model.transform(table.named()))
         run.begin()
-        report = run.report(f"New rows by {type(method).__name__}")
+        report = run.report(f"{run.data_name}, placed by {wording_of(method).method}")
         report.scores = findings.score(is_training_data=False)
-        findings.draw_map(report)
+        findings.draw_map(report, is_fitted_map=False)
         return run.finish(
             report, report.scores, lambda folder: findings.write_tables(folder, with_components=False)
         )

@@ -9,6 +9,7 @@ import torch
 
 from torchreduce import analysis, plot
 from torchreduce.io.csv_output import write_csv
+from torchreduce.report.wording import wording_of
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.preprocessing import fit_steps
 from torchreduce.training.run.run import Run
@@ -23,9 +24,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             fit_steps(run, method)[1], method, job.config["task"]["ks"], device=run.wanted_device
         )
         run.begin()
-        report = run.report(f"How many components for {type(method).__name__}?")
+        report = run.report(f"How many components for {wording_of(method).method} of {run.data_name}?")
         report.summary = f"Suggestion: {choice.suggestion}. {choice.reason}"
-        report.tables["For each number of components"] = choice.table
+        report.tables["For each number of components"] = choice.table, ""
         report.figures["choice"] = plot.choice(choice), choice.reason
         if choice.consensus:
             report.figures["consensus"] = (

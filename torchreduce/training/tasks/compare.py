@@ -14,6 +14,9 @@ from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.io.csv_output import write_csv
 from torchreduce.methods import METHODS
+from torchreduce.report.page.points import Map
+from torchreduce.report.verdict import best_maps
+from torchreduce.report.wording import axis_titles
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.errors import one_line
 from torchreduce.training.lightning.fitting import Fit
@@ -50,7 +53,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             job.config["method"]["metric"] = "precomputed"
         check_cluster_settings(run)
         run.begin()
-        report, rows, maps, methods = run.report("Methods compared"), [], {}, []
+        report, rows, maps, methods = run.report(f"Methods compared on {run.data_name}"), [], {}, []
         search, clusters = (
             SharedSearch(_most_neighbours(names, job.config["method"], settings)),
             dict[str, Any](),
@@ -73,8 +76,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
                 rows.append({"method": name} | findings.scores)
                 maps[name], last = findings.z, findings
                 methods.append(findings.method)
-                clusters |= {name: findings.cluster_names()} if findings.clustering else {}
-                report.maps[_caption(name, findings.scores)] = findings.z
+                clusters |= {name: findings.clustering.names} if findings.clustering else {}
+                axes = axis_titles(None, findings.z.shape[1], findings.method)
+                report.points.maps.append(Map(_caption(name, findings.scores), findings.z, axes))
             run.warnings[earlier_warnings:] = [f"{name}: {text}" for text in run.warnings[earlier_warnings:]]
         if not maps:
             raise ValueError(f"Every method failed. {rows[0]['method']}: {rows[0]['error']}")
@@ -87,11 +91,15 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         ):
             rows.append({"method": "no reduction"} | raw.scores)
         results = pd.DataFrame(rows)
-        report.tables["Scores"] = shown = results[[name for name in COLUMNS if name in results]]
+        shown = results[[name for name in COLUMNS if name in results]]
+        report.tables["Scores"] = shown, "The best of each column is marked. A heading sorts by its column."
+        report.points.preferred = last.features
         report.figures["maps"] = plot.embeddings(maps, table.labels), ""
         if clusters:
             report.figures["clusters"] = plot.embeddings(maps, clusters), "The clusters of each method."
-        report.summary = f"{len(maps)} of {len(set(names))} methods gave a map."
+        report.summary = " ".join(
+            [f"{len(maps)} of {len(set(names))} methods gave a map.", *best_maps(results)]
+        )
         run.say(shown.drop(columns="error", errors="ignore").round(3).to_string(index=False, na_rep=""))
         scores = {
             f"{row['method']}/{name}": value
@@ -143,4 +151,4 @@ def _caption(name: str, scores: dict[str, Any]) -> str:
         for word, key in (("recall", "neighbour_recall"), ("ARI", "ari"))
         if key in scores
     ]
-    return f"{name}: " + ", ".join([*figures, f"{scores['fit_seconds']:.1f} s"])
+    return f"{name}: " + ", ".join([*figures, f"{scores['fit_seconds']:.1f} s."])

@@ -6,11 +6,13 @@ from typing import Any
 import hydra
 import torch
 
+from torchreduce.report.wording import wording_of
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.lightning.checkpoints import state_to_resume
 from torchreduce.training.lightning.fitting import Fit
 from torchreduce.training.run.checks import draw_checks
 from torchreduce.training.run.findings import Findings, check_cluster_settings
+from torchreduce.training.run.meaning import explain_map
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
@@ -28,9 +30,13 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         if not run.writes:
             return {}
 
-        findings, report = Findings(run, fit.model, fit.positions()), run.report(type(method).__name__)
+        findings, report = (
+            Findings(run, fit.model, fit.positions()),
+            run.report(f"{wording_of(method).method} of {run.data_name}"),
+        )
         report.scores = findings.score()
         findings.draw_map(report)
+        explain_map(findings, report)
         draw_checks(findings, report, fit.history)
         report.scores["fit_seconds"] = fit.seconds
 

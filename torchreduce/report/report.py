@@ -1,16 +1,17 @@
-"""report.html: one file that needs no network."""
+"""A report: its words, maps, tables and figures, and writing them out."""
 
 import base64
-import math
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
-from torchreduce.report.points import MOST_POINTS, pack_points
+from torchreduce.report.page.html import render
+from torchreduce.report.page.points import Points
 from torchreduce.report.style import Figure
+from torchreduce.report.verdict import verdict
 
 MEANINGS = {
     "neighbour_recall": "The share of each row's nearest in the data that are also its nearest on the map.",
@@ -19,7 +20,7 @@ MEANINGS = {
     "distance_correlation": "The rank correlation of distances. If it is low, gaps on the map mean little.",
     "knn_accuracy": "How often the vote of a row's neighbours on the map gives its label.",
     "reconstruction_error": "The share of the variance that is lost when rows are rebuilt from the map.",
-    "components": "The columns of the map that the scores describe. The picture shows the first two.",
+    "components": "The columns of the map that the scores describe. A picture shows two at a time.",
     "neighbours": "The number of neighbours in the scores above.",
     "rows_scored": "The random rows that the neighbour scores are averaged over.",
     "rows_compared": "The rows that each of those is compared with.",
@@ -38,52 +39,47 @@ MEANINGS = {
 @dataclass
 class Report:
     title: str
-    command: str
-    notes: list[str]
+    points: Points
+    command: str = ""
+    notes: list[str] = field(default_factory=list)
     summary: str = ""
     warnings: list[str] = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)
     meanings: dict[str, str] = field(default_factory=MEANINGS.copy)  # of the scores
-    maps: dict[str, Any] = field(default_factory=dict)  # by caption
-    colourings: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by heading
+    tables: dict[str, tuple[pd.DataFrame, str]] = field(default_factory=dict)  # by heading, with a caption
     figures: dict[str, tuple[Figure, str]] = field(default_factory=dict)  # by file name, with a caption
 
-    def write(self, folder: Path, table: Any) -> None:
+    @property
+    def held(self) -> list[str]:
+        """What the page holds of the data, in words. Ask only once the maps are complete."""
+        return self._packed[1]
+
+    def write(self, folder: Path) -> None:
         """`report.html`, and each figure in `figures/` as PNG and as PDF."""
         (folder / "figures").mkdir()
         pictures = []
         for name, (figure, caption) in self.figures.items():
-            figure.savefig(
-                png := folder / "figures" / f"{name}.png", dpi=150, pil_kwargs={"compress_level": 3}
-            )
+            png = folder / "figures" / f"{name}.png"
+            figure.savefig(png, dpi=150, pil_kwargs={"compress_level": 3})
             figure.set_layout_engine("none")  # it is laid out now
             figure.savefig(png.with_suffix(".pdf"), dpi=300)
-            if not (self.maps and name in ("map", "maps")):
+            if caption:  # the others repeat the page's own maps
                 pictures.append((base64.b64encode(png.read_bytes()).decode(), caption, figure.get_figwidth()))
-        notes = [
-            *self.notes,
-            *([f"The map shows {MOST_POINTS:,} random rows."] if len(table) > MOST_POINTS else []),
-        ]
-        templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-        templates.filters["shown"] = shown
-        points = pack_points(table, self.maps, self.colourings) if self.maps else None
-        columns = {name for frame in self.tables.values() for name in frame.columns}
+        (folder / "report.html").write_text(self.html(pictures), encoding="utf-8")
+
+    def html(self, pictures: Any = ()) -> str:
+        points, _, limits = self._packed
+        columns = {name for frame, _ in self.tables.values() for name in frame.columns}
         glossary = {name: meaning for name, meaning in MEANINGS.items() if name in columns}
-        page = templates.get_template("page.html").render(
+        return render(
             report=self,
-            notes=notes,
-            pictures=pictures,
+            verdict=verdict(self.scores),
             points=points,
-            meanings=self.meanings,
+            limits=limits,
+            pictures=pictures,
             glossary=glossary,
         )
-        (folder / "report.html").write_text(page, encoding="utf-8")
 
-
-def shown(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    @functools.cached_property
+    def _packed(self) -> tuple[dict[str, Any] | None, list[str], list[str]]:
+        return self.points.pack() if self.points.maps else (None, ["no row"], [])

@@ -1,0 +1,54 @@
+"""Turning one map onto another of the same rows, by Procrustes' method."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchreduce.inputs.ids import aligned
+from torchreduce.inputs.objects import understood
+from torchreduce.inputs.rules import FLAG
+from torchreduce.inputs.tables import as_matrix, like_input
+from torchreduce.runtime.precision import full_precision
+
+
+def align(z: Any, reference: Any, *, scale: bool = True) -> Any:
+    """`z` moved, turned, mirrored and, with `scale`, resized to lie as near to `reference` as it can.
+
+    The result has the shape and the kind of `z`, whose own distances keep their proportions.
+    """
+    FLAG.check("scale", scale)
+    with full_precision():
+        own, target, dtype = _pair(z := understood(z), reference)
+        own, centre = own - own.mean(0), target.mean(0)
+        left, agreements, right = torch.linalg.svd(own.T @ (target - centre))
+        factor = agreements.sum() / own.square().sum() if scale else 1
+        result = like_input((own @ (left @ right) * factor + centre).to(dtype), z)
+    return pd.DataFrame(result, z.index, z.columns) if isinstance(z, pd.DataFrame) else result
+
+
+def disparity(z: Any, reference: Any) -> float:
+    """The share of the variance of `reference` that `align` leaves unmatched: 0 for the same shape."""
+    with full_precision():
+        own, target = (points - points.mean(0) for points in _pair(z, reference)[:2])
+        agreement = torch.linalg.svdvals(own.T @ target).sum() / (own.norm() * target.norm())
+    return max(0.0, 1 - float(agreement) ** 2)
+
+
+def _pair(z: Any, reference: Any) -> tuple[Tensor, Tensor, torch.dtype]:
+    own, target = (as_matrix(points).detach() for points in aligned(z=z, reference=reference))
+    if len(own) != len(target) or own.shape[1] < target.shape[1]:
+        raise ValueError(
+            f"reference must have the rows of z and no more columns; got {tuple(target.shape)} "
+            f"for {tuple(own.shape)}."
+        )
+    for name, points in (("z", own), ("reference", target)):
+        if (points == points[0]).all():
+            raise ValueError(f"All the rows of {name} are on one point, so it has no shape to compare.")
+    return (
+        own.double(),
+        pad(target, (0, own.shape[1] - target.shape[1])).to(own.device, torch.float64),
+        own.dtype,
+    )

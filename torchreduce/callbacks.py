@@ -1,0 +1,224 @@
+"""Callbacks for your own Lightning trainer."""
+
+import copy
+import itertools
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.seed import isolate_rng
+from sklearn.base import clone
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
+
+from torchreduce import analysis, plot
+from torchreduce.inputs.batches import BATCH_ROWS, rows_and_labels
+from torchreduce.inputs.rules import integer
+from torchreduce.methods import TSNE
+from torchreduce.training.run.tracking import log_figure
+
+SCORES = ("neighbour_recall", "trustworthiness", "continuity", "distance_correlation", "knn_accuracy")
+FURTHER_ITERATIONS = 250  # of a t-SNE that goes on from the last map
+
+
+class EmbeddingMonitor(Callback):
+    """Maps a layer's output on fixed rows after each epoch, and logs the figure and the scores.
+
+    Each map starts from the last and is turned onto it, so that they can be compared. The training's random
+    state and its result are untouched. Under DDP the first process does the work.
+
+    Parameters
+    ----------
+    layer : str or torch.nn.Module
+        The submodule whose output is mapped, or its name. Images are averaged over their pixels, and
+        sequences, (batch, length, features), over their length.
+    data : Dataset or DataLoader, optional
+        By default, the trainer's first validation loader. The rows are taken evenly from its whole data set.
+    method : a reducer, optional
+        By default t-SNE. It is copied for each map.
+    rows : int, default 2000
+        The most rows to map.
+    every : int, default 1
+        The epochs between maps.
+    forward : function of the module and a batch, optional
+        Runs the model on a batch, and gives the batch's labels or None. By default a batch is a tensor x, a
+        pair (x, labels) or a mapping with `x` and `y`, and the module is called on x.
+    name : str, default "embedding"
+        What the logs call it.
+
+    Attributes
+    ----------
+    maps, scores : dict
+        By the number of epochs done.
+    labels : array or None
+    """
+
+    def __init__(
+        self,
+        layer: str | nn.Module,
+        data: Any = None,
+        *,
+        method: Any = None,
+        rows: int = 2000,
+        every: int = 1,
+        forward: Callable[[LightningModule, Any], Any] | None = None,
+        name: str = "embedding",
+    ) -> None:
+        integer(4).check("rows", rows)
+        integer(1).check("every", every)
+        self.layer, self.data, self.method, self.rows, self.every = layer, data, method, rows, every
+        self.forward, self.name = forward or _call_on_x, name
+        self.maps: dict[int, np.ndarray] = {}
+        self.scores: dict[int, dict[str, float]] = {}
+        self.labels: np.ndarray | None = None
+        self._batches: list[Any] = []
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(name=self.name)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last": {epoch: torch.from_numpy(z) for epoch, z in [*self.maps.items()][-1:]}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.maps = {epoch: z.cpu().numpy() for epoch, z in state_dict["last"].items()}
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._layer_of(pl_module)
+        if self.data is None and not trainer.enable_validation:
+            raise ValueError("EmbeddingMonitor needs data=, since the trainer has no validation loader.")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epoch, source = trainer.current_epoch + 1, trainer.val_dataloaders if self.data is None else self.data
+        if (
+            epoch % self.every or not trainer.is_global_zero or source is None
+        ):  # validation may not have begun
+            return
+        with isolate_rng(include_cuda=pl_module.device.type == "cuda"), torch.no_grad():
+            self._batches = self._batches or list(_fixed_batches(source, self.rows))
+            x = self._outputs(trainer, pl_module)
+        try:
+            z, model = self._map(x)
+        except ValueError as error:  # a layer that has died or diverged must not end the training
+            warnings.warn(
+                f"EmbeddingMonitor has no map for epoch {epoch}. {error}", RuntimeWarning, stacklevel=1
+            )
+            return
+        found = analysis.quality(x, z, self.labels, model=model, device=x.device)
+        scores = {name: found[name] for name in SCORES if name in found}
+        if (last := self._last_map(z)) is not None:
+            z, scores["disparity"] = analysis.align(z, last, scale=False), analysis.disparity(z, last)
+        self.maps[epoch], self.scores[epoch] = z, scores
+        self._log(trainer, epoch, model)
+
+    def _layer_of(self, module: LightningModule) -> nn.Module:
+        layers = dict(module.named_modules())
+        if (
+            layer := layers.get(self.layer) if isinstance(self.layer, str) else self.layer
+        ) not in layers.values():
+            raise ValueError(f"The module has no layer {self.layer!r}. It has {', '.join([*layers][1:30])}.")
+        assert layer is not None
+        return layer
+
+    def _outputs(self, trainer: Trainer, module: LightningModule) -> Tensor:
+        latest, outputs, labels = list[Any](), [], list[Any]()
+        modes = [(part, part.training) for part in module.modules()]
+        hook = self._layer_of(module).register_forward_hook(
+            lambda _, __, output: latest.append(_as_rows(output))
+        )
+        try:
+            module.eval()
+            for batch in self._batches:
+                batch = trainer.strategy.batch_to_device(
+                    trainer.precision_plugin.convert_input(copy.deepcopy(batch))
+                )
+                with trainer.precision_plugin.forward_context():
+                    given = self.forward(module, batch)
+                if not latest:
+                    raise ValueError(
+                        f"The layer {self.layer!r} did not run. Pass forward= to EmbeddingMonitor."
+                    )
+                outputs.append(latest[-1])
+                labels += (
+                    [] if given is None else given.tolist() if isinstance(given, Tensor) else list(given)
+                )
+                latest.clear()
+        finally:
+            hook.remove()
+            for part, mode in modes:
+                part.training = mode
+        x = torch.cat(outputs)
+        self.labels = np.array(labels) if len(labels) == len(x) else None
+        return x
+
+    def _map(self, x: Tensor) -> tuple[np.ndarray, Any]:
+        model = TSNE(perplexity=min(30, (len(x) - 1) / 3)) if self.method is None else clone(self.method)
+        settings: dict[str, Any] = {"verbose": False, "device": x.device if x.is_cuda else "cpu"}
+        if "init" in model.get_params() and (last := self._last_map(x)) is not None:
+            settings["init"] = last
+            if isinstance(model, TSNE):
+                settings |= {"early_iter": 0, "max_iter": FURTHER_ITERATIONS}
+        return model.set_params(**settings).fit_transform(x).cpu().numpy(), model
+
+    def _last_map(self, rows: Any) -> np.ndarray | None:
+        last = next(reversed(self.maps.values()), None)
+        return last if last is not None and len(last) == len(rows) and np.ptp(last, axis=0).all() else None
+
+    def _log(self, trainer: Trainer, epoch: int, model: Any) -> None:
+        title = f"{self.layer if isinstance(self.layer, str) else self.name} after epoch {epoch}"
+        with tempfile.TemporaryDirectory() as scratch:
+            png = Path(scratch, f"epoch_{epoch:03}.png")
+            if trainer.loggers:
+                plot.embedding(self.maps[epoch], self.labels, model=model, title=title).savefig(png, dpi=100)
+            for logger in trainer.loggers:
+                logger.log_metrics(
+                    {f"{self.name}/{k}": v for k, v in self.scores[epoch].items()}, trainer.global_step
+                )
+                if not log_figure(logger, f"{self.name}/map", png, trainer.global_step) and logger.log_dir:
+                    (folder := Path(logger.log_dir, self.name)).mkdir(parents=True, exist_ok=True)
+                    shutil.copy(png, folder)
+
+
+def _call_on_x(module: LightningModule, batch: Any) -> list[Any]:
+    x, labels = rows_and_labels(batch)
+    module(x)
+    return labels
+
+
+def _as_rows(output: Any) -> Tensor:
+    while not isinstance(output, Tensor):
+        output = next(iter(output.values() if isinstance(output, Mapping) else output))
+    output = output.detach().to(torch.float32, copy=True)  # the next layer may work in place
+    return output.flatten(2).mean(2) if output.ndim > 3 else output.mean(1) if output.ndim == 3 else output
+
+
+def _fixed_batches(source: Any, count: int) -> Iterator[Any]:
+    """Straight from the data set, so that neither a sampler nor the number of processes changes the rows."""
+    while isinstance(source, list | tuple | Mapping) and isinstance(
+        first := next(iter(source.values() if isinstance(source, Mapping) else source)), DataLoader
+    ):
+        source = first
+    loader = source if isinstance(source, DataLoader) else DataLoader(source, BATCH_ROWS)
+    dataset: Any = loader.dataset
+    torch.default_generator.manual_seed(
+        0
+    )  # for the data set's own random changes, so that they outlast a resume
+    if isinstance(dataset, IterableDataset):
+        items = itertools.islice(dataset, count)
+    else:
+        items = map(
+            dataset.__getitem__,
+            np.linspace(0, len(dataset) - 1, min(count, len(dataset))).round().astype(int).tolist(),
+        )
+    if loader.batch_sampler is None:  # each item is a batch
+        yield from itertools.islice(map(loader.collate_fn, items), max(1, count // BATCH_ROWS))
+    while loader.batch_sampler is not None and (
+        some := list(itertools.islice(items, loader.batch_size or BATCH_ROWS))
+    ):
+        yield loader.collate_fn(some)

@@ -1,0 +1,1 @@
+"""The page to explore a map in: one file that needs no network."""
