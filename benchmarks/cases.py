@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 from sklearn.datasets import load_digits
 
 from benchmarks import contenders as who
@@ -199,6 +200,24 @@ def pacmap(x: np.ndarray) -> Case:
     return Case(x, "recall", partial(measures.recall, x), ours("PaCMAP") | peers)
 
 
+def manifold(x: np.ndarray, method: str, peers: dict[str, Any]) -> Case:
+    return Case(x, "recall", partial(measures.recall, x), ours(method) | peers)
+
+
+def isomap_landmarks(x: np.ndarray) -> Case:
+    exact = pdist(who.ours("Isomap", x, "cpu"))
+    fit = ours("Isomap", landmarks=min(1000, len(x) // 5))
+    return Case(x, "correlation with the exact map", lambda z: np.corrcoef(pdist(z), exact)[0, 1], fit)
+
+
+def phate_tree(n: int) -> Case:
+    (x, paths), rows = synthetic.branching_tree(n, 60), np.arange(0, n, 1 + n // 1000)
+    fits: dict[str, Any] = ours("PHATE") | {"phate": who.phate}
+    return Case(
+        x, "rank correlation with the tree", lambda z: spearmanr(pdist(z[rows]), paths(rows))[0], fits
+    )
+
+
 def pairs(x: Any, metric: str) -> Case:
     fits: dict[str, Any] = {"torchreduce": partial(who.our_pairs, metric=metric)}
     if metric == "gower":
@@ -231,6 +250,27 @@ CASES: dict[str, Callable[[Data], Case]] = {
     "umap_new_rows": lambda data: placement(data, data.reduced, "UMAP"),
     "umap_1m": lambda data: umap(data.shifted(1_000_000), with_peer=False),
     "pacmap_70k": lambda data: pacmap(data.reduced),
+    "spectral_20k": lambda data: manifold(
+        data.some(20_000),
+        "SpectralEmbedding",
+        {
+            "scikit-learn": partial(
+                who.scikit_learn,
+                "manifold.SpectralEmbedding",
+                n_neighbors=15,
+                eigen_solver="lobpcg",
+                n_jobs=-1,
+            )
+        },
+    ),
+    "diffusion_20k": lambda data: manifold(
+        data.some(20_000), "DiffusionMap", {"scanpy": who.scanpy_diffusion}
+    ),
+    "isomap_5k": lambda data: manifold(data.some(5000), "Isomap", {"scikit-learn": who.their_isomap}),
+    "isomap_landmarks": lambda data: isomap_landmarks(data.some(5000)),
+    "isomap_70k": lambda data: manifold(data.reduced, "Isomap", {}),
+    "phate_20k": lambda data: manifold(data.some(20_000), "PHATE", {"phate": who.phate}),
+    "phate_tree": lambda data: phate_tree(data.size(3000)),
     "neighbours_15": lambda data: search(data.reduced, 15),
     "neighbours_90": lambda data: search(data.reduced, 90),
     "neighbours_15_pixels": lambda data: search(data.mnist.values, 15),

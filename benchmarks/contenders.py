@@ -149,6 +149,21 @@ def pacmap(x: np.ndarray, device: str) -> np.ndarray:
     return importlib.import_module("pacmap").PaCMAP().fit_transform(x)
 
 
+def their_isomap(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("sklearn.manifold").Isomap(n_neighbors=10, n_jobs=-1).fit_transform(x)
+
+
+def phate(x: np.ndarray, device: str) -> np.ndarray:
+    return importlib.import_module("phate").PHATE(n_jobs=-1, random_state=0, verbose=0).fit_transform(x)
+
+
+def scanpy_diffusion(x: np.ndarray, device: str) -> np.ndarray:
+    scanpy = importlib.import_module("scanpy")
+    scanpy.pp.neighbors(data := scanpy.AnnData(x), use_rep="X")
+    scanpy.tl.diffmap(data)
+    return data.obsm["X_diffmap"][:, 1:3]
+
+
 def our_csv(path: str, device: str) -> tuple[int, int]:
     return importlib.import_module("torchreduce.io.reader").FileReader(path).read().values.shape
 

@@ -1,8 +1,12 @@
 """Made-up tables with the structure of real ones."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import squareform
 
 PROGRAMMES = 20
 
@@ -54,3 +58,23 @@ def mixed(n: int, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(
         columns | {f"c{i}": pd.Series(rng.choice(list("abcde"), n), dtype=object) for i in range(10)}
     )
+
+
+def branching_tree(
+    n: int, p: int, seed: int = 0, branches: int = 6
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Noisy rows along straight branches, and a function for some rows' condensed distances on the tree."""
+    rng, length = np.random.default_rng(seed), n // branches
+    parents = np.arange(n) - 1
+    parents[0] = 0
+    for first in range(length, branches * length, length):
+        parents[first] = rng.integers(first)
+    directions, x = rng.normal(size=(branches, p)) / length, np.zeros((n, p))
+    for row in range(1, n):
+        x[row] = x[parents[row]] + directions[min(row // length, branches - 1)]
+    tree = scipy.sparse.csr_array((np.ones(n), (np.arange(n), parents)), (n, n))
+
+    def paths(rows: np.ndarray) -> np.ndarray:
+        return squareform(shortest_path(tree, directed=False, indices=rows)[:, rows])
+
+    return (x + 0.15 * rng.normal(size=(n, p))).astype(np.float32), paths

@@ -14,7 +14,9 @@ from tests.support import assert_near, blobs, quick, recall
 from torchreduce.dissimilarities.coding import METRICS
 from torchreduce.ops.search.partition import PartitionedIndex
 
-GRAPH_METHODS = pytest.mark.parametrize("name", ["tsne", "umap", "pacmap"])
+GRAPH_METHODS = pytest.mark.parametrize(
+    "name", ["tsne", "umap", "pacmap", "spectral", "diffusion_map", "isomap", "phate"]
+)
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -14,7 +14,7 @@ from torchreduce.methods import METHODS
 from torchreduce.training.lightning.checkpoints import read_state
 
 FIXTURES = Path(__file__).with_name("fixtures") / "format_1"
-LATER = ("umap", "pacmap")  # than that format
+LATER = ("umap", "pacmap", "spectral", "diffusion_map", "isomap", "phate")  # than that format
 
 
 @pytest.mark.parametrize("name", [*(name for name in METHODS if name not in LATER), "chain", "gower"])

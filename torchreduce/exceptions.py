@@ -6,6 +6,7 @@ __all__ = [
     "CollapseWarning",
     "ConvergenceWarning",
     "DeviceFallbackWarning",
+    "DisconnectedGraphWarning",
     "GaussianSourcesWarning",
     "KernelFallbackWarning",
     "RankWarning",
@@ -23,6 +24,10 @@ class GaussianSourcesWarning(UserWarning):
 
 class CollapseWarning(UserWarning):
     """The stress is near zero because groups have shrunk to points, not because the map is good."""
+
+
+class DisconnectedGraphWarning(UserWarning):
+    """The neighbour graph is in several pieces, which are mapped one by one."""
 
 
 class UnseenLevelWarning(UserWarning):

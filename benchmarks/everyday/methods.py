@@ -132,6 +132,22 @@ METHODS = {
     ),
     "UMAP": _alone(tr.UMAP, GRAPH_KINDS),
     "PaCMAP": _alone(tr.PaCMAP, GRAPH_KINDS),
+    "SpectralEmbedding": Method(
+        lambda x: tr.SpectralEmbedding(),
+        lambda x: manifold.SpectralEmbedding(n_neighbors=15, random_state=0, n_jobs=-1),
+        _recall,
+        "tiny iris.csv small medium wide mammoth.npy",
+        "large sparse",
+    ),
+    "Isomap": Method(
+        lambda x: tr.Isomap(),
+        lambda x: manifold.Isomap(n_neighbors=10, n_jobs=-1),
+        _recall,
+        "tiny iris.csv small medium wide",
+        "large mammoth.npy",
+    ),
+    "DiffusionMap": _alone(tr.DiffusionMap, GRAPH_KINDS),
+    "PHATE": _alone(tr.PHATE, "tiny medium wide large mammoth.npy"),
     "Autoencoder": _alone(tr.Autoencoder, "tiny medium"),
     "ParametricMap": _alone(tr.ParametricMap, "small"),
 }

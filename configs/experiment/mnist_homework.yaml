@@ -5,6 +5,6 @@ defaults:
   - override /data: mnist_sample
 
 task:
-  methods: [pca, kernel_pca, ica, nmf, classical_mds, metric_mds, sammon, nonmetric_mds, tsne, umap, pacmap, autoencoder, parametric]
+  methods: [pca, kernel_pca, ica, nmf, classical_mds, metric_mds, sammon, nonmetric_mds, tsne, umap, pacmap, spectral, diffusion_map, isomap, phate, autoencoder, parametric]
 data:
   subset: 2500

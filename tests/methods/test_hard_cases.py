@@ -12,7 +12,7 @@ from torchreduce.methods import METHODS
 
 AMPLIFY_ROUNDING = ("tsne", "umap", "pacmap", "autoencoder", "parametric")
 SHIFT_INVARIANT = [name for name in METHODS if name != "nmf"]
-UNITLESS = ("kernel_pca", "ica", *AMPLIFY_ROUNDING)
+UNITLESS = ("kernel_pca", "ica", "spectral", "diffusion_map", "phate", *AMPLIFY_ROUNDING)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 every_method = pytest.mark.parametrize("name", METHODS)
 

@@ -11,7 +11,7 @@ from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonne
 from torchreduce.ops.algebra.matrices import SparseRows, take_rows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, potential_grid, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, rough_isotonic, stress
-from torchreduce.ops.search import affinities, candidates, duplicates, neighbours
+from torchreduce.ops.search import affinities, candidates, duplicates, neighbours, paths
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -103,6 +103,17 @@ def run_cases():
         yield rough_isotonic.look_up, (firsts.short()[None], rand(1, count, dtype=dtype), lengths)
 
 
+def path_cases():
+    for n, sources in ((1, 1), (20, 3), (300, 131)):
+        upper = rand(n, n).where(3 / n > rand(n, n).T, 0).triu(1)
+        graph = (upper + upper.T).to_sparse_csr()
+        lengths = torch.full((n, sources), torch.inf).scatter_(0, (n * rand(1, sources)).long(), 0)
+        yield (
+            paths.shorten_paths,
+            (lengths, SparseRows(graph.crow_indices(), graph.col_indices().int(), graph.values())),
+        )
+
+
 def matrix_cases():
     for n, p in ((3, 1), (131, 25), (9001, 50)):
         x = rand(n, p) + 1000
@@ -162,6 +173,7 @@ CASES = [
     *sampled_cases(),
     *stress_cases(),
     *run_cases(),
+    *path_cases(),
     *matrix_cases(),
 ]
 
@@ -255,6 +267,8 @@ def for_the_interpreter(operation, arguments):
     if operation in (distances.between, distances.at_offsets):
         first, second, rules = arguments
         return operation, (first[:, :7], second[:, :7] if second.ndim > 1 else second[-5:], rules[:7])
+    if operation is paths.shorten_paths and len(arguments[0]) > 20:
+        return operation, paths.shorten_paths.example(arguments[0])
     if operation is sparse.sparse_product:
         return operation, (arguments[0], take_rows(arguments[1], slice(0, 9)))
     if operation is affinities.conditional_probabilities:
@@ -276,6 +290,9 @@ def assert_matches_definition(operation, kernel, arguments):
         if operation is momentum_step.momentum_step:
             function(*(state := [part.clone() for part in arguments[:3]]), *arguments[3:])
             return tuple(state)
+        if operation is paths.shorten_paths:
+            function(lengths := arguments[0].clone(), arguments[1])
+            return lengths.nan_to_num(posinf=-1)
         if operation is potential_grid.potential_grid:  # the coefficients' ripples do not reach the field
             frame, grid, floor = function(*arguments)
             return frame[:2], frame[2], floor, *splines.interpolate.definition(arguments[0], frame, grid)

@@ -33,6 +33,7 @@ from torchreduce.runtime.warning import muted
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
 CONSENSUS_STARTS, CONSENSUS_ROWS = 30, 1000
 STABLE = 0.9
+CLEAR_DROP = 1.3
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Choice:
 def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **params: Any) -> Choice:
     """Try numbers of components `ks` and suggest one.
 
-    `method` is "pca", "nmf", "ica", one of the MDS family, or an estimator of those kinds.
+    `method` is "pca", "nmf", "ica", one of the MDS family, "spectral", "diffusion_map" or "isomap", or an
+    estimator of those kinds.
     `params` go to the estimator.
     """
     if isinstance(method, str):
@@ -211,10 +213,31 @@ def _by_misfit(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     )
 
 
+def _by_eigengap(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
+    """An axis's strength is Isomap's eigenvalue, or the steps that a random walk takes to forget it."""
+    fitted = clone(model).set_params(n_components=ks[-1]).fit(given)
+    strengths = fitted.axis_strengths().cpu().numpy()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        drops = np.r_[strengths[:-1] / strengths[1:], np.nan]
+    table = pd.DataFrame(
+        {"k": range(1, ks[-1] + 1), "eigenvalue": fitted.tensors.eigenvalues_.cpu().numpy(), "drop": drops}
+    )
+    table = table[table.k.isin(ks)].reset_index(drop=True)
+    # A long, narrow sheet has a wide gap after its first axis too, so the last wide one counts.
+    wide = table[table["drop"] > max(CLEAR_DROP, table["drop"].clip(upper=1e6).max() ** 0.5)]
+    if wide.empty:
+        reason = f"No component is over {CLEAR_DROP:g} times as strong as the next, so keep all {ks[-1]}."
+        return Choice(name, table, ks[-1], reason)
+    best = wide.iloc[-1]
+    reason = f"Component {best.k:.0f} is {best['drop']:.3g} times as strong as the next, the last wide gap."
+    return Choice(name, table, int(best.k), reason)
+
+
 # The ways that a method's `Advice` can name, and the usual first and last k to try.
 _CHOOSERS: dict[str, tuple[Any, int, int]] = {
     "parallel_analysis": (_by_parallel_analysis, 1, 100),
     "consensus": (_by_consensus, 2, 6),
     "stability": (_by_stability, 2, 10),
+    "eigengap": (_by_eigengap, 1, 15),
     "misfit": (_by_misfit, 1, 6),
 }

@@ -51,10 +51,10 @@ class GraphReducer(PairwiseReducer):
             yield Score("search_recall", recall, "The share of the true neighbours that the search found.")
 
 
-def neighbours_for(problem: Problem, k: int, shard: Shard) -> Neighbours:
+def neighbours_for(problem: Problem, k: int, shard: Shard, exact: Any = "auto") -> Neighbours:
     """From the user's graph, if there is one."""
     if (given := problem.extras.get("graph")) is None:
-        return find_neighbours(problem.space, k, shard, seed=problem.seed)
+        return find_neighbours(problem.space, k, shard, exact, problem.seed)
     own = given.order[shard.share(problem.space.n)]
     return given._replace(
         indices=given.indices[own, :k], distances=given.distances[own, :k] / problem.space.unit

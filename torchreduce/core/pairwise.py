@@ -96,7 +96,7 @@ class PairwiseReducer(SearchReducer):
         positions = self.tensors.embedding_[known]
         if len(new := (known < 0).nonzero()[:, 0]):
             space = self._space()
-            indices, distances = nearest_rows(space, self.neighbours_to_place, pick_rows(x, new))
+            indices, distances = nearest_rows(space, self._placing_neighbours(), pick_rows(x, new))
             gaps, nearest = distances[:, 0], indices[:, 0]
             if gaps.isinf().any():
                 raise ValueError(
@@ -108,6 +108,9 @@ class PairwiseReducer(SearchReducer):
                 with naming_some(new):
                     positions[new] = self._place(space, pick_rows(x, new), found).to(positions.dtype)
         return positions
+
+    def _placing_neighbours(self) -> int:
+        return self.neighbours_to_place
 
     def _space(self) -> Space:
         coding, rows = self._coding(self.coding_), self.tensors.training_rows_

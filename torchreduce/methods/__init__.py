@@ -13,9 +13,13 @@ from torchreduce.methods.neighbors.umap import UMAP
 from torchreduce.methods.networks.autoencoder import Autoencoder
 from torchreduce.methods.networks.parametric import ParametricMap
 from torchreduce.methods.spectral.classical_mds import ClassicalMDS
+from torchreduce.methods.spectral.diffusion_map import DiffusionMap
+from torchreduce.methods.spectral.isomap import Isomap
 from torchreduce.methods.spectral.kernel_pca import KernelPCA
+from torchreduce.methods.spectral.laplacian import SpectralEmbedding
 from torchreduce.methods.stress.metric import MetricMDS
 from torchreduce.methods.stress.nonmetric import NonmetricMDS
+from torchreduce.methods.stress.phate import PHATE
 from torchreduce.methods.stress.sammon import Sammon
 
 METHODS = register(
@@ -30,6 +34,10 @@ METHODS = register(
     tsne=TSNE,
     umap=UMAP,
     pacmap=PaCMAP,
+    spectral=SpectralEmbedding,
+    diffusion_map=DiffusionMap,
+    isomap=Isomap,
+    phate=PHATE,
     autoencoder=Autoencoder,
     parametric=ParametricMap,
 )

@@ -64,7 +64,16 @@ def curves(history: Any, *, ax: Any = None) -> Figure:
 def choice(result: Any, *, ax: Any = None) -> Figure:
     """The result of `analysis.choose_k`, with its suggestion marked."""
     drawing, (ax,) = panels(ax=ax)
-    drawn = ("variance", "chance", "cophenetic", "dispersion", "mean_stability", "least_stability", "stress")
+    drawn = (
+        "variance",
+        "chance",
+        "cophenetic",
+        "dispersion",
+        "mean_stability",
+        "least_stability",
+        "stress",
+        "drop",
+    )
     for name in (name for name in drawn if name in result.table):
         ax.plot(result.table.k, result.table[name], marker="o", markersize=4, label=name.replace("_", " "))
     ax.axvline(

@@ -12,6 +12,7 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.algebra.graph_spectrum import chebyshev_terms
 from torchreduce.ops.algebra.matrices import SparseRows, column_medians, csr
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.algebra.sparse import row_sums, sparse_product
@@ -76,9 +77,7 @@ def low_pass(start: Tensor, weights: SparseRows, shard: Shard) -> Tensor:
         return shard.gather(torch.where(degrees > 0, sparse_product(y, graph) / degrees, y[own]), n)
 
     coefficients = scipy.special.ive(range(SMOOTHING_TERMS), SMOOTHING_TIME).tolist()
-    before, now = start, walked(start)
-    result = coefficients[0] * before + 2 * coefficients[1] * now
-    for coefficient in coefficients[2:]:
-        before, now = now, walked(now).mul_(2).sub_(before)
-        result.add_(now, alpha=2 * coefficient)
+    result = -coefficients[0] * start  # the first term counts once, and the others twice
+    for coefficient, term in zip(coefficients, chebyshev_terms(walked, start), strict=False):
+        result.add_(term, alpha=2 * coefficient)
     return result

@@ -64,6 +64,11 @@ class KernelScaling:
             offset=scaling.offset * signs,
         )
 
+    def landmarks(self, count: int) -> Tensor:
+        return (
+            RandomStream(self.seed, Purpose.KERNEL_LANDMARKS).subset(self.n, count, self.device).sort().values
+        )
+
     def _by_cheapest_route(self, k: int, noise: float) -> Scaling:
         count = max(USUAL_LANDMARKS, 2 * k)
         if self.n <= max(count, MOST_ROWS_ALWAYS_EXACT):
@@ -121,9 +126,7 @@ class KernelScaling:
         if count <= k:
             raise ValueError(f"landmarks must exceed n_components={k}; got {count}.")
         require_memory(40 * count * count, self.device, f"Using {count:,} landmarks", "Use fewer.")
-        anchors = (
-            RandomStream(self.seed, Purpose.KERNEL_LANDMARKS).subset(self.n, count, self.device).sort().values
-        )
+        anchors = self.landmarks(count)
         inner = double_centred(self.kernel(anchors, anchors, torch.float64))
         values, vectors = top_of_matrix(inner, count)
         # Axes weaker than an indefinite kernel's negative ones would amplify what they cannot explain.

@@ -1,0 +1,7 @@
+_target_: torchreduce.Isomap
+n_components: 2
+n_neighbors: 10
+metric: euclidean
+types: null
+landmarks: auto
+random_state: ${seed}

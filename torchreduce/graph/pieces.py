@@ -1,0 +1,54 @@
+"""A graph's connected pieces, and setting their maps side by side."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from torchreduce.graph.affinities import Affinities
+
+GAP = 0.25  # between two pieces, as a share of the usual piece's width
+
+
+def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
+    """The rows and the float64 graph of each piece, largest first. An edge below `weakest` joins nothing."""
+    order, (starts, columns, values) = (
+        affinities.order.cpu().numpy(),
+        (t.cpu().numpy() for t in affinities.weights),
+    )
+    graph = scipy.sparse.csr_array((values.astype(float), columns, starts), (len(order),) * 2)
+    count, piece = connected_components(graph >= weakest if weakest else graph, connection="strong")
+    if count == 1:
+        yield order, graph
+        return
+    sizes, firsts = np.bincount(piece), np.unique(piece[order.argsort()], return_index=True)[1]
+    ranking = np.lexsort((firsts, -sizes))
+    places, ends = ranking.argsort()[piece].argsort(kind="stable"), sizes[ranking].cumsum()
+    graph = graph[places][:, places]
+    for own in map(slice, ends - sizes[ranking], ends):
+        yield order[places[own]], graph[own, own]
+
+
+def side_by_side(maps: list[Tensor]) -> Tensor:
+    """For each map, the shift that sets them all in rows, with none over another."""
+    lows, highs = (
+        torch.stack(ends).cpu().numpy() for ends in zip(*(z.aminmax(dim=0) for z in maps), strict=True)
+    )
+    sizes, corners = highs - lows, np.zeros_like(lows)
+    widths = sizes.max(1)
+    gap = GAP * (np.median(widths[widths > 0]) if widths.any() else 1)
+    is_plane = sizes.shape[1] > 1
+    row_length = 1.3 * math.sqrt((sizes[:, :2] + gap).prod(1).sum()) if is_plane else math.inf
+    left = top = height = 0.0
+    for corner, size in zip(corners, sizes, strict=True):
+        if left and left + size[0] / 2 > row_length:
+            left, top, height = 0.0, top - height - gap, 0.0
+        corner[:] = -size / 2
+        corner[:2] = (left, top - size[1]) if is_plane else left
+        left, height = left + size[0] + gap, max(height, size[1] if is_plane else 0)
+    middle = (corners.min(0) + (corners + sizes).max(0)) / 2
+    return torch.from_numpy(corners - middle - lows).to(maps[0].device)
