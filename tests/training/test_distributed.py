@@ -57,6 +57,7 @@ FITS = [
     ("umap", {"densmap": True, "n_epochs": 20}, X, "embedding_", 0),
     ("umap", {"n_components": 1}, X[:2], "embedding_", 0),
     ("pacmap", {"local": True}, X, "embedding_", 0),
+    *((name, {}, X, "embedding_", 1e-5) for name in ("spectral", "diffusion_map", "isomap", "phate")),
 ]
 
 

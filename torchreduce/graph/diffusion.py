@@ -3,16 +3,19 @@
 import numpy as np
 import scipy.sparse
 import torch
-from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.graph_spectrum import leading_eigenpairs
+from torchreduce.ops.algebra.sparse import sparse_product
+from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 Graph = scipy.sparse.csr_array
+NOISE_COLUMNS, LEAST_STEPS = 32, 32
+SAMPLE_PER_CELL, ROUNDS = 16, 2  # of k-means
 
 
 def rescaled(graph: Graph, factors: np.ndarray) -> Graph:
@@ -34,18 +37,22 @@ def walk_modes(graph: Graph, k: int, seed: int, device: torch.device) -> tuple[T
     return values, vectors * leading_signs(vectors)
 
 
-def through_landmarks(graph: Graph, count: int, seed: int) -> tuple[Graph, Graph]:
-    """The chances of a step from a row to each of `count` cells, and from a cell to each row.
+def through_landmarks(graph: Graph, count: int, seed: int, device: torch.device) -> tuple[Graph, Graph]:
+    """The chances of a step from a row to each of up to `count` cells, and from a cell to each row.
 
-    A cell has the rows that the graph ties most closely to one random row, so it never spans a gap.
+    The cells are k-means of random numbers that the walk has averaged, so their rows have like walks.
     """
     n, draws = graph.shape[0], RandomStream(seed, Purpose.KERNEL_LANDMARKS)
-    centres, lengths = np.sort(draws.generator.choice(n, count, replace=False)), graph.copy()
-    lengths.data = 1 - np.log(lengths.data)
-    cells = centres.searchsorted(
-        dijkstra(lengths, indices=centres, return_predecessors=True, min_only=True)[2]
-    )
-    weights = graph @ scipy.sparse.csr_array((np.ones(n), cells, np.arange(n + 1)), (n, count))
+    walk = moved(as_matrix(as_chances(graph).astype(np.float32), sparse=True), device)
+    points = draws.normal(n, NOISE_COLUMNS, like=walk.values())
+    for _ in range(max(LEAST_STEPS, round(10 * (n / count) ** 0.5))):  # enough to cross a cell
+        points = sparse_product(points, walk)
+    centres = points[draws.subset(n, count, device)]
+    sample = points[draws.subset(n, SAMPLE_PER_CELL * count, device)]
+    for _ in range(ROUNDS):
+        centres = moved_to_means(centres, sample, nearest_centres(sample, centres))
+    cells = np.unique(nearest_centres(points, centres).cpu().numpy(), return_inverse=True)[1]
+    weights = graph @ scipy.sparse.csr_array((np.ones(n), cells, np.arange(n + 1)))
     return as_chances(weights), as_chances(weights.T.tocsr())
 
 

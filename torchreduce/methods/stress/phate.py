@@ -138,7 +138,7 @@ class PHATE(PiecewiseReducer):
         n, device = graph.shape[0], problem.x.device
         kernel = graph + scipy.sparse.eye_array(n, format="csr")
         to_cells, from_cells = (
-            through_landmarks(kernel, LANDMARKS, problem.seed) if n > LANDMARKS else (None, None)
+            through_landmarks(kernel, LANDMARKS, problem.seed, device) if n > LANDMARKS else (None, None)
         )
         chances = as_chances(kernel) if to_cells is None else from_cells @ to_cells
         require_memory(64 * chances.shape[0] ** 2, device, "PHATE", "Use device='cpu'.")
@@ -148,7 +148,7 @@ class PHATE(PiecewiseReducer):
         positions = _scaled(_power(walk, t).add_(LEAST_CHANCE).log_(), k, problem.seed)
         if to_cells is not None:
             positions = torch.from_numpy(to_cells @ positions.cpu().numpy()).to(device)
-        shortcut = None if to_cells is None else f"built on {LANDMARKS:,} landmarks"
+        shortcut = None if to_cells is None else f"built on {len(walk):,} landmarks"
         return Piece(positions, summary={"t_": t, "entropy_": entropy, "approximation_": shortcut})
 
     def _place_in_pieces(self, indices: Tensor, distances: Tensor, pieces: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class KernelFunction:
         return rows if self.name == "linear" else rows.div_(self.sigma)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        is_wide_square = a.shape[1] > len(a) and not is_traced(a, b) and a.is_set_to(b)
+        is_wide_square = not is_traced(a, b) and a.shape[1] > len(a) and a.is_set_to(b)
         products = gram(a.T).to(a.dtype) if is_wide_square else product(a, b.T)
         if self.name == "rbf":
             gaussian = gaussian_less_one.definition if is_traced(a, b) else gaussian_less_one

@@ -3,15 +3,13 @@
 import math
 
 from torch import Tensor
-from torch.nn.functional import pad
 
-from torchreduce.ops.algebra.matrices import column_medians, csr
-from torchreduce.ops.algebra.sparse import sparse_product
+from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.search.index import Index
+from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.ops.search.kd_tree import tree_order
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.tiles import joined, row_tiles
 
 SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
 ROUNDING = 1e-5  # of a square, at most
@@ -54,16 +52,7 @@ class PartitionedIndex(Index):
         ]
         self._set_centres(sample[:count] if count > 1 else column_medians(sample)[None])
         for _ in range(ROUNDS if count > 1 else 0):
-            homes = self._homes_of(sample)
-            sizes = homes.bincount(minlength=count)
-            starts, shares = (
-                pad(sizes.cumsum(0), (1, 0)),
-                sizes.repeat_interleave(sizes).to(sample.dtype) ** -1,
-            )
-            means = sparse_product(
-                sample, csr(starts, homes.argsort(stable=True), shares, (count, len(sample)))
-            )
-            self._set_centres(means.where(sizes[:, None] > 0, self.centres))
+            self._set_centres(moved_to_means(self.centres, sample, self._homes_of(sample)))
         # In this order, nearby rows are near in memory too.
         self._set_centres(self.centres[tree_order(self.centres.cpu().numpy(), 2)])
 
@@ -71,5 +60,4 @@ class PartitionedIndex(Index):
         self.centres = centres
 
     def _homes_of(self, asked: Tensor) -> Tensor:
-        tiles = row_tiles(len(asked), max(asked.shape[1], len(self.centres)), asked.device)
-        return joined((euclidean(asked[tile], self.centres).argmin(1) for tile in tiles), len(asked))
+        return nearest_centres(asked, self.centres)
