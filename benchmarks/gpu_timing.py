@@ -80,7 +80,8 @@ def main(library: str, gpu: str, root: str, shrink: str) -> None:
             "setting",
             f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {source} in 50 dimensions{smaller}.",
         )
-    for job, (name, rows) in JOBS.items():
+    # A peer's t-SNE may use up all the time, so it comes last.
+    for job, (name, rows) in sorted(JOBS.items(), key=lambda job: (job[1][0] == "TSNE", job[1][1])):
         try:
             make = maker(library, name, gpu == "pretend")
             report(job, timed(make, abs(table(rows)) if name == "NMF" else table(rows)) if make else " | ")
