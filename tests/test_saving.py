@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torchreduce as tr
+from tests.fixtures.make import FOLDER
 from tests.support import assert_near, blobs
 from tests.training.support import ITERATIVE, embedding, run
 from torchreduce.methods import METHODS
@@ -23,6 +24,13 @@ def test_a_released_model_opens_and_maps_as_it_did(name, device):
     model = tr.load(FIXTURES / f"{name}.pt", device=device)
     with np.load(FIXTURES / "positions.npz") as positions:
         assert_near(model.transform(rows[list(model.feature_names_in_)]), positions[name], 1e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_has_a_fixture_in_the_present_format(name):
+    model, saved = tr.load(FOLDER / f"{name}.pt"), np.load(FOLDER / f"{name}.npy")
+    rows = pd.DataFrame(saved[:, :4], columns=model.feature_names_in_)
+    assert_near(model.transform(rows), saved[:, 4:], 1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

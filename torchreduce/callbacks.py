@@ -206,11 +206,10 @@ def _fixed_batches(source: Any, count: int) -> Iterator[Any]:
         source = first
     loader = source if isinstance(source, DataLoader) else DataLoader(source, BATCH_ROWS)
     dataset: Any = loader.dataset
-    torch.default_generator.manual_seed(
-        0
-    )  # for the data set's own random changes, so that they outlast a resume
+    # For the data set's own random changes, so that they outlast a resume.
+    torch.default_generator.manual_seed(0)
     if isinstance(dataset, IterableDataset):
-        items = itertools.islice(dataset, count)
+        items: Any = itertools.islice(dataset, count)
     else:
         items = map(
             dataset.__getitem__,

@@ -27,7 +27,7 @@ def feature_scores(x: Any, z: Any, *, features: Sequence[Any] | None = None) -> 
     if len(places) != weights.shape[0]:
         raise ValueError(f"The data has {weights.shape[0]} rows, but the map has {len(places)}.")
     extended = np.c_[np.ones(len(places)), places]
-    sums = sum(tile.T @ extended[rows] for rows, tile in _tiles(weights))
+    sums: Any = sum(tile.T @ extended[rows] for rows, tile in _tiles(weights))
     with np.errstate(invalid="ignore"):
         scores = sums[:, 1:] / sums[:, :1]
     return pd.DataFrame(scores, _names(x, features, len(scores)), axis_names(places.shape[1]))

@@ -1,5 +1,7 @@
 """The random walk on a connected graph: its slowest modes, and a coarser walk among landmarks."""
 
+from typing import TypeAlias
+
 import numpy as np
 import scipy.sparse
 import torch
@@ -13,7 +15,7 @@ from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-Graph = scipy.sparse.csr_array
+Graph: TypeAlias = scipy.sparse.csr_array
 NOISE_COLUMNS, LEAST_STEPS = 32, 32
 SAMPLE_PER_CELL, ROUNDS = 16, 2  # of k-means
 

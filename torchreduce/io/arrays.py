@@ -11,6 +11,11 @@ import scipy.sparse
 import torch
 
 from torchreduce.io.files import read_tensors
+from torchreduce.io.limits import (
+    require_room_for_archive,
+    require_room_for_hdf5,
+    require_room_for_matrix_market,
+)
 from torchreduce.io.parts import choose_part, optional
 from torchreduce.io.table import Table
 from torchreduce.io.tenx import read_tenx_h5, read_tenx_matrix
@@ -23,6 +28,7 @@ def read_npy(path: Path, key: Any) -> Table:
 def read_npz(path: Path, key: Any) -> Table:
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not an .npz archive.")
+    require_room_for_archive(path)
     with np.load(path, allow_pickle=False) as arrays:
         if "format" in arrays and "shape" in arrays:
             return Table(scipy.sparse.csr_array(scipy.sparse.load_npz(path)))
@@ -30,6 +36,7 @@ def read_npz(path: Path, key: Any) -> Table:
 
 
 def read_pt(path: Path, key: Any) -> Table:
+    require_room_for_archive(path)
     saved = read_tensors(path, "a file of tensors")
     if isinstance(saved, list | tuple):
         saved = dict(zip(("x", "y"), saved, strict=False))
@@ -40,11 +47,13 @@ def read_pt(path: Path, key: Any) -> Table:
 def read_matrix_market(path: Path, key: Any) -> Table:
     if (cells := read_tenx_matrix(path)) is not None:
         return cells
+    require_room_for_matrix_market(path)
     matrix = scipy.io.mmread(path)
     return Table(scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix)
 
 
 def read_h5ad(path: Path, key: Any) -> Table:
+    require_room_for_hdf5(path)
     data = optional("anndata", "h5ad").read_h5ad(path)
     matrices = {"X": data.X, **data.layers, **data.obsm}
     values = choose_part(

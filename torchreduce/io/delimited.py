@@ -2,7 +2,6 @@
 
 import collections
 import csv
-import gzip
 import io
 import re
 from collections.abc import Iterable
@@ -12,15 +11,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import torch
 
 from torchreduce.io.cells import is_number
 from torchreduce.io.layout import Layout, Row, find_layout, is_remark, tidied
+from torchreduce.io.limits import text_bytes
 from torchreduce.io.sheet import Sheet
-from torchreduce.runtime.memory import require_memory
 
 SAMPLE_LINES, FEWEST_SAMPLE_LINES, SAMPLE_BYTES = 100, 6, 2**17
-MEMORY_PER_BYTE = 3  # the text, its cells and their numbers
+USUAL_BLOCK, LONGEST_LINE = 2**24, 2**26  # in bytes; Arrow needs a block to hold a line
 # Arrow would build a matcher of these spellings for every column.
 _AS_IT_STANDS = {"check_utf8": False, "null_values": [], "true_values": [], "false_values": []}
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -28,9 +26,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 def read_text(path: Path, encoding: str) -> bytes:
     """The file as UTF-8."""
-    advice = "Save it as .npy or .h5ad."
-    require_memory(MEMORY_PER_BYTE * path.stat().st_size, torch.device("cpu"), f"Reading {path.name}", advice)
-    data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    data = text_bytes(path)
     try:
         return data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
     except UnicodeError as error:
@@ -42,6 +38,10 @@ def read_text(path: Path, encoding: str) -> bytes:
 
 def first_lines(data: bytes) -> list[str]:
     """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
+    if _has_line_over(LONGEST_LINE, data):
+        raise ValueError(
+            f"A line is longer than the limit of {LONGEST_LINE >> 20} MiB. Save the table as .npy."
+        )
     lines, count = [], 0
     for line in _LINE.finditer(data):
         lines.append(line[0].decode())
@@ -49,6 +49,15 @@ def first_lines(data: bytes) -> list[str]:
         if count >= SAMPLE_LINES or (count >= FEWEST_SAMPLE_LINES and line.end() > SAMPLE_BYTES):
             break
     return lines
+
+
+def _has_line_over(length: int, data: bytes) -> bool:
+    start = 0
+    while len(data) - start > length:
+        end = start + length + 1
+        if not (start := data.rfind(b"\n", start, end) + 1 or data.rfind(b"\r", start, end) + 1):
+            return True
+    return False
 
 
 def read_delimited(
@@ -88,7 +97,8 @@ def parse_body(
     width, mark, is_quoted = len(layout.names), delimiter.encode(), b'"' in data
     if is_quoted or delimiter == " ":
         data, start = data[:start] + _without_padding(data[start:], mark), start
-    table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted)
+    least = LONGEST_LINE if _has_line_over(USUAL_BLOCK, data) else USUAL_BLOCK
+    table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted, least)
     has_line_breaks = is_quoted and any(
         pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns
     )
@@ -107,13 +117,15 @@ def parse_body(
             notes.append(f"Skipped line {line} as a remark.")
     if overlong:
         trimmed = b"\n".join(overlong.get(line, line) for line in data[start:].splitlines())
-        table = _parse(pa.py_buffer(trimmed), delimiter, width, is_quoted)[0]
+        table = _parse(pa.py_buffer(trimmed), delimiter, width, is_quoted, least)[0]
     if table.num_rows == 0:
         raise ValueError("The file has a header but no data.")
     return table.columns
 
 
-def _parse(body: pa.Buffer, delimiter: str, width: int, is_quoted: bool) -> tuple[pa.Table, list[str]]:
+def _parse(
+    body: pa.Buffer, delimiter: str, width: int, is_quoted: bool, least_block: int
+) -> tuple[pa.Table, list[str]]:
     """All as text; and the lines of another length."""
     names, irregular = list(map(str, range(width))), list[str]()
     if body.size == 0:
@@ -123,7 +135,7 @@ def _parse(body: pa.Buffer, delimiter: str, width: int, is_quoted: bool) -> tupl
         irregular.append(row.text)
         return "skip"
 
-    block = min(max(2**24, body.size // pa.cpu_count() + 1), 2**28)  # each costs time for every column
+    block = min(max(least_block, body.size // pa.cpu_count() + 1), 2**28)  # each costs time for every column
     table = pyarrow.csv.read_csv(
         body,
         pyarrow.csv.ReadOptions(column_names=names, block_size=block),

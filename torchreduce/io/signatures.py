@@ -43,9 +43,12 @@ def _feature_counts(data: bytes, key: Any, notes: list[str]) -> Known:
 
 
 def _gct(data: bytes, key: Any, notes: list[str]) -> Known:
-    _, sizes, rest = data.split(b"\n", 2)
-    features, samples, described, annotated = [*map(int, sizes.split()), 1, 0][:4]
-    header, *lines, body = rest.split(b"\n", 1 + annotated)
+    try:
+        _, sizes, rest = data.split(b"\n", 2)
+        features, samples, described, annotated = [*map(int, sizes.split()), 1, 0][:4]
+        header, *lines, body = rest.split(b"\n", 1 + annotated)
+    except (ValueError, OverflowError) as error:
+        raise ValueError("A GCT file needs its sizes on line 2, and then a header and a table.") from error
     sheet = _tabbed(header + b"\n" + body, notes)
     if (len(sheet), len(sheet.names)) != (features, 1 + described + samples):
         found = f"{len(sheet):,} and {len(sheet.names) - 1 - described:,}"
@@ -53,6 +56,8 @@ def _gct(data: bytes, key: Any, notes: list[str]) -> Known:
             f"The GCT file says that it has {features:,} features and {samples:,} samples, but has {found}."
         )
     rows = [row for _, row in split_lines(map(bytes.decode, lines), "\t")]
+    if any(len(row) < len(sheet.names) for row in rows):
+        raise ValueError("A line under the GCT file's header does not describe every sample.")
     annotations = pd.DataFrame(
         {row[0]: row[1 + described :][:samples] for row in rows}, sheet.names[1 + described :]
     )
@@ -105,7 +110,10 @@ def _phylip(data: bytes, key: Any, notes: list[str]) -> Table:
     filled = filled.T if is_upper else filled
     at_names = np.arange(n) + np.r_[0, filled.sum(1).cumsum()[:-1]]
     cells, d = np.array(words, object), np.zeros((n, n))
-    d[filled] = np.delete(cells, at_names).astype(float)
+    try:
+        d[filled] = np.delete(cells, at_names).astype(float)
+    except ValueError as error:
+        raise ValueError(f"The PHYLIP file has a distance that is not a number: {error}.") from error
     names = cells[at_names]
     return Table(
         np.where(filled, d, d.T),

@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
+from python_calamine import CalamineError
 
 from torchreduce.io.delimited import SAMPLE_LINES
 from torchreduce.io.layout import find_layout, tidied
+from torchreduce.io.limits import require_room, require_room_for_workbook
 from torchreduce.io.parts import choose_part
 from torchreduce.io.sheet import Sheet
 from torchreduce.io.table import as_text
@@ -18,9 +20,13 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 
 def read_workbook(path: Path, key: Any, header: Any, transposed: bool, notes: list[str]) -> Sheet:
     """The named sheet, or the only one that holds a table."""
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-    )
+    require_room_for_workbook(path)
+    try:
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    except CalamineError as error:
+        raise ValueError(f"{path} is damaged, has a password, or is not a workbook: {error}.") from error
     if not (filled := {name: cells for name, cells in sheets.items() if cells.size}):
         raise ValueError(f"The workbook {path} is empty.")
     tables = [name for name, cells in filled.items() if min(cells.shape) > 1]
@@ -44,7 +50,9 @@ def _as_column(cells: Any) -> pa.ChunkedArray:
 
 def read_parquet(path: Path) -> Sheet:
     """A DataFrame's index comes first, as in a CSV file."""
-    table = pyarrow.parquet.ParquetFile(path).read()
+    file = pyarrow.parquet.ParquetFile(path)
+    require_room(path, 8 * file.metadata.num_rows * file.metadata.num_columns)
+    table = file.read()
     saved = table.schema.pandas_metadata or {}
     index = [name for name in saved.get("index_columns", ()) if isinstance(name, str)]
     if table.num_rows == 0 or table.num_columns == len(index):

@@ -1,5 +1,6 @@
 """The count matrices of 10x Genomics' Cell Ranger. They are read with the cells in rows."""
 
+import io
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,9 +13,9 @@ import scipy.io
 import scipy.sparse
 import torch
 
+from torchreduce.io.limits import require_room, require_room_for_matrix_market, text_bytes
 from torchreduce.io.parts import choose_part, distinct_names
 from torchreduce.io.table import Table
-from torchreduce.runtime.memory import require_memory
 
 GENES = "Gene Expression"
 
@@ -37,11 +38,13 @@ def read_tenx_matrix(path: Path) -> Table | None:
         paths = (path.with_name(f"{prefix}{name}.tsv{end}") for name in names for end in ("", ".gz"))
         return next((other for other in paths if other.is_file()), None)
 
-    lists = beside("barcodes"), beside("features", "genes")
-    if not is_matrix or not all(lists):
+    lists = [other for other in (beside("barcodes"), beside("features", "genes")) if other]
+    if not is_matrix or len(lists) < 2:
         return None
+    require_room_for_matrix_market(path)
     barcodes, features = (
-        pd.read_csv(other, sep="\t", header=None, dtype=str, na_filter=False) for other in lists
+        pd.read_csv(io.BytesIO(text_bytes(other)), sep="\t", header=None, dtype=str, na_filter=False)
+        for other in lists
     )
     counts = scipy.sparse.csr_array(scipy.io.mmread(path).T, dtype=np.float32)
     if counts.shape != (len(barcodes), len(features)):
@@ -65,7 +68,7 @@ def read_tenx_h5(path: Path, key: Any) -> Table:
             )
         group = choose_part(genomes, key, ("matrix",), path)
         size = len(group["data"])
-        require_memory(8 * size, torch.device("cpu"), f"Reading {path.name}", "Use the filtered matrix.")
+        require_room(path, 8 * size, "Use the filtered matrix.")
         index_type = np.int32 if size < 2**31 else np.int64
         parts = (
             _unpacked(group["data"], np.float32),

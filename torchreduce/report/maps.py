@@ -76,7 +76,7 @@ def embedding(
     z, labels, marker, names, size = aligned(z=z, labels=labels, marker=marker, names=names, size=size)
     points, titles = plane(z, components, model)
     n, columns = len(points), [f"z{number}" for number in components]
-    colourings = colourings_of(z, labels, color, n) or [("", None)]
+    colourings: list[tuple[str, Any]] = [*colourings_of(z, labels, color, n)] or [("", None)]
     shapes, is_single = None if marker is None else Classes.of(marker, n), len(colourings) == 1
     drawing, axes = panels(len(colourings), 3, (7.5, 6.2) if is_single else (5, 4), ax)
     for own, (name, values) in zip(axes, colourings, strict=True):

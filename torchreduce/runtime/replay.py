@@ -27,7 +27,8 @@ class Replayer:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.pool = device, None
+        self.device = device
+        self.pool: Any = None
         self.recordings: dict[Hashable, Recording | None] = {}
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, key: Hashable = None) -> Any:

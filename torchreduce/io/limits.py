@@ -1,0 +1,71 @@
+"""Refusing a file that would not fit in memory, from what it says of its size, before it is unpacked."""
+
+import gzip
+import re
+import zipfile
+from pathlib import Path
+
+import h5py
+import scipy.io
+import torch
+
+from torchreduce.runtime.memory import UNCHECKED_BYTES, require_memory, room
+
+HOST = torch.device("cpu")
+MEMORY_PER_BYTE = 3  # of text: itself, its cells and their numbers
+MEMORY_PER_CELL = 64  # of a worksheet, whether it is empty or not
+_FILLED_CELL = rb' r="([A-Z]{1,3})%b"[^>/]*>'
+
+
+def require_room(path: Path, needed: float, advice: str = "Read a part of it, or use more memory.") -> None:
+    require_memory(needed, HOST, f"Reading {path.name}", advice)
+
+
+def text_bytes(path: Path) -> bytes:
+    """A gzip file does not state its size reliably, so it is unpacked only as far as would fit."""
+    advice = "Save it as .npy or .h5ad."
+    require_room(path, MEMORY_PER_BYTE * path.stat().st_size, advice)
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    most = int(max(room(HOST), UNCHECKED_BYTES) // MEMORY_PER_BYTE)
+    with gzip.open(path) as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise ValueError(
+            f"{path.name} unpacks to over {most / 1e9:.2f} GB, the most that would fit. {advice}"
+        )
+    return data
+
+
+def require_room_for_archive(path: Path) -> None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            require_room(path, sum(part.file_size for part in archive.infolist()))
+
+
+def require_room_for_workbook(path: Path) -> None:
+    """A sheet is read as one rectangle, so a stray cell in a far corner can ask for a terabyte."""
+    require_room_for_archive(path)
+    if not zipfile.is_zipfile(path):  # an .xls sheet has at most 17 million cells
+        return
+    with zipfile.ZipFile(path) as archive:
+        for xml in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
+            if last := re.match(rb"(?s).*" + _FILLED_CELL % rb"(\d+)", xml):
+                letters = max(
+                    set(re.findall(_FILLED_CELL % rb"\d+", xml)), key=lambda c: (len(c), c)
+                ).decode()
+                width = sum((ord(c) - ord("A") + 1) * 26**place for place, c in enumerate(letters[::-1]))
+                advice = f"A sheet reaches column {letters} and row {int(last[2]):,}. Delete any stray cells."
+                require_room(path, MEMORY_PER_CELL * width * int(last[2]), advice)
+
+
+def require_room_for_matrix_market(path: Path) -> None:
+    rows, columns, entries, *_ = scipy.io.mminfo(path)
+    require_room(path, 28 * entries + 8 * max(rows, columns))
+
+
+def require_room_for_hdf5(path: Path) -> None:
+    sizes: list[int] = []
+    with h5py.File(path) as file:
+        file.visititems(lambda _, part: sizes.append(getattr(part, "nbytes", 0)))
+    require_room(path, sum(sizes))
