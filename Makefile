@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow test-gpu-path test-oldest lint benchmark gpu-check
+.PHONY: run test test-slow test-gpu-path test-oldest lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -29,6 +29,12 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/deno lint
 	$(BIN)/deno fmt --check
+
+site: $(VENV)/.installed-docs
+	$(BIN)/zensical build --clean --strict
+
+figures: $(VENV)/.installed-leiden
+	$(BIN)/python scripts/draw_figures.py
 
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,6 +1,6 @@
 """The timed stage of `gpu_check`, for one library. Each result is printed as soon as it is known."""
 
-import importlib
+import importlib.util
 import json
 import sys
 import time
@@ -26,10 +26,11 @@ WARM_UP_ROWS, PRETEND_EFFORT = (
 # The class and the rows.
 JOBS = {f"{kind.__name__}, 70,000": (kind.__name__, 70_000) for kind in METHODS.values()}
 JOBS |= {f"{name}, a million": (name, 1_000_000) for name in ("UMAP", "TSNE")}
+SEARCH = "faiss" if importlib.util.find_spec("faiss") else None  # TorchDR's default needs it
 PEERS: dict[str, tuple[str, dict[str, Any]]] = {
     "PCA": ("PCA", {}),
-    "UMAP": ("UMAP", {"n_neighbors": 15}),
-    "PaCMAP": ("PACMAP", {}),
+    "UMAP": ("UMAP", {"n_neighbors": 15, "backend": SEARCH}),
+    "PaCMAP": ("PACMAP", {"backend": SEARCH}),
     "TSNE": ("TSNE", {}),
 }
 
@@ -80,8 +81,8 @@ def main(library: str, gpu: str, root: str, shrink: str) -> None:
             "setting",
             f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {source} in 50 dimensions{smaller}.",
         )
-    # A peer's t-SNE may use up all the time, so it comes last.
-    for job, (name, rows) in sorted(JOBS.items(), key=lambda job: (job[1][0] == "TSNE", job[1][1])):
+    # A peer's larger jobs may use up all the time, so they come last.
+    for job, (name, rows) in sorted(JOBS.items(), key=lambda job: (job[1][1], job[1][0] == "TSNE")):
         try:
             make = maker(library, name, gpu == "pretend")
             report(job, timed(make, abs(table(rows)) if name == "NMF" else table(rows)) if make else " | ")

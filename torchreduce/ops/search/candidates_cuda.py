@@ -26,7 +26,9 @@ def collect(
 ) -> tuple[Tensor, Tensor]:
     found, progress = progress.new_full((len(blocks), candidates.SIDE, room), -1), progress.clone()
     tensors, width = (queries, *parts, *route, blocks, progress, limits, radii, found), queries.shape[2]
-    sizes = len(parts.centres), room, width, min(width, candidates.DEPTH)
+    # Wide float64 queries take half steps, or sm_80 runs out of registers.
+    depth = width if width <= candidates.DEPTH else candidates.DEPTH * 4 // queries.element_size()
+    sizes = len(parts.centres), room, width, depth
     _collect[(len(blocks),)](*tensors, *sizes, num_stages=2)  # more need too much shared memory
     return found, progress
 

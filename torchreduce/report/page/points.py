@@ -31,6 +31,7 @@ MOST_POINTS = 100_000
 MOST_BYTES = 11_500_000  # before base64 adds a third
 MOST_COORDINATES = 1_200_000
 MOST_AXES, MOST_COLOURS = 50, 1000
+JUDGED_CELLS = 2**22  # for the features' variability
 COLUMN_BYTES = 80  # for its name and its place
 Column = tuple[str, Classes | Numbers]
 
@@ -70,9 +71,9 @@ class Points:
         )
         features = []
         if images is None and table.values.shape[1]:
-            named, others = self._feature_order(values := rows_at(table.values, rows))
-            features = [blob.column(*column) for column in self._columns(values, named)]
-            features += blob.while_there_is_room(self._columns(values, others))
+            named, others = self._feature_order(rows)
+            features = [blob.column(*column) for column in self._columns(rows, named)]
+            features += blob.while_there_is_room(self._columns(rows, others))
         packed = {
             "ids": ids,
             "escapedIds": {row: safe for row, name in enumerate(ids) if (safe := escaped(name)) != name},
@@ -106,18 +107,23 @@ class Points:
             notes.append(f"It has no room for the metadata {listing(left_out)}.")
         return packed, held, notes
 
-    def _feature_order(self, values: Any) -> tuple[list[int], list[int]]:
+    def _feature_order(self, rows: np.ndarray) -> tuple[list[int], list[int]]:
         """The places of those that were named, and of the others, in the file's order if few."""
-        named = places_of_features(self.table, self.features)
-        if values.shape[0] * values.shape[1] * 8 < MOST_BYTES / 2:
+        named, values = places_of_features(self.table, self.features), self.table.values
+        if len(rows) * values.shape[1] * 8 < MOST_BYTES / 2:
             order = np.arange(values.shape[1])
         else:
             is_other = ~np.isin(np.arange(values.shape[1]), self.preferred)
-            order = np.lexsort((-_variability(values), is_other))
+            cells = values.size * len(rows) // values.shape[0]  # of a sparse table, those that are stored
+            order = np.lexsort((-_variability(rows_at(values, rows[:: 1 + cells // JUDGED_CELLS])), is_other))
         return named, order[~np.isin(order, named)].tolist()
 
-    def _columns(self, values: Any, places: list[int]) -> Iterator[Column]:
-        names, n = _feature_names(self.table), values.shape[0]
+    def _columns(self, rows: np.ndarray, places: list[int]) -> Iterator[Column]:
+        names, n, values = _feature_names(self.table), len(rows), self.table.values
+        if isinstance(values, np.ndarray):  # it may be on the disk, and larger than the memory
+            yield from ((names[place], Numbers(values[rows, place])) for place in places)
+            return
+        values = rows_at(values, rows)
         if scipy.sparse.issparse(values):
             values = scipy.sparse.csc_array(values[:, places[: MOST_BYTES // COLUMN_BYTES]])
             for slot, place in enumerate(places[: values.shape[1]]):
@@ -220,12 +226,8 @@ def _variability(values: Any) -> np.ndarray:
         result = np.full(len(is_number), np.inf)
         result[is_number] = _variability(values.loc[:, is_number].to_numpy(float, na_value=np.nan))
         return result
-    step = 1 + values.size // 2**24
-    some = (
-        values[::step].astype(float)
-        if scipy.sparse.issparse(values)
-        else np.nan_to_num(values[::step].astype(float))
-    )
+    some = values.astype(float)
+    some = some if scipy.sparse.issparse(some) else np.nan_to_num(some, copy=False)
     mean = np.ravel(some.mean(0))
     variance = np.ravel(some.power(2).mean(0)) - mean**2 if scipy.sparse.issparse(some) else some.var(0)
     return variance / np.where(mean > 0, mean, 1) if not some.size or some.min() >= 0 else variance

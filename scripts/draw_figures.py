@@ -1,0 +1,49 @@
+"""Redraw the manual's pictures, from the tutorials' own code and from the digits in the package."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from PIL import Image
+
+import torchreduce as tr
+from torchreduce.methods import METHODS
+
+ROOT = Path(__file__).resolve().parents[1]
+IMAGES = ROOT / "docs" / "images"
+
+
+def keep(drawn: Path, name: str, width: int) -> None:
+    """With a palette, a picture takes a fifth of the space."""
+    (IMAGES / name).parent.mkdir(exist_ok=True)
+    image = Image.open(drawn).convert("RGB")
+    image.thumbnail((width, image.height), Image.Resampling.LANCZOS)
+    image.quantize(method=Image.Quantize.FASTOCTREE).save(IMAGES / name, optimize=True)
+
+
+def draw_tutorials() -> None:
+    for page in (ROOT / "docs" / "tutorials").glob("*.md"):
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)), {})
+    for drawn in Path().glob("*.png"):
+        keep(drawn, f"tutorials/{drawn.name}", 900)
+
+
+def draw_digits() -> None:
+    for words in (["run_dir=default"], ["experiment=mnist_homework", "run_dir=study"]):
+        subprocess.run([sys.executable, ROOT / "train.py", *words], check=True)
+    keep(Path("default/figures/map.png"), "mnist_tsne.png", 900)
+    keep(Path("study/figures/maps.png"), "mnist_methods.png", 1980)
+    for name in METHODS:
+        rows = pd.read_csv(f"study/methods/{name}/embedding.csv")
+        tr.plot.embedding(rows[["z1", "z2"]], rows.label).savefig("map.png")
+        keep(Path("map.png"), f"methods/{name}.png", 600)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        draw_tutorials()
+        draw_digits()
