@@ -77,7 +77,7 @@ JOBS = {
     "t-SNE": (on_gpu(tr.TSNE, early_iter=0, max_iter=1), dense(10_000, 5)),
     "UMAP": (on_gpu(tr.UMAP, n_neighbors=50, n_epochs=2), dense(15_000, 5)),
     "UMAP, densities": (on_gpu(tr.UMAP, n_neighbors=50, n_epochs=4, densmap=True), dense(8000, 5)),
-    "diffusion map": (on_gpu(tr.DiffusionMap, 100), dense(1400, 5)),
+    "diffusion map": (on_gpu(tr.DiffusionMap, 50), dense(1400, 50)),
     "Isomap": (on_gpu(tr.Isomap), dense(1500, 5)),
     "PHATE": (on_gpu(tr.PHATE), dense(700, 5)),
     "neighbours": (lambda x: tr.neighbors(x, 30, device=DEVICE), dense(20_000, 100)),

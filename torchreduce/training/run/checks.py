@@ -120,9 +120,8 @@ def _(loadings: Loadings, findings: Findings, report: Report) -> None:
 @_draw.register
 def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
-    device = findings.run.device
-    x, z = findings.space(rows), findings.z[rows]
-    tree, everything = analysis.spanning_tree(x, z, device=device), len(rows) == len(findings.z)
+    z = findings.z[rows]
+    tree, everything = findings.analysed(rows, analysis.spanning_tree, z), len(rows) == len(findings.z)
     report.scores |= {
         "tree_length": tree.total_length,
         "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
@@ -139,7 +138,7 @@ def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     caption = f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
     report.figures["tree"] = figure, caption
     caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
-    report.figures["shepard"] = plot.shepard(analysis.shepard(x, z, device=device)), caption
+    report.figures["shepard"] = plot.shepard(findings.analysed(rows, analysis.shepard, z)), caption
     if everything:
         shares = analysis.point_stress(x, z, stress=kept.stress, device=device)
         report.points.colourings.append(("share of stress", Numbers(shares)))

@@ -1,9 +1,10 @@
 """What a run finds out about a map: its scores, its clusters and its tables."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ from torchreduce.core.diagnostics import Loadings, Score
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.core.registry import name_of
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.io.results import Result
@@ -28,9 +28,11 @@ from torchreduce.report.colours import Classes, Numbers
 from torchreduce.report.page.points import Map
 from torchreduce.report.report import Report
 from torchreduce.report.wording import axis_titles
+from torchreduce.runtime.devices import on_best_device
 from torchreduce.training.run.preprocessing import after_step
 from torchreduce.training.run.run import Run
 
+R = TypeVar("R")
 NARROW_COLUMNS = 50
 MOST_SEARCHED_ROWS = 200_000
 MOST_NAMED_ROWS = 60
@@ -106,7 +108,7 @@ class Findings:
         if n <= 2 or not self.scores.get("neighbours"):
             return None
         if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
-            return analysis.point_recall(self.space(self.rows), self.z, device=device)
+            return self.analysed(self.rows, analysis.point_recall, self.z)
         is_plain = getattr(self.method, "metric", None) == "euclidean" and isinstance(
             self.method, GraphReducer
         )
@@ -116,9 +118,15 @@ class Findings:
             else None
         )
 
-    def space(self, rows: np.ndarray) -> Space:
-        """The given rows as the method compares them."""
-        return fitted_space(self.reduction, self.reference(rows), self.run.device)
+    def analysed(self, rows: np.ndarray, work: Callable[..., R], *arguments: Any, **options: Any) -> R:
+        """An analysis of the given rows as the method compares them, on a device that has room for it."""
+        x = self.reference(rows)
+        return on_best_device(
+            lambda device: work(
+                fitted_space(self.reduction, x, device), *arguments, device=device, **options
+            ),
+            self.run.wanted_device,
+        )
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
         labels = self.run.table.labels

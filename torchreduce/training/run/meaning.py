@@ -25,12 +25,14 @@ def explain_map(findings: Findings, report: Report) -> None:
     table, run = findings.run.table, findings.run
     if not len(table.extras.columns) or len(table) < 4:
         return
-    rows, on = findings.sample(TESTED_ROWS), {"random_state": run.config["seed"], "device": run.wanted_device}
+    rows, seed = findings.sample(TESTED_ROWS), run.config["seed"]
     known = {} if table.labels is None else {table.label_name: table.labels}
     frame = pd.DataFrame(known | {name: column.array for name, column in table.metadata.items()})
     frame = frame.iloc[rows, :MOST_VARIABLES].reset_index(drop=True).replace([np.inf, -np.inf], np.nan)
     z, of = findings.z[rows, :2], "" if len(rows) == len(table) else f" Of {len(rows):,} random rows."
-    variables = analysis.fit_variables(z, frame, **on).dropna(subset="r2")
+    variables = analysis.fit_variables(z, frame, random_state=seed, device=run.wanted_device).dropna(
+        subset="r2"
+    )
     if variables.empty:
         return
     report.tables["Variables on the map"] = (
@@ -38,10 +40,11 @@ def explain_map(findings: Findings, report: Report) -> None:
         VARIABLES_CAPTION + of,
     )
     factors = variables[variables.z1.isna()].sort_values("r2", ascending=False).index
-    space, tests = findings.space(rows), []
+    tests = []
     for name in [name for name in factors if frame[name].nunique() <= MOST_GROUPS][:MOST_FACTORS]:
         with contextlib.suppress(ValueError):  # as where some pair has no dissimilarity
-            tests.append({"variable": name} | vars(analysis.permanova(space, frame[name], **on)))
+            test = findings.analysed(rows, analysis.permanova, frame[name], random_state=seed)
+            tests.append({"variable": name} | vars(test))
     if tests:
         report.tables["Differences between groups"] = pd.DataFrame(tests), GROUPS_CAPTION + of
     places = _feature_places(findings)
