@@ -140,5 +140,5 @@ def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
     report.figures["shepard"] = plot.shepard(findings.analysed(rows, analysis.shepard, z)), caption
     if everything:
-        shares = analysis.point_stress(x, z, stress=kept.stress, device=device)
+        shares = findings.analysed(rows, analysis.point_stress, z, stress=kept.stress)
         report.points.colourings.append(("share of stress", Numbers(shares)))
