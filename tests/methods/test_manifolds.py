@@ -48,6 +48,14 @@ def test_isomap_and_its_new_rows_are_scikit_learns(x, device):
     np.testing.assert_allclose(ours.eigenvalues_, theirs.kernel_pca_.eigenvalues_, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::torchreduce.exceptions.DisconnectedGraphWarning")
+@pytest.mark.parametrize("n", [250, 450], ids=["in pieces", "whole"])
+def test_isomap_of_few_rows_converges(n, device):
+    model = tr.Isomap(device=device).fit(DIGITS[:n])
+    theirs = manifold.Isomap(n_neighbors=10).fit(DIGITS[:n][model.pieces_ == 0])
+    np.testing.assert_allclose(model.eigenvalues_, theirs.kernel_pca_.eigenvalues_, rtol=1e-5)
+
+
 def test_landmarks_give_nearly_the_exact_isomap(device):
     exact, rough = (tr.Isomap(landmarks=count, device=device).fit(DIGITS) for count in ("auto", 200))
     assert np.corrcoef(pdist(exact.embedding_), pdist(rough.embedding_))[0, 1] > 0.99

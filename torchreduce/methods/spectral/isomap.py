@@ -141,6 +141,8 @@ class Isomap(PiecewiseReducer):
 
         def kernel(rows: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
             lengths = paths[rows] if count < n else paths[rows][:, among]  # else `among` are the landmarks
+            if count >= n and dtype == torch.float64:  # a path's two directions round differently
+                lengths = lengths.minimum(paths[among][:, rows].T)
             return lengths.to(dtype, copy=True).square_().div_(-2)
 
         scaler = KernelScaling(kernel, problem.x.new_empty(n, 0, dtype=torch.float32), problem.seed)

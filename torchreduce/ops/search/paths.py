@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import SMALL_MAP, operation
+from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.tiles import row_tiles
+
+KERNEL_OFFERS = 400_000  # sources times edges
 
 
 def _example(like: Tensor, *_: Any) -> tuple[Tensor, SparseRows]:
@@ -18,7 +20,7 @@ def _example(like: Tensor, *_: Any) -> tuple[Tensor, SparseRows]:
     return torch.where(is_source, 0, torch.inf).to(like), ring
 
 
-@operation(cpu=lambda lengths, _: len(lengths) >= SMALL_MAP, cuda=_example)
+@operation(cpu=lambda lengths, edges: lengths.shape[1] * len(edges.values) >= KERNEL_OFFERS, cuda=_example)
 def shorten_paths(lengths: Tensor, edges: SparseRows) -> None:
     """Lower float32 `lengths`, (nodes, sources), in place until no edge offers a shorter way.
 
