@@ -158,8 +158,9 @@ def phate(x: np.ndarray, device: str) -> np.ndarray:
 
 
 def scanpy_diffusion(x: np.ndarray, device: str) -> np.ndarray:
+    """With the exact search, as ours. The default one fails with recent versions of pynndescent."""
     scanpy = importlib.import_module("scanpy")
-    scanpy.pp.neighbors(data := scanpy.AnnData(x), use_rep="X")
+    scanpy.pp.neighbors(data := scanpy.AnnData(x), use_rep="X", transformer="sklearn")
     scanpy.tl.diffmap(data)
     return data.obsm["X_diffmap"][:, 1:3]
 

@@ -5,6 +5,7 @@ import importlib.util
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import torchreduce as tr
 from benchmarks import synthetic
 from benchmarks.data import Data
+from benchmarks.rows import Row
 
 # From the pointer's release to the second frame after it, by which the map has been drawn again.
 TIME_THE_LASSO = """() => {
@@ -23,22 +25,24 @@ window.answered = new Promise((done) => addEventListener("pointerup", async () =
 }, true)); }"""
 
 
-def display(data: Data, options: argparse.Namespace) -> None:
+def display(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     n, shown = data.size(1_000_000), data.size(100_000)
     z, classes = synthetic.clustered(n, 2), np.arange(n) % 10
-    print("\n| what | result |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, colouring in (("classes", {"labels": classes}), ("a number", {"color": z[:, 0]})):
             started = time.perf_counter()
             tr.plot.embedding(z, **colouring).savefig(Path(folder, "map.png"), dpi=150)
-            print(f"| a figure of {n:,} points by {name}, saved | {time.perf_counter() - started:.2g} s |")
+            yield {
+                "job": f"saving a figure of {n:,} points by {name}",
+                "result": f"{time.perf_counter() - started:.2g} s",
+            }
         for name, x in (("counts", synthetic.counts(shown, 2000)), ("floats", synthetic.dense(shown, 100))):
             ids = [f"AAACCTGAGAAACCAT-{row}" for row in range(shown)]
             tr.explore(
                 z[:shown], classes[:shown], data=x, names=ids, path=(path := Path(folder, "page.html"))
             )
             result = f"{path.stat().st_size / 1e6:.1f} MB{_in_a_browser(path)}"
-            print(f"| a page of {shown:,} rows of {name} | {result} |")
+            yield {"job": f"a page of {shown:,} rows of {name}", "result": result}
 
 
 def _in_a_browser(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Benchmarks that each print a table of their own."""
+"""Benchmarks that each give a table of their own."""
 
 import argparse
 import statistics
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -17,39 +18,43 @@ from benchmarks.data import Data
 from benchmarks.display import display
 from benchmarks.everyday.study import everyday
 from benchmarks.processes import seconds_with
+from benchmarks.rows import Row
 from benchmarks.timing import timed
 from torchreduce.methods import METHODS
 
 ROUNDS = 3
 
 
-def growth(data: Data, options: argparse.Namespace) -> None:
+def growth(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     """Each method with its defaults on 7,000 and on 70,000 digits in 50 dimensions (their sizes, for NMF)."""
-    _header("method", "seconds, 7,000", "70,000", "growth", "MB, 7,000", "70,000", "growth")
     for method in (kind.__name__ for kind in METHODS.values()):
         sets = [abs(data.some(n)) if method == "NMF" else data.some(n) for n in (7000, 70_000)]
         small, large = (
             timed(partial(contenders.ours, method), x, options.device, options.threads) for x in sets
         )
-        times = f"{small.seconds:.3g} | {large.seconds:.3g} | {large.seconds / small.seconds:.1f}"
         less, more = max(1, small.fit_bytes / 1e6), max(1, large.fit_bytes / 1e6)
-        print(f"| {method} | {times} | {less:.0f} | {more:.0f} | {more / less:.1f} |", flush=True)
+        yield {
+            "method": method,
+            "seconds, 7,000": small.seconds,
+            "seconds, 70,000": large.seconds,
+            "growth in time": large.seconds / small.seconds,
+            "MB, 7,000": round(less),
+            "MB, 70,000": round(more),
+            "growth in memory": more / less,
+        }
 
 
-def processes(data: Data, options: argparse.Namespace) -> None:
+def processes(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     """Two processes of one thread against one, on all of MNIST, taking turns."""
-    _header("method", "seconds, 1 process", "2 processes", "gain", "gain in each round")
     for method, x, k in (("TSNE", data.reduced, 2), ("NMF", data.mnist.values, 32)):
         model = contenders.build(method, "cpu", n_components=k)
         rounds = [[seconds_with(world, model, x) for world in (1, 2)] for _ in range(ROUNDS)]
         one, two = map(statistics.median, zip(*rounds, strict=True))
-        gains = ", ".join(f"{alone / together:.2f}" for alone, together in rounds)
-        print(f"| {method} | {one:.2f} | {two:.2f} | {one / two:.2f} | {gains} |", flush=True)
+        yield {"method": method, "seconds, one process": one, "seconds, two": two, "gain": one / two}
 
 
-def mnist_autoencoder(data: Data, options: argparse.Namespace) -> None:
+def mnist_autoencoder(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     """The whole command, and then its saved model on the test digits."""
-    _header("experiment", "seconds", "test error per image")
     test = data.split(data.mnist.values)[1]
     with tempfile.TemporaryDirectory() as folder:
         trainer = "cpu" if options.device == "cpu" else "gpu"
@@ -67,13 +72,9 @@ def mnist_autoencoder(data: Data, options: argparse.Namespace) -> None:
         )
         seconds, model = time.perf_counter() - started, tr.load(Path(folder) / "model.pt")
     restored = model.inverse_transform(model.transform(test)).reshape(test.shape)
-    print(
-        f"| mnist_autoencoder | {seconds:.0f} | {np.square(restored - test).sum(1).mean():.3f} |", flush=True
-    )
+    yield {"seconds in all": seconds, "test error per image": float(np.square(restored - test).sum(1).mean())}
 
 
-def _header(*columns: str) -> None:
-    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-
-
-STUDIES = {study.__name__: study for study in (everyday, display, growth, processes, mnist_autoencoder)}
+STUDIES: dict[str, Callable[[Data, argparse.Namespace], Iterator[Row]]] = {
+    study.__name__: study for study in (everyday, display, growth, processes, mnist_autoencoder)
+}

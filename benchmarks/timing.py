@@ -35,7 +35,10 @@ class OwnClock(NamedTuple):
     seconds: float
 
 
-def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> Timing:
+def timed(
+    contender: Callable[..., Any], x: Any, device: str, threads: int, patience: float | None = None
+) -> Timing:
+    """Raises `TimeoutError` after `patience` seconds."""
     for name in (
         "OMP_NUM_THREADS",
         "OPENBLAS_NUM_THREADS",
@@ -45,7 +48,13 @@ def timed(contender: Callable[..., Any], x: Any, device: str, threads: int) -> T
     ):
         os.environ[name] = str(threads)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, contender, x, device).result()
+        worker = psutil.Process(pool.submit(os.getpid).result())
+        try:
+            return pool.submit(_measure, contender, x, device).result(patience)
+        except TimeoutError:
+            for process in (*worker.children(recursive=True), worker):
+                process.kill()
+            raise
 
 
 def _measure(contender: Callable[..., Any], x: Any, device: str) -> Timing:

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import torch
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
 import torchreduce as tr
 from tests.support import assert_near, blobs, numpy, quick
@@ -266,3 +267,12 @@ def test_columns_in_blocks_are_read_as_they_are_singly(metric, monkeypatch):
     in_blocks = tr.dissimilarity(frame[:15], frame[15:], metric)
     monkeypatch.setattr(numeric_blocks, "blocks_of", lambda frame: ())
     np.testing.assert_array_equal(in_blocks, tr.dissimilarity(frame[:15], frame[15:], metric))
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_aitchison_of_shares_with_zeros_is_that_of_their_counts(form):
+    counts = np.random.default_rng(0).multinomial(500, 0.5 ** np.arange(1, 13), 20)
+    logs = np.log(counts + 1)
+    wanted = squareform(pdist(logs - logs.mean(1, keepdims=True)))
+    for table in (counts, counts / 500, counts / 5):
+        assert_near(tr.dissimilarity(form(table), metric="aitchison"), wanted, 1e-9)

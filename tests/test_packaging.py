@@ -42,7 +42,7 @@ def test_the_benchmarks_run_and_agree_with_a_peer(shared, tmp_path):
         ROOT,
     )
     assert done.returncode == 0, done.stderr
-    ours, theirs = (float(line.split()[-2]) for line in done.stdout.splitlines()[2:4])
+    ours, theirs = map(float, re.findall(r"variance kept ([\d.]+)", done.stdout)[:2])
     assert ours == pytest.approx(theirs, rel=1e-3)
 
 

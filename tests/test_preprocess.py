@@ -106,3 +106,26 @@ def test_a_sparse_run_is_never_dense_and_equals_the_dense_run(tmp_path, monkeypa
     assert_near(embedding(tmp_path / "sparse"), embedding(tmp_path / "dense"), 1e-8)
     for name in ("neighbour_recall", "distance_correlation", "reconstruction_error"):
         assert sparse[name] == pytest.approx(dense[name], rel=1e-3)
+
+
+@pytest.mark.parametrize("form", [np.float32, scipy.sparse.csr_array, lambda x: x[:, :100].round(4)])
+def test_the_logarithm_is_never_taken_twice(form):
+    logs = tr.Preprocess(normalize=10_000, log1p=True).fit_transform(COUNTS)
+    with pytest.raises(ValueError, match="already holds the logarithms"):
+        tr.Preprocess(**STEPS).fit(form(logs))
+    assert tr.Preprocess(standardize=True).fit(form(logs)).n_components_ == form(logs).shape[1]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        COUNTS + 2,
+        COUNTS / COUNTS.sum(1, keepdims=True),
+        COUNTS / 1000,
+        np.expm1(tr.Preprocess(10_000, log1p=True).fit_transform(COUNTS)),
+        np.random.default_rng(1).lognormal(size=(50, 400)),
+    ],
+    ids=["counts", "shares", "small units", "normalised", "intensities"],
+)
+def test_other_values_are_not_taken_for_logarithms(x):
+    assert_near(tr.Preprocess(log1p=True).fit_transform(x), np.log1p(x), 1e-12)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benchmarks.rows import Row
+
 INSTANT, WITH_RESTARTS = 0.005, 0.1
 REPEATS, REPEAT_SECONDS = 15, 0.25
 THREADS_SLEEP_AFTER = 0.12  # until then, one library's idle threads take the cores from the other's
@@ -18,31 +20,19 @@ class Job(NamedTuple):
     quick_enough: float = INSTANT  # seconds below which the peer's time does not matter
 
 
-class Outcome(NamedTuple):
-    name: str
-    job: Job
-    seconds: list[float]  # ours, then any peer's
-    qualities: list[float]
-
-    @property
-    def ratio(self) -> float:
-        return self.seconds[1] / self.seconds[0] if self.job.peer else float("inf")
-
-    @property
-    def is_behind(self) -> bool:
-        return self.ratio < 1 and self.seconds[0] > self.job.quick_enough
-
-    def row(self) -> str:
-        peer = f"{self.seconds[1]:.3g} | {self.ratio:.2f}" if self.job.peer else " | "
-        quality = " / ".join(f"{value:.5g}" for value in self.qualities)
-        verdict = "behind" if self.is_behind else ""
-        return f"| {self.name} | {self.job.table} | {self.seconds[0]:.3g} | {peer} | {quality} | {verdict} |"
-
-
-def run(name: str, job: Job) -> Outcome:
+def run(name: str, job: Job) -> Row:
     timed = [_timed(job.ours, warm_up=True), *([_timed(job.peer, warm_up=False)] if job.peer else [])]
+    ours, theirs = timed[0][0], timed[1][0] if job.peer else None
     qualities = [float(job.judge(result)) for _, result in timed] if job.judge else []
-    return Outcome(name, job, [seconds for seconds, _ in timed], qualities)
+    return {
+        "job": name,
+        "input": job.table,
+        "seconds": ours,
+        "peer's seconds": theirs,
+        "× ours": theirs and theirs / ours,
+        "quality, ours / peer's": " / ".join(f"{value:.4g}" for value in qualities),
+        "verdict": "behind" if theirs and ours > max(theirs, job.quick_enough) else None,
+    }
 
 
 def _timed(call: Callable[[], Any], warm_up: bool) -> tuple[float, Any]:

@@ -1,8 +1,7 @@
-"""Running the everyday jobs, and listing the worst first."""
+"""Running the everyday jobs."""
 
 import argparse
 import re
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,13 +13,13 @@ from benchmarks.data import Data
 from benchmarks.everyday import files, functions, methods
 from benchmarks.everyday.job import Job, run
 from benchmarks.everyday.tables import Tables
+from benchmarks.rows import Row
 
 GROUPS: dict[str, Callable[[Tables], Iterator[Job]]] = {**methods.GROUPS, **functions.GROUPS, **files.GROUPS}
 
 
-def everyday(data: Data, options: argparse.Namespace) -> None:
-    """All in one process, as in a notebook. Each row goes to the standard error as soon as it is known."""
-    outcomes = []
+def everyday(data: Data, options: argparse.Namespace) -> Iterator[Row]:
+    """All in one process, as in a notebook."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         warnings.catch_warnings(action="ignore"),
@@ -29,8 +28,4 @@ def everyday(data: Data, options: argparse.Namespace) -> None:
         tables = Tables(options.seed, data.shrink, options.device, Path(scratch))
         for name in filter(re.compile(options.only).search, GROUPS):
             for job in GROUPS[name](tables):
-                outcomes.append(run(name, job._replace(peer=None) if options.alone else job))
-                print(outcomes[-1].row(), file=sys.stderr, flush=True)
-    print("\n| job | table | seconds | peer | ratio | quality, ours / peer | |\n" + "|---" * 7 + "|")
-    for outcome in sorted(outcomes, key=lambda outcome: (not outcome.is_behind, outcome.ratio)):
-        print(outcome.row())
+                yield run(name, job._replace(peer=None) if options.alone else job)

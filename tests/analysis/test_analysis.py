@@ -155,3 +155,14 @@ def test_chance_variances_are_those_of_the_shuffled_table(n, p, k, decay):
     found = shuffled_variances(Centred(torch.tensor(x)), k, [np.random.default_rng(1)])
     shuffled = np.random.default_rng(1).permuted(x.T - x.mean(0)[:, None], axis=1)
     np.testing.assert_allclose(found[0], np.linalg.svd(shuffled)[1][:k] ** 2 / (n - 1), rtol=2e-4)
+
+
+def test_hdbscan_samples_enough_rows_for_the_smallest_cluster_asked_for(monkeypatch):
+    monkeypatch.setattr("torchreduce.analysis.clustering.TREE_LEAVES", 100)
+    monkeypatch.setattr("torchreduce.analysis.clustering.MOST_TREE_LEAVES", 1500)
+    groups = np.repeat([0, 1, 2], [1500, 1460, 40])
+    z = np.random.default_rng(0).normal(size=(3000, 2)) + 50 * groups[:, None]
+    found = tr.analysis.cluster(z, labels=groups, method="hdbscan", min_cluster_size=15)
+    assert (found.scores["clusters"], found.scores["ari"]) == (3, pytest.approx(1, abs=0.01))
+    with pytest.raises(ValueError, match="at least 10"):
+        tr.analysis.cluster(z, method="hdbscan", min_cluster_size=9)

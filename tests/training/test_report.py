@@ -120,3 +120,12 @@ def test_a_curve_is_counted_in_iterations():
     assert _by_iteration(steps).to_dict("list") == {"iteration": [40, 90, 140], "loss": [1, 1, 1]}
     restarted = _by_iteration(steps.assign(start=[0, 1, 1]))
     assert restarted["iteration, over all starts and stages"].tolist() == [40, 130, 180]
+
+
+def test_the_page_says_why_a_factor_has_no_permanova(tmp_path):
+    frame = pd.DataFrame(blobs(12), columns=list("abcde")).assign(site=["north", "south"] * 6)
+    frame.iloc[0, :2] = frame.iloc[1, 2:5] = np.nan
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    words = ["method=metric_mds", "method.metric=gower", "data.metadata=[site]", f"run_dir={tmp_path}/run"]
+    run("data=file", f"data.path={tmp_path}/t.csv", *words)
+    assert "site has no PERMANOVA" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")

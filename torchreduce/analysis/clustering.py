@@ -18,7 +18,8 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.io.parts import optional
 from torchreduce.runtime.waiting import shown_if_slow
 
-MOST_TREE_LEAVES = 10_000
+TREE_LEAVES, MOST_TREE_LEAVES = 10_000, 100_000
+LEAVES_OF_A_CLUSTER = 5  # with fewer, HDBSCAN takes chance clumps for clusters
 SILHOUETTE_SAMPLE = 2000
 SEARCH_SAMPLE = 10_000
 MOST_CLASSES = 50
@@ -54,7 +55,8 @@ def cluster(
 
     For the first two, `k` defaults to the number of labels or, failing that, to the best silhouette from 2
     to 10. HDBSCAN's `min_cluster_size` defaults to 1% of the rows. Past 10,000 rows the tree of Ward's method
-    or of HDBSCAN is built on that many, and each other row joins the nearest of them.
+    or of HDBSCAN is built on that many, and each other row joins the nearest of them. A small
+    `min_cluster_size` gets a larger sample.
 
     Leiden works on `graph`, the data's `NeighborGraph`, or else on the 15 nearest neighbours in `z`. So pass
     it the data, or the map with the data's graph. Raising `resolution` gives more clusters.
@@ -133,7 +135,9 @@ def _assign(points: np.ndarray, k: int, method: str, order: np.ndarray, starts: 
         search = KMeans if len(points) <= 10 * SEARCH_SAMPLE else MiniBatchKMeans
         return search(k, n_init=starts, random_state=int(order[0])).fit_predict(points)
     return _from_leaves(
-        points, order, lambda leaves: hierarchy.fcluster(hierarchy.ward(leaves), k, "maxclust") - 1
+        points,
+        order[:TREE_LEAVES],
+        lambda leaves: hierarchy.fcluster(hierarchy.ward(leaves), k, "maxclust") - 1,
     )
 
 
@@ -142,15 +146,21 @@ def _hdbscan(points: np.ndarray, least: int, order: np.ndarray) -> np.ndarray:
         size = max(2, round(least * len(leaves) / len(points)))
         return HDBSCAN(size, min(size, 15, len(leaves)), copy=True).fit_predict(leaves)
 
-    return _from_leaves(points, order, search)
+    count = min(len(points), max(TREE_LEAVES, LEAVES_OF_A_CLUSTER * len(points) // least))
+    if count > MOST_TREE_LEAVES:
+        enough = -(-LEAVES_OF_A_CLUSTER * len(points) // MOST_TREE_LEAVES)
+        raise ValueError(
+            f"For {len(points):,} rows, min_cluster_size must be at least {enough}. For less, use Leiden."
+        )
+    return _from_leaves(points, order[:count], search)
 
 
 def _from_leaves(
-    points: np.ndarray, order: np.ndarray, search: Callable[[np.ndarray], np.ndarray]
+    points: np.ndarray, sample: np.ndarray, search: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    if len(points) <= MOST_TREE_LEAVES:
+    if len(sample) == len(points):
         return search(points)
-    leaves = points[order[:MOST_TREE_LEAVES]]
+    leaves = points[sample]
     return search(leaves)[metrics.pairwise_distances_argmin(points, leaves)]
 
 

@@ -30,7 +30,6 @@ class PairwiseReducer(SearchReducer):
     """A method defines `_place`, and a `_solver` that works on `problem.space` and gives `embedding_`."""
 
     keeps_sparse: ClassVar[bool] = False  # else sparse input is made dense
-    neighbours_to_place: ClassVar[int] = 1
 
     metric: Any
     types: Mapping[Any, Any] | None
@@ -96,7 +95,7 @@ class PairwiseReducer(SearchReducer):
         positions = self.tensors.embedding_[known]
         if len(new := (known < 0).nonzero()[:, 0]):
             space = self._space()
-            indices, distances = nearest_rows(space, self._placing_neighbours(), pick_rows(x, new))
+            indices, distances = nearest_rows(space, self.neighbours_to_place, pick_rows(x, new))
             gaps, nearest = distances[:, 0], indices[:, 0]
             if gaps.isinf().any():
                 raise ValueError(
@@ -109,8 +108,9 @@ class PairwiseReducer(SearchReducer):
                     positions[new] = self._place(space, pick_rows(x, new), found).to(positions.dtype)
         return positions
 
-    def _placing_neighbours(self) -> int:
-        return self.neighbours_to_place
+    @property
+    def neighbours_to_place(self) -> int:
+        return 1
 
     def _space(self) -> Space:
         coding, rows = self._coding(self.coding_), self.tensors.training_rows_

@@ -19,6 +19,7 @@ from torchreduce.ops.algebra.matrices import (
     column_medians,
     csr,
     is_sparse,
+    stored_values,
     take_rows,
     with_values,
 )
@@ -28,6 +29,7 @@ from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, row_tiles
 from torchreduce.runtime.warning import warn
 
+INSPECTED_ROWS, INSPECTED_CELLS = 30, 5000
 DISPERSION_BINS = 20
 
 
@@ -148,6 +150,11 @@ class Preprocess(ClosedFormReducer):
         return DirectSolver(lambda: self._learn(problem.x), problem.x.device)
 
     def _learn(self, x: Tensor) -> Fitted:
+        if self.log1p and _holds_log_counts(x):
+            raise ValueError(
+                "The data already holds the logarithms of counts, and log1p would take them again. Give the "
+                "raw counts, as with data.key=counts for an .h5ad file, or turn off log1p and normalize."
+            )
         total, features = self._learn_total(x), torch.arange(x.shape[1], device=x.device)
         if self.top_features and self.top_features < len(features):
             tiles = (scaled_rows(tile, _factors(tile, total)) if total else tile for tile in _tiles(x))
@@ -205,6 +212,22 @@ class Preprocess(ClosedFormReducer):
 def _tiles(x: Tensor) -> Iterator[Tensor]:
     width = cells_in_a_row(x) // (4 if is_sparse(x) and x.is_cpu else 1)  # the CPU's kernels need no copies
     return (take_rows(x, rows) for rows in row_tiles(x.shape[0], width, x.device))
+
+
+def _holds_log_counts(x: Tensor) -> bool:
+    """Undoing log(1 + x) makes each row of such data whole multiples of its least value, as it was not."""
+    as_given, undone = [], []
+    for row in range(min(x.shape[0], INSPECTED_ROWS)):
+        values = stored_values(take_rows(x, slice(row, row + 1))).cpu().numpy().ravel()[:INSPECTED_CELLS]
+        levels = np.unique(values[(values > 0) & (values < 50)]).astype(float)[:10]
+        if (levels % 1).any():
+            as_given += list(levels[1:] / levels[0])
+            undone += list(np.expm1(levels[1:]) / np.expm1(levels[0]))
+    return len(undone) >= 20 and _share_of_multiples(undone) > 0.8 > 0.5 > _share_of_multiples(as_given)
+
+
+def _share_of_multiples(ratios: list[float]) -> float:
+    return float(np.mean(abs(np.round(ratios).clip(2) - ratios) < 0.02))
 
 
 def _totals(x: Tensor) -> Tensor:

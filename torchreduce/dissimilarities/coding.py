@@ -16,7 +16,7 @@ from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissim
 from torchreduce.inputs.rules import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, with_values
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, take_rows, with_values
 from torchreduce.ops.algebra.sparse import row_sums
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
@@ -77,11 +77,7 @@ class Coding:
         if metric in ("chisquare", "aitchison"):
             matrix = as_matrix(x, sparse=True, non_negative_for=f"metric={metric!r}").detach()
             if metric == "aitchison":
-                has_zero = (
-                    stored_values(matrix).numel() < math.prod(matrix.shape)
-                    or stored_values(matrix).min() == 0
-                )
-                return cls(metric, pseudocount=float(has_zero))
+                return cls(metric, pseudocount=_pseudocount(matrix))
             sums = Centred(matrix).mean
             return cls(metric, factors=(sums.sum() / sums).sqrt().where(sums > 0, 0).tolist())
         if metric in MIXED:
@@ -209,3 +205,14 @@ class Coding:
                 "distance to other rows is undefined. Drop the row or use another metric."
             )
         return (wide / lengths).to(rows.dtype)
+
+
+def _pseudocount(matrix: Tensor) -> float:
+    """Nothing if no cell is 0, and otherwise one count. Among shares, the least value stands for that."""
+    present, least, is_whole = 0, math.inf, True
+    for tile in tiles_of(matrix):
+        values = stored_values(take_rows(matrix, tile))
+        if len(values := values[values > 0]):
+            present, least = present + len(values), min(least, float(values.min()))
+            is_whole = is_whole and not values.frac().any()
+    return 0.0 if present == math.prod(matrix.shape) else 1.0 if is_whole else least

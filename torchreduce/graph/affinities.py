@@ -62,10 +62,9 @@ def fuzzy_affinities(neighbours: Neighbours, metric: str, shard: Shard) -> Affin
     distances = neighbours.distances
     if metric in GREATEST:
         distances = distances.where(distances < GREATEST[metric] * (1 - 1e-6), torch.inf)
-    total = math.log2(distances.shape[1] + 1)
     weights = torch.empty_like(distances, dtype=torch.float32)
     for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
-        weights[tile] = memberships(distances[tile], total)
+        weights[tile] = memberships(distances[tile])
     return symmetric(neighbours.order, neighbours.indices, weights, shard, is_fuzzy=True)
 
 

@@ -10,11 +10,12 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities
+from torchreduce.graph.diffusion import Graph
 
 GAP = 0.25  # between two pieces, as a share of the usual piece's width
 
 
-def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
+def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, Graph]]:
     """The rows and the float64 graph of each piece, largest first. An edge below `weakest` joins nothing."""
     order, (starts, columns, values) = (
         affinities.order.cpu().numpy(),

@@ -28,20 +28,21 @@ def read_text(path: Path, encoding: str) -> bytes:
     """The file as UTF-8."""
     data = text_bytes(path)
     try:
-        return data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
+        data = data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
             "as in data.encoding=cp1252 or data.encoding=utf-16."
         ) from error
-
-
-def first_lines(data: bytes) -> list[str]:
-    """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
     if _has_line_over(LONGEST_LINE, data):
         raise ValueError(
             f"A line is longer than the limit of {LONGEST_LINE >> 20} MiB. Save the table as .npy."
         )
+    return data
+
+
+def first_lines(data: bytes) -> list[str]:
+    """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
     lines, count = [], 0
     for line in _LINE.finditer(data):
         lines.append(line[0].decode())

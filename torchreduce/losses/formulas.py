@@ -79,7 +79,7 @@ def umap_loss(z: Tensor, d: Tensor, n_neighbors: int, a: float, b: float) -> Ten
     n, k = len(z), min(n_neighbors, len(z)) - 1
     absent = d.isnan() | torch.eye(n, dtype=torch.bool, device=d.device)
     nearest, columns = d.masked_fill(absent, torch.inf).topk(k, largest=False)
-    one_way = z.new_zeros(n, n).scatter(1, columns, memberships(nearest, math.log2(k + 1), z.dtype))
+    one_way = z.new_zeros(n, n).scatter(1, columns, memberships(nearest, z.dtype))
     weights = one_way + one_way.T - one_way * one_way.T
     degrees = weights.sum(1)
     pulls, pushes = pair_costs(_lengths(z).square(), a, b)

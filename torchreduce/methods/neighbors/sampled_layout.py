@@ -109,7 +109,7 @@ def place_among_neighbours(frozen: Tensor, indices: Tensor, distances: Tensor, s
     positions = frozen.new_empty(len(indices), frozen.shape[1])
     for tile in row_tiles(len(indices), indices.shape[1] ** 2 * frozen.shape[1], frozen.device):
         near, d = frozen[indices[tile]], distances[tile]
-        weights = memberships(d, math.log2(d.shape[1] + 1))[..., None]
+        weights = memberships(d)[..., None]
 
         def closeness(gaps: Tensor) -> Tensor:
             return 1 / (1 + gaps.square().sum(-1, keepdim=True) / spread**2)

@@ -147,6 +147,6 @@ class DiffusionMap(PiecewiseReducer):
     def _place_in_pieces(self, indices: Tensor, distances: Tensor, pieces: Tensor) -> Tensor:
         """Nyström's formula, as for `SpectralEmbedding`."""
         fitted = self.tensors
-        weights = memberships(distances, math.log2(distances.shape[1] + 1), torch.float64)
+        weights = memberships(distances, torch.float64)
         means = self._mean_offsets(indices, weights * fitted.discounts_[fitted.places_[indices]], pieces)
         return means / fitted.walk_eigenvalues_[pieces].clamp_min(LEAST_EIGENVALUE)

@@ -1,6 +1,5 @@
 """Laplacian eigenmaps."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -103,11 +102,7 @@ class SpectralEmbedding(PiecewiseReducer):
         yield Spectrum(self.tensors.eigenvalues_, "eigenvalue", caption)
 
     def _weights(self, distances: Tensor) -> Tensor:
-        return (
-            memberships(distances, math.log2(distances.shape[1] + 1))
-            if self.affinity == "umap"
-            else distances.isfinite() / 2
-        )
+        return memberships(distances) if self.affinity == "umap" else distances.isfinite() / 2
 
     def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
         if self.affinity == "umap":

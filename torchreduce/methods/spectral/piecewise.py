@@ -126,7 +126,8 @@ class PiecewiseReducer(GraphReducer):
         shifts = side_by_side(maps)
         return [z + shift for z, shift in zip(maps, shifts, strict=True)], shifts
 
-    def _placing_neighbours(self) -> int:
+    @property
+    def neighbours_to_place(self) -> int:
         return self.neighbours_needed()
 
     def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:

@@ -78,12 +78,12 @@ def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor
     return result
 
 
-def memberships(distances: Tensor, total: float, dtype: torch.dtype = torch.float32) -> Tensor:
-    """UMAP's exp(-(d - ρᵢ) / σᵢ), with each row's σ set so that they sum to `total`.
+def memberships(distances: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """UMAP's exp(-(d - ρᵢ) / σᵢ), with each row's σ set so that its k weights sum to log₂(k + 1).
 
     ρ is the least positive distance, and σ at least a thousandth of the mean. Infinity has no weight.
     """
-    known = distances.isfinite()
+    known, total = distances.isfinite(), math.log2(distances.shape[1] + 1)
     d = distances.where(known, 0)
     mean = d.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp_min(1)
     d = (d / mean.where(mean > 0, 1)).to(dtype)

@@ -1,11 +1,10 @@
 """What a run's metadata says about its map: fitted variables, tests of groups, and the features' places."""
 
-import contextlib
-
 import numpy as np
 import pandas as pd
 
 from torchreduce import analysis, plot
+from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.report.report import Report
 from torchreduce.training.run.findings import Findings
 
@@ -42,9 +41,11 @@ def explain_map(findings: Findings, report: Report) -> None:
     factors = variables[variables.z1.isna()].sort_values("r2", ascending=False).index
     tests = []
     for name in [name for name in factors if frame[name].nunique() <= MOST_GROUPS][:MOST_FACTORS]:
-        with contextlib.suppress(ValueError):  # as where some pair has no dissimilarity
+        try:
             test = findings.analysed(rows, analysis.permanova, frame[name], random_state=seed)
             tests.append({"variable": name} | vars(test))
+        except ValueError as error:  # as where some pair has no dissimilarity
+            report.notes.append(f"{name} has no PERMANOVA. {error}")
     if tests:
         report.tables["Differences between groups"] = pd.DataFrame(tests), GROUPS_CAPTION + of
     places = _feature_places(findings)
@@ -70,11 +71,7 @@ def explain_map(findings: Findings, report: Report) -> None:
 def _feature_places(findings: Findings) -> pd.DataFrame | None:
     """None unless the values can be weights."""
     table = findings.run.table
-    if (
-        table.features is None
-        or table.is_pair_matrix
-        or getattr(findings.method, "metric", "") == "precomputed"
-    ):
+    if table.features is None or takes_pair_matrix(findings.method):
         return None
     try:
         places = analysis.feature_scores(table.named(), findings.z[:, :2]).iloc[findings.features].dropna()

@@ -169,7 +169,7 @@ class Run:
 
     def report(self, title: str) -> Report:
         points = Points(self.table, features=self.config["report"]["features"])
-        return Report(title, points, self.job.command, self.table.notes, warnings=self.warnings)
+        return Report(title, points, self.job.command, [*self.table.notes], warnings=self.warnings)
 
     def write_result(self, result: Result, folder: Path) -> None:
         if escaped := list(dict.fromkeys(result.write(folder, self.config["output"]))):
