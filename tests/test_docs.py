@@ -29,6 +29,16 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     assert "tr" in names
 
 
+@pytest.mark.slow
+def test_the_spreadsheet_tutorials_command_maps_the_wines_by_several_methods(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "tutorials" / "spreadsheet.md"
+    exec(blocks(page, "python")[0], {})
+    run(*shlex.split(blocks(page, "sh")[0])[1:], "run_dir=run")
+    accuracy = pd.read_csv("run/comparison.csv", index_col="method").knn_accuracy
+    assert (accuracy[["pca", "nonmetric_mds", "tsne", "umap"]] > 0.9).all()
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):

@@ -27,9 +27,21 @@ MOST_CLASSES = 50
 
 @dataclass
 class Clustering:
-    assignments: np.ndarray  # from 0, largest cluster first; -1 for HDBSCAN's noise
-    scores: dict[str, float]  # clusters, silhouette and, with labels, ari and nmi
-    confusion: pd.DataFrame | None  # labels down, clusters across
+    """The result of `cluster`.
+
+    Attributes
+    ----------
+    assignments
+        Each row's cluster, counted from 0 with the largest first. HDBSCAN's noise has -1.
+    scores
+        `clusters` and `silhouette` and, if there are labels, `ari` and `nmi`.
+    confusion
+        The rows of each label, down, in each cluster, across. It is None without labels.
+    """
+
+    assignments: np.ndarray
+    scores: dict[str, float]
+    confusion: pd.DataFrame | None
 
     @property
     def names(self) -> pd.Categorical:

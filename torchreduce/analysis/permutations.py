@@ -29,10 +29,15 @@ TIE = 1e-10  # shares of variance this close are equal but for rounding
 
 @dataclass
 class Permanova:
-    f: float  # the pseudo-F ratio
-    r2: float  # the share of the squared dissimilarities that lies between the groups
+    """The result of `permanova`: the pseudo-F ratio `f` and its `p`, for the `rows` that have a group.
+
+    `r2` is the share of the squared dissimilarities that lies between the `groups`.
+    """
+
+    f: float
+    r2: float
     p: float
-    rows: int  # those that have a group
+    rows: int
     groups: int
 
 

@@ -100,7 +100,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         report.summary = " ".join(
             [f"{len(maps)} of {len(set(names))} methods gave a map.", *best_maps(results)]
         )
-        run.say(shown.drop(columns="error", errors="ignore").round(3).to_string(index=False, na_rep=""))
+        said = shown.drop(columns="error", errors="ignore")
+        run.say(said.round(3).to_string(index=False, na_rep="", float_format="{:g}".format))
         scores = {
             f"{row['method']}/{name}": value
             for row in rows
