@@ -38,14 +38,26 @@ CLEAR_DROP = 1.3
 
 @dataclass
 class Choice:
-    """`torchreduce.plot.choice` draws it."""
+    """The result of `choose_k`, which `torchreduce.plot.choice` draws.
+
+    Attributes
+    ----------
+    table
+        The evidence, with a row for each k.
+    suggestion
+        The k to try first. `reason` says why.
+    consensus
+        For NMF, by k: how often each two rows go together.
+    clusters
+        For NMF, by k: the consensus tree, cut into k.
+    """
 
     method: str
-    table: pd.DataFrame  # a row for each k
+    table: pd.DataFrame
     suggestion: int
     reason: str
-    consensus: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: how often two rows go together
-    clusters: dict[int, np.ndarray] = field(default_factory=dict)  # NMF: the consensus tree, cut into k
+    consensus: dict[int, np.ndarray] = field(default_factory=dict)
+    clusters: dict[int, np.ndarray] = field(default_factory=dict)
     rows: Any = None  # NMF: the rows that those two describe
 
 
