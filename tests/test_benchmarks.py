@@ -33,7 +33,7 @@ def test_the_page_counts_the_jobs_against_their_fastest_peer(tmp_path):
     results["everyday"] = [run("command line", Job("a table", int))]
     write_page(tmp_path, Record(tmp_path / "none", argparse.Namespace(**OPTIONS)).setting, results)
     text = " ".join((tmp_path / "benchmarks.md").read_text(encoding="utf-8").split())
-    assert re.search("Of the 2 jobs .* that aim on 1, and is slower than the peer on 1", text)
+    assert re.search("shows the 2 jobs .* that aim on 1, and is slower than the peer on 1", text)
     assert "| | slow | 50 | 25 | good |" in text
     assert (tmp_path / "images" / "benchmarks.png").exists()
 
