@@ -124,8 +124,9 @@ def test_the_logarithm_is_never_taken_twice(form):
         COUNTS / 1000,
         np.expm1(tr.Preprocess(10_000, log1p=True).fit_transform(COUNTS)),
         np.random.default_rng(1).lognormal(size=(50, 400)),
+        np.random.default_rng(1).random((50, 4)) + np.array([0, 40, 43, 46]),
     ],
-    ids=["counts", "shares", "small units", "normalised", "intensities"],
+    ids=["counts", "shares", "small units", "normalised", "intensities", "far-apart columns"],
 )
 def test_other_values_are_not_taken_for_logarithms(x):
     assert_near(tr.Preprocess(log1p=True).fit_transform(x), np.log1p(x), 1e-12)

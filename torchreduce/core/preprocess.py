@@ -227,7 +227,8 @@ def _holds_log_counts(x: Tensor) -> bool:
 
 
 def _share_of_multiples(ratios: list[float]) -> float:
-    return float(np.mean(abs(np.round(ratios).clip(2) - ratios) < 0.02))
+    """A huge float is always whole, so it does not count."""
+    return float(np.mean(abs(np.round(ratios).clip(2, 10_000) - ratios) < 0.02))
 
 
 def _totals(x: Tensor) -> Tensor:
