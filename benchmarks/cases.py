@@ -36,12 +36,7 @@ def tsne(x: np.ndarray, peers: tuple[str, ...], **params: Any) -> Case:
         "scranpy": partial(who.scranpy, "tsne"),
         "TorchDR (GPU)": who.torchdr_tsne,
     }
-    return Case(
-        x,
-        "recall",
-        partial(measures.recall, x),
-        ours("TSNE", **params) | {name: known[name] for name in peers},
-    )
+    return manifold(x, "TSNE", {name: known[name] for name in peers}, **params)
 
 
 def placement(data: Data, values: np.ndarray, method: str) -> Case:
@@ -196,18 +191,16 @@ def umap(x: np.ndarray, peers: tuple[str, ...]) -> Case:
         "manifolds-rs": partial(who.manifolds, "UMAP", min_dist=0.1),
         "scranpy": partial(who.scranpy, "umap", parallel_optimization=True),
     }
-    return Case(
-        x, "recall", partial(measures.recall, x), ours("UMAP") | {name: known[name] for name in peers}
-    )
+    return manifold(x, "UMAP", {name: known[name] for name in peers})
 
 
 def pacmap(x: np.ndarray) -> Case:
     peers: dict[str, Any] = {"pacmap": who.pacmap, "manifolds-rs": partial(who.manifolds, "PaCMAP")}
-    return Case(x, "recall", partial(measures.recall, x), ours("PaCMAP") | peers)
+    return manifold(x, "PaCMAP", peers)
 
 
-def manifold(x: np.ndarray, method: str, peers: dict[str, Any]) -> Case:
-    return Case(x, "recall", partial(measures.recall, x), ours(method) | peers)
+def manifold(x: np.ndarray, method: str, peers: dict[str, Any], **params: Any) -> Case:
+    return Case(x, "recall", partial(measures.recall, x), ours(method, **params) | peers)
 
 
 def spectral(x: np.ndarray) -> Case:

@@ -7,18 +7,17 @@ from pathlib import Path
 
 import h5py
 import scipy.io
-import torch
 
+from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.memory import UNCHECKED_BYTES, require_memory, room
 
-HOST = torch.device("cpu")
 MEMORY_PER_BYTE = 3  # of text: itself, its cells and their numbers
 MEMORY_PER_CELL = 64  # of a worksheet, whether it is empty or not
 _FILLED_CELL = rb' r="([A-Z]{1,3})%b"[^>/]*>'
 
 
 def require_room(path: Path, needed: float, advice: str = "Read a part of it, or use more memory.") -> None:
-    require_memory(needed, HOST, f"Reading {path.name}", advice)
+    require_memory(needed, CPU, f"Reading {path.name}", advice)
 
 
 def text_bytes(path: Path) -> bytes:
@@ -27,7 +26,7 @@ def text_bytes(path: Path) -> bytes:
     require_room(path, MEMORY_PER_BYTE * path.stat().st_size, advice)
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
-    most = int(max(room(HOST), UNCHECKED_BYTES) // MEMORY_PER_BYTE)
+    most = int(max(room(CPU), UNCHECKED_BYTES) // MEMORY_PER_BYTE)
     with gzip.open(path) as file:
         data = file.read(most + 1)
     if len(data) > most:

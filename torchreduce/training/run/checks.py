@@ -120,8 +120,8 @@ def _(loadings: Loadings, findings: Findings, report: Report) -> None:
 @_draw.register
 def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
-    z = findings.z[rows]
-    tree, everything = findings.analysed(rows, analysis.spanning_tree, z), len(rows) == len(findings.z)
+    analysed, z = findings.analyser(rows), findings.z[rows]
+    tree, everything = analysed(analysis.spanning_tree, z), len(rows) == len(findings.z)
     report.scores |= {
         "tree_length": tree.total_length,
         "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),
@@ -138,7 +138,7 @@ def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     caption = f"The minimum spanning tree of {of}. Long, red or crossing edges show where the map misleads."
     report.figures["tree"] = figure, caption
     caption = "Shepard diagram, for all pairs of at most 500 rows. The tighter the band, the truer the map."
-    report.figures["shepard"] = plot.shepard(findings.analysed(rows, analysis.shepard, z)), caption
+    report.figures["shepard"] = plot.shepard(analysed(analysis.shepard, z)), caption
     if everything:
-        shares = findings.analysed(rows, analysis.point_stress, z, stress=kept.stress)
+        shares = analysed(analysis.point_stress, z, stress=kept.stress)
         report.points.colourings.append(("share of stress", Numbers(shares)))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,6 @@ from torchreduce.runtime.devices import on_best_device
 from torchreduce.training.run.preprocessing import after_step
 from torchreduce.training.run.run import Run
 
-R = TypeVar("R")
 NARROW_COLUMNS = 50
 MOST_SEARCHED_ROWS = 200_000
 MOST_NAMED_ROWS = 60
@@ -108,7 +107,7 @@ class Findings:
         if n <= 2 or not self.scores.get("neighbours"):
             return None
         if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
-            return self.analysed(self.rows, analysis.point_recall, self.z)
+            return self.analyser(self.rows)(analysis.point_recall, self.z)
         is_plain = getattr(self.method, "metric", None) == "euclidean" and isinstance(
             self.method, GraphReducer
         )
@@ -118,15 +117,17 @@ class Findings:
             else None
         )
 
-    def analysed(self, rows: np.ndarray, work: Callable[..., R], *arguments: Any, **options: Any) -> R:
-        """An analysis of the given rows as the method compares them, on a device that has room for it."""
-        x = self.reference(rows)
-        return on_best_device(
-            lambda device: work(
-                fitted_space(self.reduction, x, device), *arguments, device=device, **options
-            ),
-            self.run.wanted_device,
-        )
+    def analyser(self, rows: np.ndarray) -> Callable[..., Any]:
+        """Runs analyses of the given rows as the method compares them, each on a device that has room."""
+        space_on = functools.cache(functools.partial(fitted_space, self.reduction, self.reference(rows)))
+
+        def analysed(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            return on_best_device(
+                lambda device: work(space_on(device), *arguments, device=device, **options),
+                self.run.wanted_device,
+            )
+
+        return analysed
 
     def score(self, is_training_data: bool = True) -> dict[str, Any]:
         labels = self.run.table.labels

@@ -39,10 +39,10 @@ def explain_map(findings: Findings, report: Report) -> None:
         VARIABLES_CAPTION + of,
     )
     factors = variables[variables.z1.isna()].sort_values("r2", ascending=False).index
-    tests = []
+    analysed, tests = findings.analyser(rows), []
     for name in [name for name in factors if frame[name].nunique() <= MOST_GROUPS][:MOST_FACTORS]:
         try:
-            test = findings.analysed(rows, analysis.permanova, frame[name], random_state=seed)
+            test = analysed(analysis.permanova, frame[name], random_state=seed)
             tests.append({"variable": name} | vars(test))
         except ValueError as error:  # as where some pair has no dissimilarity
             report.notes.append(f"{name} has no PERMANOVA. {error}")
@@ -71,7 +71,7 @@ def explain_map(findings: Findings, report: Report) -> None:
 def _feature_places(findings: Findings) -> pd.DataFrame | None:
     """None unless the values can be weights."""
     table = findings.run.table
-    if table.features is None or takes_pair_matrix(findings.method):
+    if table.features is None or table.is_pair_matrix or takes_pair_matrix(findings.method):
         return None
     try:
         places = analysis.feature_scores(table.named(), findings.z[:, :2]).iloc[findings.features].dropna()
