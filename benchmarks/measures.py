@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
+from scipy.spatial import Delaunay
 from scipy.spatial.distance import pdist
 from scipy.special import kl_div
 from sklearn.metrics.pairwise import rbf_kernel
@@ -12,6 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 GAUSSIAN_LOGCOSH = 0.374567207491438
 MOST_QUERIES = 70_000
+ISLAND_RADIUS, TORN_LENGTH = 0.04, 0.1  # of a map's width
 
 
 def neighbours(x: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
@@ -29,6 +33,23 @@ def queries(n: int, most: int = MOST_QUERIES) -> np.ndarray:
 def recall(x: np.ndarray, z: np.ndarray, most_queries: int = MOST_QUERIES) -> float:
     """The share of each row's 10 nearest neighbours in the data that are among its 10 nearest on the map."""
     return overlap(*(neighbours(points, queries(len(x), most_queries), 10) for points in (x, z)))
+
+
+def islands(z: np.ndarray) -> int:
+    """The connected pieces of a flat map. Delaunay's edges include the shortest link between any two."""
+    points = np.unique(z.astype(float) / np.ptp(z, axis=0).max(), axis=0)
+    starts, others = Delaunay(points, qhull_options="QJ").vertex_neighbor_vertices
+    lengths = np.linalg.norm(points.repeat(np.diff(starts), 0) - points[others], axis=1)
+    links = csr_array((lengths <= ISLAND_RADIUS, others, starts))
+    links.eliminate_zeros()
+    return connected_components(links)[0]
+
+
+def torn_edges(x: np.ndarray, z: np.ndarray) -> float:
+    """The share of each row's 10 nearest neighbours that are drawn over a tenth of the map's width away."""
+    rows = queries(len(x))
+    lengths = np.linalg.norm(z[rows, None] - z[neighbours(x, rows, 10)], axis=2)
+    return float((lengths > TORN_LENGTH * np.ptp(z, axis=0).max()).mean())
 
 
 def accuracy(maps: Any, labels: Any) -> float:

@@ -19,6 +19,7 @@ from benchmarks.display import display
 from benchmarks.everyday.study import everyday
 from benchmarks.processes import seconds_with
 from benchmarks.rows import Row
+from benchmarks.shapes import shapes
 from benchmarks.timing import timed
 from torchreduce.methods import METHODS
 
@@ -76,5 +77,5 @@ def mnist_autoencoder(data: Data, options: argparse.Namespace) -> Iterator[Row]:
 
 
 STUDIES: dict[str, Callable[[Data, argparse.Namespace], Iterator[Row]]] = {
-    study.__name__: study for study in (everyday, display, growth, processes, mnist_autoencoder)
+    study.__name__: study for study in (everyday, shapes, display, growth, processes, mnist_autoencoder)
 }

@@ -7,6 +7,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.isotonic import IsotonicRegression
 from sklearn.neighbors import NearestNeighbors
 
+from torchreduce.core.graph_based import GraphReducer
 from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods import METHODS
 
@@ -23,6 +24,8 @@ QUICK = {
     "autoencoder": {"max_epochs": 20, "hidden": (16,)},
     "parametric": {"max_epochs": 20, "hidden": (16,), "perplexity": 3},
 }
+
+GRAPH_METHODS = [name for name, kind in METHODS.items() if issubclass(kind, GraphReducer)]
 
 
 def quick(name, **params):

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -52,6 +53,16 @@ def test_the_recall_is_measured_and_met(kind):
     assert true_recall(x, tr.neighbors(x, 15, exact=True, device="cpu")) == 1
 
 
+def test_the_outermost_rows_get_their_neighbours_too():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(20_000, 14)) / rng.gamma(2, size=(20_000, 1))).astype(np.float32)
+    graph, outer = tr.neighbors(x, 15, device="cpu"), np.linalg.norm(x, axis=1).argsort()[-200:]
+    is_true = graph.distances[outer] <= np.sort(cdist(x[outer], x))[:, 15, None] * (1 + 1e-5)
+    assert graph.recall < 1
+    assert is_true.mean() >= 0.98
+    assert is_true.any(1).all()
+
+
 def test_a_search_that_falls_short_is_repeated_with_more_effort(monkeypatch):
     monkeypatch.setattr(PartitionedIndex, "reach_for", lambda *_: 0.05)
     x = np.random.default_rng(0).random((10_000, 14))
@@ -86,11 +97,36 @@ def test_equal_rows_stay_neighbours_in_a_sparse_matrix():
 
 @GRAPH_METHODS
 def test_a_given_graph_is_used_in_place_of_a_search(name, monkeypatch):
-    x, other = blobs(90), blobs(90, seed=1)[np.random.default_rng(0).permutation(90)]
-    graph = tr.neighbors(other, 60)
+    """It is of the same rows, without their columns of noise."""
+    signal = np.random.default_rng(0).random((90, 2))
+    graph, x = tr.neighbors(signal, 60), np.c_[signal, np.random.default_rng(1).random((90, 8))]
     monkeypatch.delattr("torchreduce.core.graph_based.find_neighbours")
-    z = quick(name).fit_transform(x, graph=graph)
-    assert recall(other, z) > 2 * recall(x, z)
+    z = (model := quick(name)).fit_transform(x, graph=graph)
+    assert recall(signal, z) > 2 * recall(x, z)
+    assert model.neighbor_recall_ < 0.9
+
+
+@GRAPH_METHODS
+def test_a_graph_of_other_rows_is_refused(name):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(300, 8)) + 20 * np.eye(8)[np.arange(300) // 100], rng.permutation(300))
+    graph, scores = tr.neighbors(x, 60), tr.neighbors(x.iloc[:, :4], 60)
+    within_clusters = rng.permuted(np.arange(300).reshape(3, 100), axis=1).ravel()
+    two_swapped = x.to_numpy()[np.r_[1, 0, 2:300]]
+    for rows, given in [
+        (x.sort_index(), graph),
+        (x.sort_index(), graph.to_scipy()),
+        (x.sort_index(), scores.to_scipy()),
+        (x.iloc[within_clusters], scores),
+        (x.iloc[within_clusters], graph.to_scipy()),
+        (two_swapped, graph),
+        (np.r_[x[:280], x[:20] + 0.1], graph.to_scipy()),
+        (rng.normal(size=(300, 8)), graph),
+    ]:
+        with pytest.raises(ValueError, match="Find the graph again"):
+            quick(name).fit(rows, graph=given)
+    with pytest.raises(ValueError, match="another order"):
+        tr.analysis.cluster(two_swapped, method="leiden", graph=graph)
 
 
 def with_cell(graph, field, value):

@@ -130,3 +130,26 @@ def test_the_logarithm_is_never_taken_twice(form):
 )
 def test_other_values_are_not_taken_for_logarithms(x):
     assert_near(tr.Preprocess(log1p=True).fit_transform(x), np.log1p(x), 1e-12)
+
+
+BULK = RNG.poisson(RNG.lognormal(5, 1, 400), (12, 400)) + 20.0
+
+
+@pytest.mark.parametrize("base", [np.e, 2, 10])
+@pytest.mark.parametrize(
+    "x", [COUNTS, BULK, 1e6 * BULK / BULK.sum(1, keepdims=True)], ids=["cells", "deep samples", "per million"]
+)
+def test_logarithms_of_any_usual_base_are_refused_by_fit_and_transform(x, base):
+    logs, model = (np.log1p(x) / np.log(base)).astype(np.float32), tr.Preprocess(log1p=True).fit(x)
+    for call in (model.transform, tr.Preprocess(log1p=True).fit, tr.Preprocess(normalize=100).fit):
+        with pytest.raises(ValueError, match="already holds the logarithms"):
+            call(logs)
+
+
+@pytest.mark.parametrize("base", [np.e, 2])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_logged_counts_give_the_features_that_the_counts_give(form, base):
+    logs = tr.Preprocess(1000, log1p=True).fit_transform(COUNTS) / np.log(base)
+    model = tr.Preprocess(top_features=60).fit(form(logs))
+    np.testing.assert_array_equal(model.features_, tr.Preprocess(**STEPS).fit(COUNTS).features_)
+    np.testing.assert_array_equal(model.transform(logs), logs[:, model.features_])

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from torchreduce import analysis, callbacks, exceptions, losses, plot
     from torchreduce.dissimilarities.matrix import dissimilarity
     from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
+    from torchreduce.inputs.objects import as_features
     from torchreduce.io.reader import read
     from torchreduce.methods import (
         ICA,
@@ -53,6 +54,7 @@ __all__ = [
     "Sammon",
     "SpectralEmbedding",
     "analysis",
+    "as_features",
     "callbacks",
     "dissimilarity",
     "exceptions",
@@ -67,6 +69,7 @@ __all__ = [
 _SUBMODULES = ("analysis", "callbacks", "exceptions", "losses", "plot")
 # All else is in `methods`.
 _HOMES = {
+    "as_features": "inputs.objects",
     "dissimilarity": "dissimilarities.matrix",
     "explore": "report.explorer",
     "read": "io.reader",

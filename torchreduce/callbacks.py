@@ -19,25 +19,29 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torchreduce import analysis, plot
 from torchreduce.inputs.batches import BATCH_ROWS, rows_and_labels
-from torchreduce.inputs.rules import integer
+from torchreduce.inputs.rules import NONE, integer
 from torchreduce.methods import TSNE
+from torchreduce.ops.search.duplicates import fingerprints
+from torchreduce.training.activations import AXES, recording
 from torchreduce.training.run.tracking import log_figure
 
 SCORES = ("neighbour_recall", "trustworthiness", "continuity", "distance_correlation", "knn_accuracy")
 FURTHER_ITERATIONS = 250  # of a t-SNE that goes on from the last map
+AS_GOOD = {"trustworthiness": 0.005, "neighbour_recall": 0.02}  # what such a map may lose to a fresh one
 
 
 class EmbeddingMonitor(Callback):
     """Maps a layer's output on fixed rows after each epoch, and logs the figure and the scores.
 
-    Each map starts from the last and is turned onto it, so that they can be compared. The training's random
-    state and its result are untouched. Under DDP the first process does the work.
+    The scores are those of a map that is drawn afresh, so they depend on the layer's output alone. The
+    picture goes on from the last one, if that is as good, and is turned onto it. The training's random state
+    and its result are untouched. Under DDP the first process does the work.
 
     Parameters
     ----------
     layer : str or torch.nn.Module
         The submodule whose output is mapped, or its name. Images are averaged over their pixels, and
-        sequences, (batch, length, features), over their length.
+        sequences over their length.
     data : Dataset or DataLoader, optional
         By default, the trainer's first validation loader. The rows are taken evenly from its whole data set.
     method : a reducer, optional
@@ -51,6 +55,9 @@ class EmbeddingMonitor(Callback):
         pair (x, labels) or a mapping with `x` and `y`, and the module is called on x.
     name : str, default "embedding"
         What the logs call it.
+    axes : pair of int, optional
+        The output's axis of samples, and its axis of features. By default the model's layers show which
+        they are. If they do not, the monitor asks.
 
     Attributes
     ----------
@@ -69,25 +76,30 @@ class EmbeddingMonitor(Callback):
         every: int = 1,
         forward: Callable[[LightningModule, Any], Any] | None = None,
         name: str = "embedding",
+        axes: tuple[int, int] | None = None,
     ) -> None:
         integer(4).check("rows", rows)
         integer(1).check("every", every)
+        (NONE | AXES).check("axes", axes)
         self.layer, self.data, self.method, self.rows, self.every = layer, data, method, rows, every
-        self.forward, self.name = forward or _call_on_x, name
+        self.forward, self.name, self.axes = forward or _call_on_x, name, axes
         self.maps: dict[int, np.ndarray] = {}
         self.scores: dict[int, dict[str, float]] = {}
         self.labels: np.ndarray | None = None
-        self._batches: list[Any] = []
+        self._batches: list[tuple[Any, int | None]] = []
+        self._last_digest: int | None = None  # of the outputs that were last mapped
 
     @property
     def state_key(self) -> str:
         return self._generate_state_key(name=self.name)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"last": {epoch: torch.from_numpy(z) for epoch, z in [*self.maps.items()][-1:]}}
+        last = {epoch: torch.from_numpy(z) for epoch, z in [*self.maps.items()][-1:]}
+        return {"last": last, "digest": self._last_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.maps = {epoch: z.cpu().numpy() for epoch, z in state_dict["last"].items()}
+        self._last_digest = state_dict.get("digest")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._layer_of(pl_module)
@@ -111,10 +123,12 @@ class EmbeddingMonitor(Callback):
             )
             return
         found = analysis.quality(x, z, self.labels, model=model, device=x.device)
+        digest = int(fingerprints(x.reshape(1, -1)))
         scores = {name: found[name] for name in SCORES if name in found}
         if (last := self._last_map(z)) is not None:
+            z = last if digest == self._last_digest else self._continued(x, last, z, found)
             z, scores["disparity"] = analysis.align(z, last, scale=False), analysis.disparity(z, last)
-        self.maps[epoch], self.scores[epoch] = z, scores
+        self.maps[epoch], self.scores[epoch], self._last_digest = z, scores, digest
         self._log(trainer, epoch, model)
 
     def _layer_of(self, module: LightningModule) -> nn.Module:
@@ -127,18 +141,18 @@ class EmbeddingMonitor(Callback):
         return layer
 
     def _outputs(self, trainer: Trainer, module: LightningModule) -> Tensor:
-        latest, outputs, labels = list[Any](), [], list[Any]()
+        outputs, labels = [], list[Any]()
         modes = [(part, part.training) for part in module.modules()]
-        hook = self._layer_of(module).register_forward_hook(
-            lambda _, __, output: latest.append(_as_rows(output))
-        )
         try:
             module.eval()
-            for batch in self._batches:
+            for batch, size in self._batches:
                 batch = trainer.strategy.batch_to_device(
                     trainer.precision_plugin.convert_input(copy.deepcopy(batch))
                 )
-                with trainer.precision_plugin.forward_context():
+                with (
+                    recording(module, self._layer_of(module), size, self.axes) as latest,
+                    trainer.precision_plugin.forward_context(),
+                ):
                     given = self.forward(module, batch)
                 if not latest:
                     raise ValueError(
@@ -148,23 +162,31 @@ class EmbeddingMonitor(Callback):
                 labels += (
                     [] if given is None else given.tolist() if isinstance(given, Tensor) else list(given)
                 )
-                latest.clear()
         finally:
-            hook.remove()
             for part, mode in modes:
                 part.training = mode
         x = torch.cat(outputs)
         self.labels = np.array(labels) if len(labels) == len(x) else None
         return x
 
-    def _map(self, x: Tensor) -> tuple[np.ndarray, Any]:
+    def _map(self, x: Tensor, start: np.ndarray | None = None) -> tuple[np.ndarray, Any]:
         model = TSNE(perplexity=min(30, (len(x) - 1) / 3)) if self.method is None else clone(self.method)
         settings: dict[str, Any] = {"verbose": False, "device": x.device if x.is_cuda else "cpu"}
-        if "init" in model.get_params() and (last := self._last_map(x)) is not None:
-            settings["init"] = last
+        if start is not None:
+            settings["init"] = start
             if isinstance(model, TSNE):
                 settings |= {"early_iter": 0, "max_iter": FURTHER_ITERATIONS}
         return model.set_params(**settings).fit_transform(x).cpu().numpy(), model
+
+    def _continued(
+        self, x: Tensor, last: np.ndarray, fresh: np.ndarray, scores: dict[str, float]
+    ) -> np.ndarray:
+        """A map from the last one shows only real change, but it can be caught in the last one's layout."""
+        if self.method is not None and "init" not in self.method.get_params():
+            return fresh
+        z, model = self._map(x, last)
+        found = analysis.quality(x, z, model=model, device=x.device)
+        return z if all(found[name] >= scores[name] - slack for name, slack in AS_GOOD.items()) else fresh
 
     def _last_map(self, rows: Any) -> np.ndarray | None:
         last = next(reversed(self.maps.values()), None)
@@ -191,15 +213,11 @@ def _call_on_x(module: LightningModule, batch: Any) -> list[Any]:
     return labels
 
 
-def _as_rows(output: Any) -> Tensor:
-    while not isinstance(output, Tensor):
-        output = next(iter(output.values() if isinstance(output, Mapping) else output))
-    output = output.detach().to(torch.float32, copy=True)  # the next layer may work in place
-    return output.flatten(2).mean(2) if output.ndim > 3 else output.mean(1) if output.ndim == 3 else output
+def _fixed_batches(source: Any, count: int) -> Iterator[tuple[Any, int | None]]:
+    """Straight from the data set, so that neither a sampler nor the number of processes changes the rows.
 
-
-def _fixed_batches(source: Any, count: int) -> Iterator[Any]:
-    """Straight from the data set, so that neither a sampler nor the number of processes changes the rows."""
+    Each comes with its number of rows, if that is known.
+    """
     while isinstance(source, list | tuple | Mapping) and isinstance(
         first := next(iter(source.values() if isinstance(source, Mapping) else source)), DataLoader
     ):
@@ -216,8 +234,9 @@ def _fixed_batches(source: Any, count: int) -> Iterator[Any]:
             np.linspace(0, len(dataset) - 1, min(count, len(dataset))).round().astype(int).tolist(),
         )
     if loader.batch_sampler is None:  # each item is a batch
-        yield from itertools.islice(map(loader.collate_fn, items), max(1, count // BATCH_ROWS))
+        for item in itertools.islice(items, max(1, count // BATCH_ROWS)):
+            yield loader.collate_fn(item), None
     while loader.batch_sampler is not None and (
         some := list(itertools.islice(items, loader.batch_size or BATCH_ROWS))
     ):
-        yield loader.collate_fn(some)
+        yield loader.collate_fn(some), len(some)

@@ -9,7 +9,9 @@ __all__ = [
     "DisconnectedGraphWarning",
     "GaussianSourcesWarning",
     "KernelFallbackWarning",
+    "MixedProcessorsWarning",
     "RankWarning",
+    "UnrelatedRowsWarning",
     "UnseenLevelWarning",
 ]
 
@@ -30,8 +32,16 @@ class DisconnectedGraphWarning(UserWarning):
     """The neighbour graph is in several pieces, which are mapped one by one."""
 
 
+class UnrelatedRowsWarning(UserWarning):
+    """Some rows are like no other, so they are set apart from the map."""
+
+
 class UnseenLevelWarning(UserWarning):
     """New rows hold a category that the model was not fitted on."""
+
+
+class MixedProcessorsWarning(RuntimeWarning):
+    """A job's processes round differently, so the first fits alone."""
 
 
 class KernelFallbackWarning(RuntimeWarning):

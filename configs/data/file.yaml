@@ -13,5 +13,6 @@ delimiter: auto # comma, semicolon, tab, space or pipe
 decimal: auto # point or comma
 encoding: utf-8-sig
 key: null # the sheet, array or layer, in a file with several
+as_features: false # true if a square, symmetric table with a zero diagonal holds features, and not dissimilarities
 subset: null # this many random rows, balanced by class
 seed: ${seed}

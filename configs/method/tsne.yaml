@@ -3,7 +3,7 @@ n_components: 2
 perplexity: 30
 metric: euclidean
 types: null
-init: pca
+init: spectral
 early_exaggeration: 12
 early_iter: 250
 max_iter: 750

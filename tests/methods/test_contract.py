@@ -23,11 +23,26 @@ from torch.utils._pytree import tree_leaves
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick, recall
 from torchreduce.methods import METHODS
-from torchreduce.runtime.dispatch import Operation
+from torchreduce.runtime.dispatch import Operation, is_traced
 
 CLOSED_FORM = ["pca", "kernel_pca", "ica", "classical_mds", "autoencoder", "parametric"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 every_method = pytest.mark.parametrize("name", METHODS)
+
+
+@pytest.fixture(
+    autouse=True,
+    params=["by size", pytest.param("kernels", marks=[pytest.mark.slow, pytest.mark.not_pretend])],
+)
+def route(request, monkeypatch):
+    """Tables this small go to the torch definitions, so each promise is also tried with the CPU's kernels."""
+    if request.param == "kernels":
+        monkeypatch.setattr(Operation, "_suits_cpu_kernel", has_kernel_for)
+
+
+def has_kernel_for(operation, *arguments, **options):
+    tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
+    return operation.cpu_threshold is not None and not is_traced(*tensors)
 
 
 @every_method

@@ -1,5 +1,6 @@
 """Several processes against one. All talk over loopback."""
 
+import json
 import os
 import socket
 import subprocess
@@ -12,7 +13,9 @@ import pytest
 import scipy.sparse
 import torch
 import torch.distributed as dist
+from sklearn.datasets import make_blobs
 
+from benchmarks import synthetic
 from tests.support import assert_near, blobs, quick
 from tests.training.support import QUIET, ROOT, command, embedding, quick_method, run, shell, table_file
 from torchreduce.data.modules import TableDataModule
@@ -25,6 +28,7 @@ DDP = ["trainer=ddp", "trainer.accelerator=cpu"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
 X = blobs(301, 7) + np.random.default_rng(1).random((301, 7)) / 16
 LONG = np.tile(X, (70, 1))[:-1] * np.random.default_rng(2).uniform(0.9, 1.1, (21069, 7))
+UNIFORM = np.random.default_rng(3).random((9000, 14), np.float32)  # its search is approximate
 HOLED = np.where(np.arange(301 * 7).reshape(301, 7) == 2000, np.nan, X)
 # Each with the fitted attribute that must agree at the end, and how closely.
 FITS = [
@@ -53,6 +57,14 @@ FITS = [
     ("tsne", {"metric": "manhattan", "early_iter": 0, "max_iter": 1}, X, "embedding_", 1e-5),
     ("tsne", {"early_iter": 0, "max_iter": 1}, LONG, "embedding_", 1e-5),
     ("umap", {}, LONG, "embedding_", 0),
+    ("umap", {"n_epochs": 10}, UNIFORM, "embedding_", 0),
+    (
+        "umap",
+        {"metric": "jaccard"},
+        np.eye(301)[:, :40] + np.pad(X > 5, ((0, 0), (0, 33))) * (np.arange(301) > 39)[:, None],
+        "embedding_",
+        0,
+    ),
     ("umap", {"n_components": 5, "metric": "manhattan"}, X, "embedding_", 0),
     ("umap", {"densmap": True, "n_epochs": 20}, X, "embedding_", 0),
     ("umap", {"n_components": 1}, X[:2], "embedding_", 0),
@@ -156,13 +168,11 @@ def test_a_sweep_of_ddp_jobs(tmp_path):
         assert_same_run(tmp_path / "sweep" / job, tmp_path, overrides)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("starter", ["torchrun", "srun"])
-def test_two_nodes(starter, tmp_path):
+def on_two_nodes(starter, overrides, tmp_path, **second_node):
+    """Gives the run's folder. The second node has further variables in its environment."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    overrides, nodes = [*table_file(tmp_path), *quick_method("metric_mds")], []
-    words = command(*overrides, *DDP, QUIET)
+    words, nodes = command(*overrides, *DDP, QUIET), []
     for node in "01":
         slurm = {
             "SLURM_PROCID": node,
@@ -181,15 +191,65 @@ def test_two_nodes(starter, tmp_path):
             f"--master-port={port}",
         ]
         line = words if starter == "srun" else [sys.executable, *torchrun, *words[1:]]
-        nodes.append(
-            subprocess.Popen(
-                line, cwd=tmp_path, env=os.environ | LOOPBACK | (slurm if starter == "srun" else {})
-            )
-        )
-    assert [node.wait(300) for node in nodes] == [0, 0]
+        own = (slurm if starter == "srun" else {}) | (second_node if node == "1" else {})
+        nodes.append(subprocess.Popen(line, cwd=tmp_path, env=os.environ | LOOPBACK | own))
+    assert [node.wait(400) for node in nodes] == [0, 0]
     (folder,) = (tmp_path / "checkpoints").iterdir()
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starter", ["torchrun", "srun"])
+def test_two_nodes(starter, tmp_path):
+    overrides = [*table_file(tmp_path), *quick_method("metric_mds")]
+    folder = on_two_nodes(starter, overrides, tmp_path)
     assert '"processes": 2' in (folder / "run.json").read_text()
     assert_same_run(folder, tmp_path, overrides)
+
+
+OLD_PROCESSOR = {
+    "OPENBLAS_CORETYPE": "Sandybridge",
+    "MKL_CBWR": "COMPATIBLE",
+    "ATEN_CPU_CAPABILITY": "default",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["umap", "tsne"])
+def test_nodes_with_different_processors_build_one_graph(name, tmp_path):
+    x, labels = make_blobs(20_000, 100, centers=20, random_state=0)
+    np.savez(tmp_path / "x.npz", x=x.astype(np.float32), y=labels)
+    overrides = (
+        "data=file",
+        f"data.path={tmp_path}/x.npz",
+        "data.labels=y",
+        f"method={name}",
+        "cluster.method=null",
+    )
+    folder = on_two_nodes("srun", overrides, tmp_path, **OLD_PROCESSOR)
+    assert '"processes": 2' in (folder / "run.json").read_text()
+    alone = run(*overrides, "trainer=cpu", f"run_dir={tmp_path}/alone")
+    together = json.loads((folder / "metrics.json").read_text())
+    assert together["knn_accuracy"] == 1
+    assert together["neighbour_recall"] == pytest.approx(alone["neighbour_recall"], abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starter", ["torchrun", "srun"])
+def test_a_method_that_needs_like_processors_is_fitted_by_the_first_alone(starter, tmp_path):
+    overrides = [*table_file(tmp_path), *quick_method("metric_mds")]
+    folder = on_two_nodes(starter, overrides, tmp_path, **OLD_PROCESSOR)
+    assert "The first process fits alone" in (folder / "report.html").read_text(encoding="utf-8")
+    assert_same_run(folder, tmp_path, overrides)
+
+
+@pytest.mark.slow
+def test_a_pca_step_leaves_umap_the_same_on_two_processes(tmp_path):
+    np.save(tmp_path / "x.npy", synthetic.clustered(7000, 80))
+    overrides = "data=file", f"data.path={tmp_path}/x.npy", "method=umap"
+    run(*overrides, "trainer=cpu", f"run_dir={tmp_path}/alone")
+    run(*overrides, *DDP, "trainer.devices=2", f"run_dir={tmp_path}/together")
+    np.testing.assert_array_equal(embedding(tmp_path / "together"), embedding(tmp_path / "alone"))
 
 
 class FaultySecondProcess(TableDataModule):

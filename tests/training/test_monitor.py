@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import loggers
+from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -17,6 +18,7 @@ import torchreduce as tr
 from tests.support import blobs, quick
 from tests.training.support import ROOT, shell
 from tests.training.test_tracking import from_wandb
+from torchreduce.training.activations import recording
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DATA = TensorDataset(torch.tensor(blobs(90), dtype=torch.float32), torch.arange(90) % 3)
@@ -33,6 +35,10 @@ class Classifier(lightning.LightningModule):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 6))
         self.head = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(6, 3))
+        self.tap = nn.Identity()
+
+    def watch(self, x):
+        self.tap(x)
 
     def forward(self, x):
         return self.head(self.body(x))
@@ -136,6 +142,54 @@ def test_a_wrong_layer_is_refused_at_once_and_a_broken_one_only_warns():
     )
     with pytest.warns(RuntimeWarning, match=r"no map for epoch 1.*NaN"):
         train([monitor], max_epochs=1)
+
+
+def test_the_scores_depend_on_the_outputs_and_not_on_earlier_maps():
+    x, noise = torch.tensor(load_digits().data[:300]).float(), torch.randn(300, 64)
+    after_noise, at_once = (
+        tr.callbacks.EmbeddingMonitor("tap", TensorDataset(torch.arange(300)), forward=forward, name=name)
+        for name, forward in {
+            "a": lambda module, rows: module.watch((x if module.current_epoch else noise)[rows[0]]),
+            "b": lambda module, rows: module.watch(x[rows[0]]),
+        }.items()
+    )
+    train([after_noise, at_once])
+    assert after_noise.scores[2]["trustworthiness"] == at_once.scores[1]["trustworthiness"]
+    assert after_noise.scores[3] == after_noise.scores[2] | {"disparity": pytest.approx(0, abs=1e-9)}
+    shown = tr.analysis.quality(x, after_noise.maps[2])["trustworthiness"]
+    assert shown >= at_once.scores[1]["trustworthiness"] - 0.005
+
+
+def rows_of(model, layer, *inputs, axes=None, batch=6):
+    with recording(model, layer, batch, axes) as rows:
+        output = model(*inputs)
+    return rows[-1], output
+
+
+@pytest.mark.parametrize("length", [6, 9])
+def test_a_layers_axes_are_read_from_the_model(length):
+    x = torch.randn(6, length, 4)
+    convolution = nn.Sequential(nn.Conv1d(4, 5, 1), nn.ReLU())
+    rows, output = rows_of(convolution, convolution[1], x.mT)
+    torch.testing.assert_close(rows, output.mean(2))
+    for batch_first in (False, True):
+        lstm = nn.LSTM(4, 5, batch_first=batch_first)
+        block = nn.Sequential(
+            nn.TransformerEncoderLayer(4, 2, 8, batch_first=batch_first), nn.Linear(4, 3), nn.GELU()
+        )
+        for model in (lstm, block):
+            rows, output = rows_of(model, model, x if batch_first else x.transpose(0, 1))
+            torch.testing.assert_close(rows, (output[0] if model is lstm else output).mean(int(batch_first)))
+    packed = nn.utils.rnn.pack_sequence([x[row, : 1 + row] for row in range(6)], enforce_sorted=False)
+    torch.testing.assert_close(rows_of(lstm, lstm, packed)[0][2], lstm(x[2, :3])[0].mean(0))
+
+
+def test_unclear_axes_are_asked_for():
+    layer, x = nn.Identity(), torch.randn(6, 9, 4)
+    for axes in (None, (1, 2), (0, 3)):
+        with pytest.raises(ValueError, match=r"shape \(6, 9, 4\).*axes=\(0, 2\)"):
+            rows_of(layer, layer, x, axes=axes)
+    torch.testing.assert_close(rows_of(layer, layer, x, axes=(0, 1))[0], x.mean(2))
 
 
 @pytest.mark.slow

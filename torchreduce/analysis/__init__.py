@@ -4,10 +4,11 @@ from torchreduce.analysis.alignment import align, disparity
 from torchreduce.analysis.choice import Choice, choose_k
 from torchreduce.analysis.clustering import Clustering, cluster
 from torchreduce.analysis.features import feature_scores, markers
-from torchreduce.analysis.permutations import Permanova, fit_variables, permanova
+from torchreduce.analysis.group_tests import Permanova, permanova
 from torchreduce.analysis.residuals import Shepard, point_stress, shepard
 from torchreduce.analysis.scores import point_recall, quality
 from torchreduce.analysis.tree import SpanningTree, spanning_tree
+from torchreduce.analysis.variables import fit_variables
 
 __all__ = [
     "Choice",

@@ -5,29 +5,37 @@ import threading
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from torchreduce.graph.affinities import fuzzy_affinities
+from torchreduce.graph.matching import refuse_other_order
 from torchreduce.graph.neighbor_graph import checked_graph, neighbors
+from torchreduce.graph.unrelated import Limits
+from torchreduce.inputs.objects import as_features
 from torchreduce.io.parts import optional
+from torchreduce.ops.search.duplicates import fingerprints
 from torchreduce.runtime.shard import ALONE
 
 LEIDEN_NEIGHBOURS = 15
 _GENERATOR_LOCK = threading.Lock()  # igraph has one generator for the whole process
 
 
-def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int) -> np.ndarray:
+def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int, ids: pd.Index | None) -> np.ndarray:
     """Each row's community, by modularity on UMAP's weights, as in scanpy."""
     igraph, n = optional("igraph", "leiden"), len(points)
     graph = (
-        neighbors(points, min(LEIDEN_NEIGHBOURS, n - 1), random_state=seed, device="cpu")
+        neighbors(as_features(points), min(LEIDEN_NEIGHBOURS, n - 1), random_state=seed, device="cpu")
         if graph is None
         else graph
     )
     metric = getattr(graph, "metric", None) or "euclidean"
     found = checked_graph(graph, n, metric, torch.device("cpu"))
-    found = found._replace(indices=found.indices[found.order], distances=found.distances[found.order])
-    order, edges = fuzzy_affinities(found, metric, ALONE)
+    refuse_other_order(graph, fingerprints(torch.from_numpy(points)), ids)
+    distances = Limits.of_metric(metric).below_ceiling(found.distances[found.order])
+    order, edges = fuzzy_affinities(
+        found._replace(indices=found.indices[found.order], distances=distances), ALONE
+    )
     ends = torch.stack([edges.rows(), edges.columns], dim=1)
     once = ends[:, 0] < ends[:, 1]
     network = igraph.Graph(n, ends[once].numpy())

@@ -10,19 +10,24 @@ import scipy.stats
 import torch
 from torch import Tensor
 
+from torchreduce.analysis.islands import groups_of, islands_on
+from torchreduce.analysis.proportions import gap_distortion, size_distortion
 from torchreduce.analysis.spaces import (
     data_and_map,
     fitted_space,
+    nearest_first,
     on_its_device,
     pair_values,
     placed,
     some_rows,
+    to_others,
 )
+from torchreduce.analysis.votes import label_scores
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.graph.neighbor_graph import neighbours_by_row
-from torchreduce.inputs.ids import aligned, as_labels
+from torchreduce.inputs.ids import aligned
 from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import pick_rows
@@ -30,7 +35,7 @@ from torchreduce.ops.pairs.ranks import ranks_in_rows
 from torchreduce.runtime.tiles import row_tiles
 from torchreduce.runtime.waiting import shown_if_slow
 
-PAIR_SAMPLE = 1000
+PAIR_SAMPLE, LAYOUT_SAMPLE = 1000, 2000
 MOST_RESTORED_CELLS = 2**24
 
 
@@ -49,14 +54,16 @@ def quality(
     random_state: int = 0,
     device: str | torch.device = "auto",
 ) -> dict[str, float]:
-    """Scores of the map `z` of the rows `x`. Each is 1 at best, but for `reconstruction_error`.
+    """Scores of the map `z` of the rows `x`. The manual's page on analysis describes each.
 
     Neighbour scores are means over `rows_scored` random rows, at most `sample`, each compared with
     every other row; `k` is kept below half the rows. `distance_correlation` is Spearman's, over all
     pairs of at most 1,000 rows. `knn_accuracy` needs `labels`, and leaves out rows that have none.
+    If `model` was fitted with labels, it is fitted again to score them on rows that are held out.
     `reconstruction_error` needs a `model` with an inverse: it is ‖x - x̂‖² over ‖x - mean‖².
 
     Without a `metric`, the rows are compared as the `model` compares them, or else by plain distance.
+    A map is read by plain distance, unless it is the data in another form and `metric` suits it better.
     """
     integer(1).check("k", k)
     x, z, labels = aligned(x=x, z=z, labels=labels)
@@ -72,9 +79,9 @@ def quality(
     k = max(1, min(k, (n - 1) // 2))
     sums = torch.zeros(3, dtype=torch.float64, device=rows.device)
     for tile in row_tiles(len(rows), n, rows.device, least=128):
-        in_data, on_map = (_to_others(space, rows[tile]) for space in (data, drawn))
-        intruders = ranks_in_rows(in_data, _nearest(on_map, k))
-        missed = ranks_in_rows(on_map, _nearest(in_data, k))
+        in_data, on_map = (to_others(space, rows[tile]) for space in (data, drawn))
+        intruders = ranks_in_rows(in_data, nearest_first(on_map, k))
+        missed = ranks_in_rows(on_map, nearest_first(in_data, k))
         sums += torch.stack(
             [(intruders <= k).sum(), (intruders - k).clamp_min(0).sum(), (missed - k).clamp_min(0).sum()]
         )
@@ -89,8 +96,9 @@ def quality(
     scores["distance_correlation"] = (
         float(scipy.stats.spearmanr(d, e)[0]) if len(d) and np.ptp(d) and np.ptp(e) else math.nan
     )
+    scores |= _layout_scores(data, drawn, sample, random_state)
     if labels is not None:
-        scores["knn_accuracy"] = _label_accuracy(drawn, labels, k, sample, random_state)
+        scores |= label_scores(drawn, labels, k, sample, random_state, model, x)
     facts = {"components": drawn.rows.shape[1], "neighbours": k, "rows_scored": len(rows)}
     if _can_restore(model) and not isinstance(data, MatrixSpace):
         rows = rows[:: 1 + len(rows) * data.rows.shape[1] // MOST_RESTORED_CELLS]
@@ -147,28 +155,23 @@ def _reconstruction_error(given: Tensor, z: Tensor, model: Any) -> float:
     return float(misfit / spread)
 
 
-def _to_others(space: Space, rows: Tensor) -> Tensor:
-    distances = space.to_rows(space.take(rows)).nan_to_num_(torch.finfo(space.rows.dtype).max)
-    return distances.scatter_(1, rows[:, None], torch.inf)
-
-
-def _nearest(distances: Tensor, k: int) -> Tensor:
-    """Ties go to the earlier row, as in the ranks."""
-    values, near = distances.topk(k + 1, largest=False)
-    tied = values[:, k] == values[:, k - 1]
-    near[tied] = distances[tied].argsort(dim=1, stable=True)[:, : k + 1]
-    return near[:, :k]
-
-
-def _label_accuracy(drawn: Space, labels: Any, k: int, sample: int, seed: int) -> float:
-    """Leave-one-out votes of the `k` nearest labelled rows. A tie goes to the first class in sorted order."""
-    names = as_labels(labels, drawn.n)
-    classes = torch.from_numpy(pd.factorize(names, sort=True)[0]).to(drawn.rows.device)
-    rows = some_rows(drawn, sample, seed)
-    rows, k, right = rows[classes[rows] >= 0], min(k, int((classes >= 0).sum()) - 1), 0
-    if k < 1 or len(rows) == 0:
-        return math.nan
-    for tile in row_tiles(len(rows), drawn.n, rows.device, least=128):
-        near = _nearest(_to_others(drawn, rows[tile]).masked_fill_(classes < 0, torch.inf), k)
-        right += int((classes[near].cpu().mode(1).values == classes[rows[tile]].cpu()).sum())
-    return right / len(rows)
+def _layout_scores(data: Space, drawn: Space, sample: int, seed: int) -> dict[str, float]:
+    """The islands are those of the first two axes, which a picture shows."""
+    rows = some_rows(data, min(sample, LAYOUT_SAMPLE), seed)
+    in_data, on_map = (space.to_rows(space.take(rows), rows).cpu().numpy() for space in (data, drawn))
+    is_picture = drawn.is_euclidean and drawn.has_coordinates
+    islands = (
+        islands_on(drawn.rows[rows, :2].double().cpu().numpy()) if is_picture else np.zeros(len(rows), int)
+    )
+    scores = {
+        "gap_distortion": gap_distortion(in_data, on_map, islands),
+        "islands": max(1, int(islands.max()) + 1),
+    }
+    if islands.max() < 1:
+        return scores
+    sizes, groups = np.bincount(islands[islands >= 0]), groups_of(islands, in_data)
+    return scores | {
+        "size_distortion": size_distortion(in_data, on_map, islands),
+        "separate_groups": int(groups.max()) + 1,
+        "islands_apart": float(pd.Series(sizes).groupby(groups).max().sum() / sizes.sum()),
+    }

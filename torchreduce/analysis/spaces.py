@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
+import pandas as pd
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 P = ParamSpec("P")
 R = TypeVar("R")
+COMPARED_ROWS = 300
 
 
 def on_its_device(analysis: Callable[P, R]) -> Callable[P, R]:
@@ -80,10 +82,23 @@ def data_and_map(
 ) -> tuple[Space, Space]:
     x, z = aligned(x=x, z=z)
     data = data_space(x, metric, types, device)
+    if z is x and metric != "precomputed":
+        return data, data
     drawn = euclidean_space(as_matrix(z).detach().to(data.rows.device))
     if data.n != drawn.n:
         raise ValueError(f"The data has {data.n} rows, but the map has {drawn.n}.")
-    return data, drawn
+    is_picture = drawn.rows.shape[1] <= 3 and drawn.rows.shape[1] != data.rows.shape[1]
+    if metric in ("euclidean", "precomputed") or is_picture:
+        return data, drawn
+    # Compressed embeddings are compared by their own metric, but a UMAP in ten dimensions by plain distance.
+    try:
+        own = space_of(z, Coding.of_features(z, metric, types), data.rows.device)
+    except ValueError:  # as for negative values under a metric of counts
+        return data, drawn
+    rows = some_rows(data, COMPARED_ROWS, 0)
+    wanted = pd.Series(pair_values(data, rows).cpu())
+    fits = [wanted.corr(pd.Series(pair_values(space, rows).cpu()), "spearman") for space in (drawn, own)]
+    return data, own if fits[1] > fits[0] else drawn
 
 
 def some_rows(space: Space, sample: int, seed: int) -> Tensor:
@@ -96,3 +111,16 @@ def pair_values(space: Space, rows: Tensor) -> Tensor:
     """The float64 dissimilarities of all pairs of `rows`, condensed, in the data's units."""
     first, second = torch.triu_indices(len(rows), len(rows), 1, device=rows.device)
     return space.as_type(torch.float64).to_rows(space.take(rows), rows)[first, second] * space.unit
+
+
+def to_others(space: Space, rows: Tensor) -> Tensor:
+    distances = space.to_rows(space.take(rows)).nan_to_num_(torch.finfo(space.rows.dtype).max)
+    return distances.scatter_(1, rows[:, None], torch.inf)
+
+
+def nearest_first(distances: Tensor, k: int) -> Tensor:
+    """Ties go to the earlier row, as in the ranks."""
+    values, near = distances.topk(k + 1, largest=False)
+    tied = values[:, k] == values[:, k - 1]
+    near[tied] = distances[tied].argsort(dim=1, stable=True)[:, : k + 1]
+    return near[:, :k]

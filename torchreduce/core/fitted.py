@@ -66,7 +66,13 @@ class FittedModule(FullPrecisionModule):
         for name in (*self._plain_names, *self._buffers, *self._parameters, *self._modules):
             if name.endswith("_"):
                 delattr(self, name)
-        prefix, plain = "_" if fitted.get("gives_arrays_") else "", []
+        self._plain_names = ()
+        self.add_fitted(fitted)
+
+    def add_fitted(self, fitted: Fitted) -> None:
+        """Keep more with what was learned. It is saved with the rest, and the next fit drops it."""
+        gives_arrays = fitted.get("gives_arrays_", getattr(self, "gives_arrays_", False))
+        prefix, plain = "_" if gives_arrays else "", list(self._plain_names)
         for name, value in fitted.items():
             if isinstance(value, Tensor):
                 self.register_buffer(prefix + name, value.contiguous())

@@ -1,5 +1,6 @@
 """Preparing a table's values before they are reduced."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
+from torchreduce.inputs.logarithms import base_of_logarithms
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import (
@@ -19,7 +21,6 @@ from torchreduce.ops.algebra.matrices import (
     column_medians,
     csr,
     is_sparse,
-    stored_values,
     take_rows,
     with_values,
 )
@@ -29,7 +30,6 @@ from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, row_tiles
 from torchreduce.runtime.warning import warn
 
-INSPECTED_ROWS, INSPECTED_CELLS = 30, 5000
 DISPERSION_BINS = 20
 
 
@@ -109,7 +109,14 @@ class Preprocess(ClosedFormReducer):
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         needs_counts = [name for name in ("normalize", "log1p", "top_features") if getattr(self, name)]
-        return as_matrix(x, sparse=True, missing=True, non_negative_for=next(iter(needs_counts), None))
+        rows = as_matrix(x, sparse=True, missing=True, non_negative_for=next(iter(needs_counts), None))
+        if self.log1p or self.normalize:
+            _refuse_logarithms(rows, "log1p" if self.log1p else "normalize", is_fit=learned is not None)
+        return rows
+
+    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None) -> Tensor:
+        """A missing cell stays missing."""
+        return positions
 
     def _map_all(self, x: Tensor) -> Tensor:
         fitted = self.tensors
@@ -150,14 +157,13 @@ class Preprocess(ClosedFormReducer):
         return DirectSolver(lambda: self._learn(problem.x), problem.x.device)
 
     def _learn(self, x: Tensor) -> Fitted:
-        if self.log1p and _holds_log_counts(x):
-            raise ValueError(
-                "The data already holds the logarithms of counts, and log1p would take them again. Give the "
-                "raw counts, as with data.key=counts for an .h5ad file, or turn off log1p and normalize."
-            )
         total, features = self._learn_total(x), torch.arange(x.shape[1], device=x.device)
         if self.top_features and self.top_features < len(features):
-            tiles = (scaled_rows(tile, _factors(tile, total)) if total else tile for tile in _tiles(x))
+            tiles = _tiles(x)
+            if total:
+                tiles = (scaled_rows(tile, _factors(tile, total)) for tile in tiles)
+            elif base := base_of_logarithms(x):  # dispersion is that of the counts
+                tiles = (_counts_behind(tile, base) for tile in tiles)
             features = _most_dispersed(*column_moments(tiles)[1:], self.top_features)
         mean = torch.zeros(len(features), dtype=torch.float64, device=x.device)
         fill, scale = mean + torch.nan, mean + 1
@@ -214,21 +220,18 @@ def _tiles(x: Tensor) -> Iterator[Tensor]:
     return (take_rows(x, rows) for rows in row_tiles(x.shape[0], width, x.device))
 
 
-def _holds_log_counts(x: Tensor) -> bool:
-    """Undoing log(1 + x) makes each row of such data whole multiples of its least value, as it was not."""
-    as_given, undone = [], []
-    for row in range(min(x.shape[0], INSPECTED_ROWS)):
-        values = stored_values(take_rows(x, slice(row, row + 1))).cpu().numpy().ravel()[:INSPECTED_CELLS]
-        levels = np.unique(values[(values > 0) & (values < 50)]).astype(float)[:10]
-        if (levels % 1).any():
-            as_given += list(levels[1:] / levels[0])
-            undone += list(np.expm1(levels[1:]) / np.expm1(levels[0]))
-    return len(undone) >= 20 and _share_of_multiples(undone) > 0.8 > 0.5 > _share_of_multiples(as_given)
+def _refuse_logarithms(x: Tensor, step: str, is_fit: bool) -> None:
+    if base := base_of_logarithms(x):
+        name = "natural" if base == math.e else f"base-{base:g}"
+        advice = ", or turn off log1p and normalize" if is_fit else ""
+        raise ValueError(
+            f"The data already holds the logarithms of counts ({name}), and {step} is for the counts "
+            f"themselves. Give the raw counts, as with data.key=counts for an .h5ad file{advice}."
+        )
 
 
-def _share_of_multiples(ratios: list[float]) -> float:
-    """A huge float is always whole, so it does not count."""
-    return float(np.mean(abs(np.round(ratios).clip(2, 10_000) - ratios) < 0.02))
+def _counts_behind(x: Tensor, base: float) -> Tensor:
+    return with_values(x, _counts_behind(x.values(), base)) if is_sparse(x) else (x * math.log(base)).expm1()
 
 
 def _totals(x: Tensor) -> Tensor:

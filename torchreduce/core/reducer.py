@@ -1,5 +1,6 @@
 """What every method shares: being a torch module and a scikit-learn estimator at once."""
 
+import contextlib
 import functools
 import os
 import secrets
@@ -30,6 +31,7 @@ from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
 from torchreduce.ops.algebra.matrices import cells_in_a_row, is_sparse, take_rows
 from torchreduce.runtime.devices import CPU, choose_device, device_of, moved, on_best_device, stored_bytes
 from torchreduce.runtime.memory import fits, require_memory
+from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import Progress
 from torchreduce.runtime.shard import ALONE, Shard
@@ -64,6 +66,8 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     advice: ClassVar[Advice] = Advice()
     wording: ClassVar[Wording | None] = None  # by default, both are the name of the class
     streams: ClassVar[bool] = False  # whether its solver can send a GPU the rows a part at a time
+    # Whether processes that round differently can share a fit. Others would drift apart unseen.
+    allows_mixed_processors: ClassVar[bool] = False
 
     get_params: Callable[..., dict[str, Any]]  # scikit-learn's, which has no annotations
     set_params: Callable[..., Any]
@@ -98,6 +102,10 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def own_space(self, x: Any) -> Space | None:
         """The rows `x` under the dissimilarity that the method fits. None if that is plain distance."""
         return None
+
+    def is_set_apart(self, z: Tensor) -> Tensor:
+        """For each position, whether it is that of a row which was related to no other."""
+        return z.new_zeros(len(z), dtype=torch.bool)
 
     def diagnostics(self) -> Iterable[Diagnostic]:
         """What a run should say and draw about this fitted model."""
@@ -170,7 +178,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     def finish(self, problem: Problem, solver: Solver) -> None:
         """Take the result of a solver that is done."""
         with full_precision():
-            fitted = {"n_components_": int(self.n_components or 0)} | problem.learned | solver.result()
+            fitted: Fitted = (
+                {"n_components_": int(self.n_components or 0)} | problem.learned | solver.result()
+            )
+            if "embedding_" in fitted:
+                self._refuse_non_finite(fitted["embedding_"], problem)
             self.set_fitted(
                 {name: v.to(problem.device) if isinstance(v, Tensor) else v for name, v in fitted.items()}
             )
@@ -193,7 +205,21 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         if hasattr(self.tensors, "embedding_"):
             return self.tensors.embedding_.clone()
         with full_precision():
-            return self._map_all(problem.x)
+            return self._refuse_non_finite(self._map_all(problem.x), problem)
+
+    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None) -> Tensor:
+        """The last defence against a fault of the method's own, or an overflow on new rows."""
+        if (row := tables.first_non_finite_row(positions)) is None:
+            return positions
+        with problem.naming() if problem else contextlib.nullcontext():
+            cause = (
+                "The data passed every check, so the fault is the method's. Try another random_state."
+                if problem
+                else "The row is too large for the model, or the model's own values are not finite."
+            )
+            raise ValueError(
+                f"{type(self).__name__} found no finite position for row {row_name(row)}. {cause}"
+            )
 
     def _solve_anywhere(self, x: Any, **extras: Any) -> Problem:
         return on_best_device(
@@ -221,7 +247,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with full_precision(needs_gradient(given)), names_of(given):
             x = self._read(given)
             self._check_columns(None, x.shape[1])
-            return self._map_all(x)
+            return self._refuse_non_finite(self._map_all(x))
 
     def _as_output(self, positions: Tensor, given: Any) -> Any:
         wanted = getattr(self, "_sklearn_output_config", {}).get(
@@ -257,6 +283,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def _check_columns(self, given: Any, width: int | None) -> None:
         tables.check_columns(given, width, self.column_names_, self.n_features_in_, type(self).__name__)
+
+    @property
+    def uses_labels(self) -> bool:
+        """Whether `y` shapes the map, which must then be judged on rows that were held out."""
+        return "y" in self.extra_inputs
 
     @property
     def is_approximate_(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.io.table import Table
 
 
@@ -33,6 +33,6 @@ def table_of(module: Any) -> Table:
     if isinstance(module, TableDataModule):
         return module.table
     batches = Batches(module.train_dataloader())
-    rows = batches.rows
+    refuse_unclear_axes(rows := batches.rows)
     image_shape = tuple(rows.shape[1:]) if rows.ndim > 2 else None
     return Table(rows.flatten(1).numpy(), labels=batches.labels or None, image_shape=image_shape)

@@ -12,7 +12,11 @@ from torch import Tensor
 
 from torchreduce.dissimilarities import mixed
 from torchreduce.inputs.objects import is_pair_matrix, names_of
-from torchreduce.inputs.pair_matrices import as_cross_dissimilarities, as_dissimilarities
+from torchreduce.inputs.pair_matrices import (
+    as_cross_dissimilarities,
+    as_dissimilarities,
+    refuse_likely_dissimilarities,
+)
 from torchreduce.inputs.rules import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
@@ -70,6 +74,13 @@ class Coding:
     def learn(cls, x: Any, metric: Any, types: Mapping[Any, Any] | None = None) -> "Coding":
         if is_pair_matrix(x) and metric in ("euclidean", "precomputed"):
             return cls("precomputed")
+        if metric != "precomputed":
+            refuse_likely_dissimilarities(x)
+        return cls.of_features(x, metric, types)
+
+    @classmethod
+    def of_features(cls, x: Any, metric: Any, types: Mapping[Any, Any] | None = None) -> "Coding":
+        """As `learn`, for rows that cannot be a matrix of pairs."""
         if types and metric != "gower":
             raise ValueError(f"types applies to metric='gower' only; the metric is {metric!r}.")
         if callable(metric):

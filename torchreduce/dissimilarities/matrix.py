@@ -13,6 +13,7 @@ from torchreduce.dissimilarities.mixed import as_frame, stack_frames
 from torchreduce.dissimilarities.spaces import TableSpace, space_of_rows
 from torchreduce.inputs.ids import ids_of, index_of
 from torchreduce.inputs.objects import column_names, understood
+from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, like_input
@@ -47,7 +48,8 @@ def dissimilarity(
     needs_grad = torch.is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in (x, y))
     with full_precision(needs_grad):
         table, split = (x, None) if y is None else _stack(x, y, metric)
-        coding = Coding.learn(table, metric, types)
+        refuse_likely_dissimilarities(x)
+        coding = Coding.of_features(table, metric, types)
         rows = coding.encode(table)
         if needs_grad and not rows.requires_grad:
             raise ValueError(f"metric={metric!r} has no gradient. Detach the input.")
@@ -101,5 +103,5 @@ def _stack(x: Any, y: Any, metric: str) -> tuple[Any, int]:
     first, second = (as_matrix(t, missing=True) for t in (x, y))
     check_columns(y, second.shape[1], column_names(x), first.shape[1], "the metric")
     for table in (x, y):  # each alone first, so that an error gives the right row
-        Coding.learn(table, metric).encode(table)
+        Coding.of_features(table, metric).encode(table)
     return torch.cat([first, second.to(first.device)]), len(first)

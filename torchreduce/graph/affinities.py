@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchreduce.graph.neighbours import Neighbours, with_far_gaps
+from torchreduce.graph.neighbours import Neighbours
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.search.affinities import (
     conditional_probabilities,
@@ -17,16 +17,6 @@ from torchreduce.ops.search.affinities import (
 )
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import row_tiles
-
-# The dissimilarity of rows with nothing in common, which says nothing of where they belong.
-GREATEST = {
-    "cosine": 2,
-    "correlation": 2,
-    "jaccard": 1,
-    "czekanowski": 1,
-    "braycurtis": 1,
-    "hellinger": math.sqrt(2),
-}
 
 
 class Affinities(NamedTuple):
@@ -50,18 +40,16 @@ def neighbour_count(perplexity: float) -> int:
 
 def perplexity_affinities(neighbours: Neighbours, perplexities: Sequence[float], shard: Shard) -> Affinities:
     """t-SNE's P. With several perplexities, the mean of theirs."""
-    distances, n = with_far_gaps(neighbours.distances), len(neighbours.order)
+    distances, n = neighbours.distances, len(neighbours.order)
     conditional = conditional_probabilities(distances, float(perplexities[0]), n)
     for perplexity in perplexities[1:]:
         conditional += conditional_probabilities(distances, float(perplexity), n)
     return symmetric(neighbours.order, neighbours.indices, conditional.div_(2 * n * len(perplexities)), shard)
 
 
-def fuzzy_affinities(neighbours: Neighbours, metric: str, shard: Shard) -> Affinities:
+def fuzzy_affinities(neighbours: Neighbours, shard: Shard) -> Affinities:
     """UMAP's graph."""
     distances = neighbours.distances
-    if metric in GREATEST:
-        distances = distances.where(distances < GREATEST[metric] * (1 - 1e-6), torch.inf)
     weights = torch.empty_like(distances, dtype=torch.float32)
     for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
         weights[tile] = memberships(distances[tile])

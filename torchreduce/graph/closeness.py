@@ -6,7 +6,9 @@ import numpy as np
 import scipy.optimize
 from torch import Tensor
 
-REPULSION = 5.0  # the weight of a point's strangers, for each unit of the weight of its edges
+# The weight of a point's strangers, for each unit of the weight of its edges. It is that of five negative
+# samples an edge. More would keep more neighbours, but would tear curves and sheets into false clusters.
+REPULSION = 2.5
 
 
 @functools.lru_cache

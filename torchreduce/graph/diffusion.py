@@ -1,7 +1,5 @@
 """The random walk on a connected graph: its slowest modes, and a coarser walk among landmarks."""
 
-from typing import TypeAlias
-
 import numpy as np
 import scipy.sparse
 import torch
@@ -9,13 +7,13 @@ from torch import Tensor
 
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.eigen import leading_signs
-from torchreduce.ops.algebra.graph_spectrum import leading_eigenpairs
+from torchreduce.ops.algebra.graph_spectrum import lowest_modes
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-Graph: TypeAlias = scipy.sparse.csr_array
 NOISE_COLUMNS, LEAST_STEPS = 32, 32
 SAMPLE_PER_CELL, ROUNDS = 16, 2  # of k-means
 
@@ -31,12 +29,8 @@ def walk_modes(graph: Graph, k: int, seed: int, device: torch.device) -> tuple[T
     if k == 0:
         nothing = torch.zeros(graph.shape[0], 0, dtype=torch.float64, device=device)
         return nothing[0], nothing
-    roots = np.sqrt(graph.sum(1))
-    matrix = moved(as_matrix(rescaled(graph, 1 / roots), sparse=True), device)
-    sizes = torch.from_numpy(roots).to(device)
-    values, vectors = leading_eigenpairs(matrix, sizes / sizes.norm(), k, seed)
-    vectors = vectors / sizes[:, None]
-    return values, vectors * leading_signs(vectors)
+    values, vectors = lowest_modes(graph, k, seed, device)
+    return 1 - values, vectors * leading_signs(vectors)
 
 
 def through_landmarks(graph: Graph, count: int, seed: int, device: torch.device) -> tuple[Graph, Graph]:

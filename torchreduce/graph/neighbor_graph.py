@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -13,11 +14,13 @@ from torch import Tensor
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
 from torchreduce.graph.neighbours import Neighbours, find_neighbours
+from torchreduce.inputs.ids import ids_of
 from torchreduce.inputs.objects import names_of, understood
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, integer
 from torchreduce.inputs.tables import float_type, like_input
 from torchreduce.ops.search.affinities import locality_order
+from torchreduce.ops.search.duplicates import fingerprints
 from torchreduce.runtime.devices import moved, on_best_device
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import row_name
@@ -40,12 +43,16 @@ class NeighborGraph:
         sample. NaN if it is unknown.
     metric : str or None
         That of the search, if it is known.
+    fingerprints, ids
+        A hash of each row that was searched, and the rows' ids. By these a method notices another order.
     """
 
     indices: Any
     distances: Any
     recall: float = math.nan
     metric: str | None = None
+    fingerprints: Tensor | None = field(default=None, repr=False)
+    ids: pd.Index | None = field(default=None, repr=False)
 
     def to_scipy(self) -> scipy.sparse.csr_matrix:
         """The distances as an (n, n) matrix, in the form of scanpy's `obsp["distances"]`."""
@@ -130,7 +137,8 @@ def neighbors(
 
         found = on_best_device(search, device, rows.device)
         indices = found.indices.long().masked_fill_(found.distances.isinf(), -1)
-    return NeighborGraph(like_input(indices, x), like_input(found.distances, x), found.recall, coding.metric)
+    parts = like_input(indices, x), like_input(found.distances, x)
+    return NeighborGraph(*parts, found.recall, coding.metric, fingerprints(rows).cpu(), ids_of(x))
 
 
 def neighbours_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbours:

@@ -2,15 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
+from torchreduce.ops.search.index import Index
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
 LEAST_RECALL, AIMED_RECALL = 0.95, 0.962
 RECALL_SAMPLE = 384
+FIRST_BAND, COMPARED_NEIGHBOURS = 256, 5  # of the search for outliers
 QUICK_WORK = 2e9  # n² (p + 20), below which an exact search takes no longer than planning another
 
 
@@ -26,25 +29,59 @@ class Neighbours(NamedTuple):
 def find_neighbours(
     space: Space, k: int, shard: Shard = ALONE, exact: Any = "auto", seed: int = 0
 ) -> Neighbours:
-    """Approximate where that saves time, with more effort until a sample shows a recall of 0.95."""
-    index, k, reach, recall = space.index(space.n), min(k, space.n - 1), 1.0, 1.0
-    own = index.order[shard.share(space.n)]
+    """Approximate where that saves time, with more effort until a sample shows a recall of 0.95.
+
+    The result does not depend on the number of processes.
+    """
+    index, k, reach = space.index(space.n), min(k, space.n - 1), 1.0
+    order, share = shard.agreed(index.order), shard.share(space.n)
     is_large = exact is False or space.n**2 * (space.rows.shape[1] + 20) > QUICK_WORK
     if exact is not True and is_large and space.has_coordinates:
-        places = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(space.n, RECALL_SAMPLE, own.device)
-        truth = index.search(k, index.order[places])
-        reach = index.reach_for(AIMED_RECALL, index.order[places], *truth)
-    while True:
-        distances, indices = index.search(k, own, reach=reach)
-        if reach >= 1:
-            return Neighbours(index.order, indices, _refusing_strays(space.from_index(distances), own))
-        slots = places - shard.share(space.n).start
-        is_own = (slots >= 0) & (slots < len(own))
-        # By distance, since any of several tied rows is as right as another.
-        found = distances[slots[is_own]] <= truth[0][is_own, -1:] * (1 + 1e-5)
-        if (recall := float(shard.sum(found.sum())) / truth[0].numel()) >= LEAST_RECALL:
-            return Neighbours(index.order, indices, space.from_index(distances), recall)
+        places = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(space.n, RECALL_SAMPLE, order.device)
+        truth = index.search(k, order[places])
+        reach = shard.from_first(index.reach_for(AIMED_RECALL, order[places], *truth))
+    while reach < 1:
+        blocks = index.whole_blocks(share)
+        wanted = slice(share.start - blocks.start, share.stop - blocks.start)
+        distances, indices = (part[wanted] for part in index.search(k, order[blocks], reach=reach))
+        found = Neighbours(order, indices, distances)
+        _search_outliers_again(index, found, shard)
+        is_own = (places >= share.start) & (places < share.stop)
+        right = _count_right(distances[places[is_own] - share.start], truth[0][is_own], shard)
+        if (recall := right / truth[0].numel()) >= LEAST_RECALL:
+            return found._replace(distances=space.from_index(distances), recall=recall)
         reach = min(1.0, 1.3 * reach + 0.01)
+    distances, indices = index.search(k, order[share])
+    return Neighbours(order, indices, _refusing_strays(space.from_index(distances), order[share]))
+
+
+def _search_outliers_again(index: Index, found: Neighbours, shard: Shard) -> None:
+    """An outlier's neighbours are all at the edge of its reach, and outliers are too few to show in a sample.
+
+    The rows with the widest neighbourhoods, in themselves or beside those of their neighbours, are searched
+    exactly. Ever larger bands of them follow, until one turns out to have been found well enough.
+    """
+    order, indices, distances, _ = found
+    (n, k), share = (len(order), indices.shape[1]), shard.share(len(order))
+    radii = shard.gather(distances[:, -1].contiguous(), n)
+    around = radii[order.argsort()][indices[:, :COMPARED_NEIGHBOURS]].amin(1)
+    ratios = shard.gather((distances[:, -1] / around).nan_to_num(0), n)
+    ranks = torch.minimum(*(s.argsort(descending=True, stable=True).argsort() for s in (radii, ratios)))
+    done, limit = 0, max(FIRST_BAND, n // 400)
+    while done < n:
+        is_in_band = (ranks >= done) & (ranks < limit)
+        own = is_in_band[share].nonzero()[:, 0]
+        rough = distances[own]
+        if len(own):
+            distances[own], indices[own] = index.search(k, order[share][own])
+        if _count_right(rough, distances[own], shard) >= LEAST_RECALL * k * int(is_in_band.sum()):
+            return
+        done, limit = limit, 2 * limit
+
+
+def _count_right(found: Tensor, truth: Tensor, shard: Shard) -> int:
+    """By distance, since any of several tied rows is as right as another."""
+    return int(shard.sum((found <= truth[:, -1:] * (1 + 1e-5)).sum()))
 
 
 def nearest_rows(space: Space, k: int, queries: Tensor) -> tuple[Tensor, Tensor]:

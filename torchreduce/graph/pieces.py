@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities
-from torchreduce.graph.diffusion import Graph
+from torchreduce.ops.algebra.multigrid import Graph
 
 GAP = 0.25  # between two pieces, as a share of the usual piece's width
 

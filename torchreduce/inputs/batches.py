@@ -64,6 +64,23 @@ class Batches:
         return torch.from_numpy(flat.reshape(count, *array.shape[1:]))
 
 
+def refuse_unclear_axes(rows: Any) -> None:
+    """A stack of matrices is taken for grey images only if its values are those of pixels."""
+    if getattr(rows, "ndim", 2) != 3 or 1 in rows.shape[1:] or 0 in rows.shape:
+        return
+    some = rows[:: max(1, len(rows) // 64)]
+    some = some.detach().cpu().double().numpy() if isinstance(some, Tensor) else np.asarray(some, float)
+    some = np.nan_to_num(some)
+    if some.min() >= 0 and (some.max() <= 1 or not (some % 1).any()):
+        return
+    raise ValueError(
+        f"Each row has the shape {tuple(rows.shape[1:])}, and its values are not those of pixels, so its "
+        "axes are unclear. For activations of shape (batch, tokens, width), take x.mean(1) for one row a "
+        "sample, or x.reshape(-1, width) for one row a token. For images, add the axis of channels: "
+        "x[:, None]. To use every value as a feature, take x.reshape(len(x), -1)."
+    )
+
+
 def _in_order(source: Any) -> Any:
     """Shuffling would part the rows from their positions, and `drop_last` would lose some."""
     own: dict[str, Any] = {"generator": torch.Generator()}  # or it would draw from the global one

@@ -1,6 +1,7 @@
 """Matching the rows of several inputs by their ids, where they have them."""
 
 import contextlib
+import dataclasses
 import math
 import re
 from typing import Any
@@ -19,7 +20,10 @@ def index_of(x: Any) -> pd.Index | None:
 
 def ids_of(x: Any) -> pd.Index | None:
     """The index, unless it only counts the rows from 0, as pandas' does when it is given none."""
-    index = index_of(x)
+    return ids_in(index_of(x))
+
+
+def ids_in(index: pd.Index | None) -> pd.Index | None:
     return None if index is None or _counts_rows(index) else index
 
 
@@ -30,7 +34,7 @@ def aligned(**inputs: Any) -> list[Any]:
         x = _with_index(given)
         if (places := matching_rows(x, index, name, owner)) is not None:
             x = (
-                Named(x.values[places], x.index[places], x.columns)
+                dataclasses.replace(x, values=x.values[places], index=x.index[places])
                 if isinstance(x, Named)
                 else x.iloc[places]
             )
@@ -73,6 +77,12 @@ def as_labels(labels: Any, n: int) -> pd.Series:
     if len(series) != n:
         raise ValueError(f"There are {len(series)} labels for {n} rows.")
     return series.reset_index(drop=True)
+
+
+def are_classes(labels: pd.Series) -> bool:
+    """Not if most rows have a value of their own, as they do with ids, free text and measurements."""
+    sizes = labels.value_counts()
+    return 2 * (sizes == 1).sum() <= sizes.sum()
 
 
 def as_classes(labels: Any, n: int) -> tuple[list[Any], np.ndarray]:

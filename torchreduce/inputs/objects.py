@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Named:
     index: pd.Index
     columns: pd.Index | None
     is_pair_matrix: bool = False
+    is_features: bool = False  # the user says that it is not a matrix of pairs, though it looks like one
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +58,20 @@ def understood(x: Any) -> Any:
 
 
 _ADVICE = "Pass an array, a tensor, a sparse matrix, a data frame, an AnnData or a torch Dataset."
+
+
+def as_features(x: Any) -> Named:
+    """Mark a square, symmetric table with a zero diagonal as one whose columns are features.
+
+    Anything that takes a metric would otherwise stop, since the table may hold dissimilarities.
+    """
+    if isinstance(x := understood(x), Named):
+        return replace(x, is_pair_matrix=False, is_features=True)
+    if isinstance(x, pd.DataFrame):
+        return Named(x.to_numpy(), x.index, x.columns, is_features=True)
+    values = x.detach().cpu().numpy() if isinstance(x, Tensor) else x
+    values = values if scipy.sparse.issparse(values) else np.asarray(values)
+    return Named(values, pd.RangeIndex(values.shape[0]), None, is_features=True)
 
 
 def names_of(x: Any) -> Any:

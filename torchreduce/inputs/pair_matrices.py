@@ -38,6 +38,28 @@ def as_dissimilarities(x: Any) -> Tensor:
     return _without_negatives(matrix, x, "dissimilarities")
 
 
+def refuse_likely_dissimilarities(x: Any) -> None:
+    """For a table that is about to be taken as features under some metric."""
+    x = np.asarray(x, object) if isinstance(x, list | tuple) and x and np.shape(x[0]) == (len(x),) else x
+    shape = tuple(getattr(x, "shape", ()))
+    if len(shape) != 2 or not 2 < shape[0] == shape[1] or getattr(x, "is_features", False):
+        return
+    try:
+        _refuse_sparse(x)
+        given = as_matrix(_as_table(x), missing=True).detach()
+        # A look at the diagonal spares nearly every square table the copy below.
+        if given.diagonal().nan_to_num().abs().max() >= 0.01 * _largest(given):
+            return
+        as_dissimilarities(x)
+    except (ValueError, TypeError):
+        return
+    raise ValueError(
+        "The data is square and symmetric, with zeros on its diagonal. If it holds dissimilarities, pass "
+        "metric='precomputed' (method.metric=precomputed on the command line). If its columns are features, "
+        "pass tr.as_features(x) (data.as_features=true)."
+    )
+
+
 def as_cross_dissimilarities(x: Any) -> Tensor:
     """The dissimilarities of new rows (down) to the training rows (across)."""
     _refuse_sparse(x)

@@ -12,7 +12,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.objects import Named, column_names, is_pair_matrix, names_of, understood
 from torchreduce.ops.algebra.matrices import csr, dense_rows, is_sparse, stored_values
 from torchreduce.runtime.devices import within_reach
@@ -37,7 +37,9 @@ def as_matrix(
         raise ValueError(
             "This is a matrix of dissimilarities, not a table. Give it to an MDS or to a graph method."
         )
-    x = flat_rows(x.rows) if isinstance(x, Batches) else x
+    if isinstance(x, Batches):
+        refuse_unclear_axes(x.rows)
+        x = flat_rows(x.rows)
     matrix = _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
     check_shape(matrix.shape)
     if is_sparse(matrix) and not sparse:
@@ -162,6 +164,12 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
                     column = int(matrix.col_indices()[row])
                     row = int((matrix.crow_indices() <= row).sum()) - 1
                 raise ValueError(message.format(value=value, cell=name_cell(given, row, column)))
+
+
+def first_non_finite_row(matrix: Tensor) -> int | None:
+    if matrix.numel() == 0 or torch.stack(matrix.detach().aminmax()).isfinite().all():
+        return None
+    return int((~matrix.isfinite()).any(1).nonzero()[0])
 
 
 def refuse_empty(matrix: Tensor, kind: str) -> None:

@@ -10,6 +10,7 @@ import scipy.io
 import scipy.sparse
 import torch
 
+from torchreduce.inputs.batches import refuse_unclear_axes
 from torchreduce.io.files import read_tensors
 from torchreduce.io.limits import (
     require_room_for_archive,
@@ -92,6 +93,7 @@ def _from_arrays(arrays: dict[str, np.ndarray], key: Any, path: Path) -> Table:
     values = choose_part(
         {name: array for name, array in arrays.items() if array.ndim >= 2}, key, ("x", "X"), path
     )
+    refuse_unclear_axes(values)
     vectors = {name: array for name, array in arrays.items() if array.shape == values.shape[:1]}
     features = arrays.get("features")
     return Table(

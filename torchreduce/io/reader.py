@@ -51,6 +51,7 @@ class FileReader:
     decimal: str = "auto"
     encoding: str = "utf-8-sig"
     key: Any = None
+    as_features: bool = False
     # Set by the task, which knows what the data is for.
     is_pair_matrix: bool = False
     wanted_columns: Sequence[str] | None = None
@@ -59,6 +60,7 @@ class FileReader:
         if self.path is None:
             raise ValueError("data=file needs data.path=FILE.")
         FLAG.check("data.transpose", self.transpose)
+        FLAG.check("data.as_features", self.as_features)
         (AUTO | FLAG).check("data.header", self.header)
         one_of("auto", *DELIMITERS).check("data.delimiter", self.delimiter)
         one_of("auto", *DECIMALS).check("data.decimal", self.decimal)
@@ -86,7 +88,10 @@ class FileReader:
             raise ValueError(f"Cannot read {path}: {error}") from error
         self._notes += [f"Left out, as asked: {listing(self.drop)}."] if self.drop else []
         return dataclasses.replace(
-            table, notes=list(dict.fromkeys([*table.notes, *self._notes])), dropped=self.drop
+            table,
+            notes=list(dict.fromkeys([*table.notes, *self._notes])),
+            dropped=self.drop,
+            is_features=self.as_features,
         )
 
     def _open(self, path: Path) -> Table | Known | Sheet:

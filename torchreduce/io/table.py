@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from torchreduce.inputs.objects import Named
+from torchreduce.inputs.objects import Named, as_features
 from torchreduce.inputs.rules import NONE, integer
 from torchreduce.io.cells import ABSENT
 
@@ -29,6 +29,7 @@ class Table:
     notes: list[str] = field(default_factory=list)  # what reading the data found
     is_oriented: bool = False  # its format says where the samples are
     is_pair_matrix: bool = False  # its format says that it holds dissimilarities
+    is_features: bool = False  # the user says that it does not
     label_name: str = "label"
     source: Any = None  # the AnnData that it was read from
     dropped: list[str] = field(default_factory=list)
@@ -86,12 +87,13 @@ class Table:
     def named(self) -> Any:
         """The values, with the names that errors and models are to use."""
         if isinstance(self.values, pd.DataFrame):
-            return self.values
+            return as_features(self.values) if self.is_features else self.values
         return Named(
             self.values,
             pd.Index(self.ids),
             None if self.features is None else pd.Index(self.features),
             self.is_pair_matrix,
+            self.is_features,
         )
 
     def fingerprint(self, format_version: int = 2) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.matrix import dissimilarity
 from torchreduce.graph.closeness import fit_curve
-from torchreduce.inputs.pair_matrices import as_dissimilarities
+from torchreduce.inputs.pair_matrices import as_dissimilarities, refuse_likely_dissimilarities
 from torchreduce.inputs.rules import FROM_0_TO_1, at_least, integer, one_of
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.losses import formulas
@@ -51,6 +51,7 @@ class PairLoss(nn.Module):
             if torch.compiler.is_compiling() and is_fixed:
                 d = _targets_op(x, len(z), self.metric, self._types_text)
             elif is_fixed and x.is_cuda and self._can_go_unchecked(z, x):
+                refuse_likely_dissimilarities(x)
                 return self._unchecked(z, x.to(float_type(x.dtype)))
             else:
                 d = _targets(x, len(z), self.metric, self.types)

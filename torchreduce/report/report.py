@@ -18,7 +18,15 @@ MEANINGS = {
     "trustworthiness": "Whether neighbours on the map are near in the data. 1 is perfect, and 0.5 is chance.",
     "continuity": "Whether neighbours in the data are near on the map. 1 is perfect, and 0.5 is chance.",
     "distance_correlation": "The rank correlation of distances. If it is low, gaps on the map mean little.",
+    "gap_distortion": "The scale of the most stretched gaps over that of the most shrunken. 1 is perfect.",
+    "size_distortion": "The same for the sizes of the islands.",
+    "islands": "The islands that the first two axes show.",
+    "separate_groups": "What is left of them when those that touch in the data are joined.",
+    "islands_apart": "The share of the rows that are on the largest island of their group.",
     "knn_accuracy": "How often the vote of a row's neighbours on the map gives its label.",
+    "knn_chance": "How often the commonest label would be right.",
+    "rows_voted_on": "The random labelled rows that those two are averaged over.",
+    "rows_held_out": "The rows that those two are averaged over. The fit that placed each never saw it.",
     "reconstruction_error": "The share of the variance that is lost when rows are rebuilt from the map.",
     "components": "The columns of the map that the scores describe. A picture shows two at a time.",
     "neighbours": "The number of neighbours in the scores above.",
@@ -45,6 +53,7 @@ class Report:
     summary: str = ""
     warnings: list[str] = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)
+    dominant_columns: list[str] = field(default_factory=list)  # those whose units make them the whole map
     meanings: dict[str, str] = field(default_factory=MEANINGS.copy)  # of the scores
     tables: dict[str, tuple[pd.DataFrame, str]] = field(default_factory=dict)  # by heading, with a caption
     figures: dict[str, tuple[Figure, str]] = field(default_factory=dict)  # by file name, with a caption
@@ -73,7 +82,7 @@ class Report:
         glossary = {name: meaning for name, meaning in MEANINGS.items() if name in columns}
         return render(
             report=self,
-            verdict=verdict(self.scores),
+            verdict=verdict(self.scores, self.dominant_columns),
             points=points,
             limits=limits,
             pictures=pictures,

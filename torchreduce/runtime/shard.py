@@ -50,5 +50,9 @@ class Shard:
         """The first process's value."""
         return value
 
+    def agreed(self, tensor: Tensor) -> Tensor:
+        """The first process's values. Processors round differently, so copies that must match need this."""
+        return tensor
+
 
 ALONE = Shard()

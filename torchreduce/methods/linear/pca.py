@@ -11,7 +11,7 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Sp
 from torchreduce.core.reducer import facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
-from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.objects import understood
 from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import FLAG, SHARE, Rule, integer, one_of
@@ -104,6 +104,7 @@ class PCA(ClosedFormReducer):
         with full_precision():
             summary = None
             for tile in X.tiles():
+                refuse_unclear_axes(tile)
                 x = as_matrix(flat_rows(tile))
                 summary = add_rows(
                     summary,

@@ -26,6 +26,10 @@ class GraphLayout(Solver):
     def result(self) -> Fitted:
         return {"embedding_": self.y[self.order.argsort()]}
 
+    def has_edges(self) -> Tensor:
+        """For each row."""
+        return self.shard.gather(self.edges[0].diff() > 0, self.n)[self.order.argsort()]
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"edges": list(whole_graph(SparseRows(*self.edges), self.shard))}
 

@@ -10,12 +10,17 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
 from torchreduce.core.graph_based import GraphReducer, neighbours_for
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import Affinities, symmetric
 from torchreduce.graph.neighbours import Neighbours, with_far_gaps
 from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbours
-from torchreduce.methods.neighbors.starts import scaled, unsmoothed_start
+from torchreduce.methods.neighbors.starts import (
+    is_spectral,
+    nearest_graph,
+    plain_start,
+    scaled,
+    spectral_start,
+)
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.sampled_forces import LOCALMAP_LAW, PACMAP_LAW, Epoch
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -40,7 +45,7 @@ class PaCMAP(GraphReducer):
         For metric="gower", the types of columns that should not be inferred.
     local : bool, default False
         End as LocalMAP does, which parts clusters that touch.
-    init : "pca", "random" or array of shape (n, n_components), default "pca"
+    init : "pca", "spectral", "random" or array of shape (n, n_components), default "pca"
         The start, which is rescaled. For other metrics "pca" is classical scaling.
     random_state : int or None, default 0
         The seed of the fit's own generator. None draws a new one.
@@ -64,7 +69,7 @@ class PaCMAP(GraphReducer):
     rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {
         "n_neighbors": integer(1),
         "local": FLAG,
-        "init": one_of("pca", "random") | ARRAY,
+        "init": one_of("spectral", "pca", "random") | ARRAY,
     }
     advice = Advice(pca_first=50)
     neighbours_to_place = 10
@@ -98,8 +103,8 @@ class PaCMAP(GraphReducer):
     def _solver(self, problem: Problem) -> Solver:
         return PaCMAPSolver(self, problem)
 
-    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
-        return place_among_neighbours(self.tensors.embedding_.float(), *nearest, spread=2.0)
+    def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
+        return place_among_neighbours(self.tensors.embedding_.float(), indices, distances, spread=2.0)
 
 
 class PaCMAPSolver(SampledLayout):
@@ -137,8 +142,10 @@ class PaCMAPSolver(SampledLayout):
 
     def _begin(self) -> None:
         pacmap, problem, shard = self.pacmap, self.problem, self.shard
-        start = unsmoothed_start(pacmap.init, problem, pacmap.n_components)
+        start = plain_start(pacmap.init, problem, pacmap.n_components)
         neighbours = neighbours_for(problem, pacmap.neighbours_needed(), shard)
+        if is_spectral(pacmap.init):
+            start = spectral_start(nearest_graph(neighbours, shard), start, problem.seed, shard)
         order, self.recall = neighbours.order, neighbours.recall
         near, weights = self._near_pairs(neighbours)
         mid_near = self._mid_near_pairs(order)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchreduce.core.graph_based import search_facts
+from torchreduce.core.graph_based import search_facts, with_unrelated_apart
 from torchreduce.core.pairwise import first_duplicates
 from torchreduce.core.solver import Fitted, Problem, Saved
 from torchreduce.graph.affinities import Affinities
@@ -47,7 +47,7 @@ class SampledLayout(GraphLayout):
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         """`start` is in the order of the affinities. The kernels take the axes in twos."""
         self.order, self.edges = affinities.order, list(affinities.weights)
-        self.y = pad(start.float(), (0, start.shape[1] % 2)).contiguous()
+        self.y = self.shard.agreed(pad(start.float(), (0, start.shape[1] % 2)).contiguous())
         self.moments, self.iteration = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1]), 0
 
     def step(self) -> None:
@@ -71,10 +71,8 @@ class SampledLayout(GraphLayout):
         """Centred, and with equal rows on one point."""
         y = self.y[self.order.argsort()[first_duplicates(self.problem)], :n_components]
         centre = y.mean(0, dtype=torch.float64).float()
-        return search_facts(self.recall) | {
-            "embedding_": (y - centre).to(self.problem.x.dtype),
-            "n_iter_": self.iteration,
-        }
+        placed = with_unrelated_apart(y - centre, self.has_edges(), self.problem)
+        return search_facts(self.recall) | placed | {"n_iter_": self.iteration}
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"moments": self.shard.gather(self.moments, self.n)}
@@ -121,6 +119,10 @@ def place_among_neighbours(frozen: Tensor, indices: Tensor, distances: Tensor, s
             pulls = weights * closeness(near - y)
             y = (pulls * near).sum(1, keepdim=True) / pulls.sum(1, keepdim=True)
         # A row that is all but a training row belongs beside it.
-        likeness = (1 - 2 * d[:, :1] / d.mean(1, keepdim=True)).clamp_min(0).nan_to_num(1)
+        likeness = (
+            (1 - 2 * d[:, :1] / d.where(d.isfinite(), torch.nan).nanmean(1, keepdim=True))
+            .clamp_min(0)
+            .nan_to_num(1)
+        )
         positions[tile] = y[:, 0].lerp(near[:, 0], likeness.to(y.dtype))
     return positions

@@ -1,30 +1,38 @@
-"""The starts of UMAP and PaCMAP."""
+"""The starts of t-SNE, UMAP and PaCMAP."""
 
+import itertools
 from typing import Any
 
-import scipy.special
 import torch
 from torch import Tensor
 
 from torchreduce.core.pairwise import given_start
 from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.spaces import Space
+from torchreduce.graph.affinities import Affinities, fuzzy_affinities, whole_graph
+from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.pieces import pieces_of
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.graph_spectrum import chebyshev_terms
-from torchreduce.ops.algebra.matrices import SparseRows, column_medians, csr
+from torchreduce.ops.algebra.graph_spectrum import lowest_modes
+from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.principal_axes import principal_axes
-from torchreduce.ops.algebra.sparse import row_sums, sparse_product
+from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-SMOOTHING_TIME, SMOOTHING_TERMS = 8, 10
+START_NEIGHBOURS = 14
+MOST_MODES, MODE_TOLERANCE = 10, 1e-2
+SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
+WEAKEST_EDGE = 1e-4  # across a weaker one, each side would shrink to a dot
+CLASSICAL_SHARE = 0.3  # too little to fold a curve, but it orders the rows that the eigenvectors heap up
+ROOM = 4  # the distance to the nearest other piece, in a piece's own deviations
 SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**20
 GRAIN = 2**-12
 
 
-def unsmoothed_start(init: Any, problem: Problem, k: int) -> Tensor:
+def plain_start(init: Any, problem: Problem, k: int) -> Tensor:
     """The user's array, or else the classical map, or a random one on the axes within the data's rank."""
     if not isinstance(init, str):
         return given_start(init, problem, k)
@@ -63,21 +71,46 @@ def scaled(start: Tensor, deviation: float, seed: int) -> Tensor:
     return (start + 1e-3 * noise) * (1.645 * deviation)  # a Gaussian's 90% are within that
 
 
-def low_pass(start: Tensor, weights: SparseRows, shard: Shard) -> Tensor:
-    """exp(-tL) `start`: its part in the lowest eigenvectors of the graph's Laplacian, by Chebyshev's series.
+def is_spectral(init: Any) -> bool:
+    return isinstance(init, str) and init == "spectral"
 
-    Unlike those eigenvectors one by one, this needs no gap between their eigenvalues. A piece of the graph
-    that is apart from the rest keeps the place that `start` gave it.
+
+def nearest_graph(neighbours: Neighbours, shard: Shard) -> Affinities:
+    """UMAP's usual graph, for the start of a method whose own has far more edges."""
+    indices, distances = (part[:, :START_NEIGHBOURS].contiguous() for part in neighbours[1:3])
+    return fuzzy_affinities(neighbours._replace(indices=indices, distances=distances), shard)
+
+
+def spectral_start(affinities: Affinities, classical: Tensor, seed: int, shard: Shard) -> Tensor:
+    """The first process finds it, and the others are sent it."""
+    whole = affinities._replace(weights=whole_graph(affinities.weights, shard))
+    return shard.agreed(_unwound(whole, classical, seed) if shard.rank == 0 else classical)
+
+
+def _unwound(affinities: Affinities, classical: Tensor, seed: int) -> Tensor:
+    """The lowest eigenvectors of the whole graph's Laplacian, in the order of the rows.
+
+    They follow the graph, so they unwind a curve that the `classical` map folds onto itself. They cannot say
+    where separate pieces of the graph lie, or how to turn each piece, so that comes from the classical map.
     """
-    n, own = len(start), shard.share(len(start))
-    graph = csr(weights.starts, weights.columns.long(), weights.values, (len(weights.starts) - 1, n))
-    degrees = row_sums(graph).float()[:, None]
-
-    def walked(y: Tensor) -> Tensor:
-        return shard.gather(torch.where(degrees > 0, sparse_product(y, graph) / degrees, y[own]), n)
-
-    coefficients = scipy.special.ive(range(SMOOTHING_TERMS), SMOOTHING_TIME).tolist()
-    result = -coefficients[0] * start  # the first term counts once, and the others twice
-    for coefficient, term in zip(coefficients, chebyshev_terms(walked, start), strict=False):
-        result.add_(term, alpha=2 * coefficient)
-    return result
+    classical = scaled(classical, 1.0, seed).double()
+    n, k = len(classical), min(MOST_MODES, int(classical.any(0).sum()))
+    least = max(SMALLEST_PIECE, n // MOST_PIECES)
+    pieces = list(itertools.takewhile(lambda p: len(p[0]) >= least, pieces_of(affinities, WEAKEST_EDGE)))
+    if not pieces or k == 0:
+        return classical
+    members = [torch.from_numpy(rows).to(classical.device) for rows, _ in pieces]
+    centres = torch.stack([classical[rows].mean(0) for rows in members])
+    room = euclidean(centres, centres).fill_diagonal_(torch.inf).amin(1) / ROOM
+    start = classical.clone()
+    for rows, (_, graph), centre, most_spread in zip(members, pieces, centres, room, strict=True):
+        offsets = classical[rows] - centre
+        spread = offsets.square().mean().sqrt()
+        modes = lowest_modes(graph, k, seed, classical.device, MODE_TOLERANCE)[1]
+        modes = torch.cat([scaled(mode[:, None], 1.0, seed) for mode in modes.T], 1).double()
+        modes -= modes.mean(0)
+        left, _, right = torch.linalg.svd(modes.T @ offsets[:, :k])
+        shape = CLASSICAL_SHARE * offsets / spread
+        shape[:, :k] += modes @ (left @ right)
+        start[rows] = centre + shape * most_spread.clamp(spread / 20, spread)
+    return start

@@ -7,21 +7,19 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Wording, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts
-from torchreduce.core.pairwise import first_duplicates, given_start
+from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts, with_unrelated_apart
+from torchreduce.core.pairwise import first_duplicates
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import check_perplexity, neighbour_count, perplexity_affinities
-from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
+from torchreduce.methods.neighbors.starts import is_spectral, nearest_graph, plain_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import (
     Schedule,
     TSNELayout,
     at_least_two_columns,
     shrunken_start,
 )
-from torchreduce.methods.spectral.classical_start import classical_start
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.forces import attraction
 from torchreduce.ops.layout.repulsion_plan import plan_repulsion
@@ -46,9 +44,9 @@ class TSNE(GraphReducer):
         Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
     types : mapping or None, default None
         For metric="gower", the types of columns that should not be inferred.
-    init : "pca", "random" or array of shape (n, n_components), default "pca"
-        The start. For other metrics "pca" is classical scaling. It is shrunk to a standard deviation of
-        1e-4, unless it is an array and `early_iter` is 0.
+    init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
+        The start, as for `UMAP`. It is shrunk to a standard deviation of 1e-4, unless it is an array and
+        `early_iter` is 0.
     early_exaggeration : float, default 12
         The factor on attraction at first. Raising it gathers clusters more tightly before they spread.
     early_iter : int, default 250
@@ -87,7 +85,7 @@ class TSNE(GraphReducer):
             "a list of them",
             lambda v: isinstance(v, list | tuple) and len(v) > 0 and all(map(POSITIVE.allows, v)),
         ),
-        "init": one_of("pca", "random") | ARRAY,
+        "init": one_of("spectral", "pca", "random") | ARRAY,
         "early_exaggeration": at_least(1),
         "early_iter": integer(0),
         "max_iter": integer(1),
@@ -107,7 +105,7 @@ class TSNE(GraphReducer):
         metric: str = "euclidean",
         *,
         types: Mapping[Any, Any] | None = None,
-        init: Any = "pca",
+        init: Any = "spectral",
         early_exaggeration: float = 12,
         early_iter: int = 250,
         max_iter: int = 750,
@@ -147,11 +145,11 @@ class TSNE(GraphReducer):
             )
         return TSNESolver(self, problem)
 
-    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+    def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         """Minimise each row's own KL divergence against the frozen map."""
         frozen = at_least_two_columns(self.tensors.embedding_.float())
         perplexity = min(PLACEMENT_PERPLEXITY, self.perplexity_)
-        indices, distances = (part[:, : neighbour_count(perplexity)] for part in nearest)
+        indices, distances = (part[:, : neighbour_count(perplexity)] for part in (indices, distances))
         p = conditional_probabilities(distances, perplexity)
         # Start on the neighbour that suits the others best: their mean may lie between clusters.
         near = frozen[indices]
@@ -176,31 +174,33 @@ class TSNESolver(TSNELayout):
             problem,
             tsne.n_components,
         )
-        self.tsne, self.space = tsne, problem.space
+        self.tsne = tsne
 
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
-        start = self._start()[first_duplicates(self.problem)]
-        neighbours = neighbours_for(self.problem, self.tsne.neighbours_needed(), self.shard)
+        tsne, problem, shard = self.tsne, self.problem, self.shard
+        start = plain_start(tsne.init, problem, tsne.n_components)
+        neighbours = neighbours_for(problem, tsne.neighbours_needed(), shard)
+        if is_spectral(tsne.init):
+            start = spectral_start(nearest_graph(neighbours, shard), start, problem.seed, shard)
+        goes_on = not isinstance(tsne.init, str) and tsne.early_iter == 0
+        start = start - start.mean(0) if goes_on else shrunken_start(start, problem.seed)
         self.recall = neighbours.recall
-        self.begin(perplexity_affinities(neighbours, self.tsne.perplexities, self.shard), start)
+        self.begin(
+            perplexity_affinities(neighbours, tsne.perplexities, shard), start[first_duplicates(problem)]
+        )
 
     def result(self) -> Fitted:
         y = super().result()["embedding_"][first_duplicates(self.problem)]
         y = (y - y.mean(0))[:, : self.tsne.n_components]
-        return search_facts(self.recall, plan_repulsion(self.y).approximation) | {
-            "embedding_": y.to(self.problem.x.dtype),
-            "kl_divergence_": self.divergence(at_least_two_columns(y[self.order])),
-            "perplexity_": float(min(self.tsne.perplexities)),
-            "n_iter_": self.iteration,
-        }
-
-    def _start(self) -> Tensor:
-        init, k, problem = self.tsne.init, self.tsne.n_components, self.problem
-        if isinstance(init, str):
-            start = classical_start(self.space, k, problem.seed, problem.shard, is_rough=True)
-            warn_of_rank(int(start.any(0).sum()), k)
-            return shrunken_start(start, problem.seed, is_random=init == "random")
-        start = given_start(init, problem, k)
-        return shrunken_start(start, problem.seed) if self.tsne.early_iter else start - start.mean(0)
+        facts = search_facts(self.recall, plan_repulsion(self.y).approximation)
+        return (
+            facts
+            | with_unrelated_apart(y, self.has_edges(), self.problem)
+            | {
+                "kl_divergence_": self.divergence(at_least_two_columns(y[self.order])),
+                "perplexity_": float(min(self.tsne.perplexities)),
+                "n_iter_": self.iteration,
+            }
+        )

@@ -54,7 +54,7 @@ class TSNELayout(GraphLayout):
         self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
-        start = at_least_two_columns(start.float())
+        start = self.shard.agreed(at_least_two_columns(start.float()))
         self.order, self.edges = affinities.order, list(affinities.weights)
         self.y, self.active_axes = start[self.order].contiguous(), start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
@@ -64,6 +64,8 @@ class TSNELayout(GraphLayout):
         return {"active_axes": state.pop("live"), "edges": state.pop("p"), "recall": math.nan} | state
 
     def step(self) -> None:
+        if 0 < self.iteration <= self.schedule.early_iter:
+            self._keep_in_range()
         schedule, plan = self.schedule, plan_repulsion(self.y)
         active = None if self.active_axes.all() else self.active_axes
         iterate = functools.partial(self._iterate, plan, self._attraction(), active)
@@ -74,6 +76,7 @@ class TSNELayout(GraphLayout):
                 self._release()
             iterate(schedule.early_exaggeration if self.iteration < schedule.early_iter else 1)
             self.iteration += 1
+        self.y = self.shard.agreed(self.y)  # or the copies would drift, and choose different plans
         self.done = self.iteration == schedule.max_iter
 
     def progress(self) -> dict[str, float]:
@@ -105,6 +108,17 @@ class TSNELayout(GraphLayout):
         whole = self.y.new_zeros(len(p.starts) - 1, self.n).index_put_((p.rows(), p.columns), p.values)
         return lambda points, sources: dense_attraction(points, sources, whole)
 
+    def _keep_in_range(self) -> None:
+        """Exaggeration shrinks a map without clusters until rounding is all that is left of it.
+
+        At that size the forces are linear, so enlarging the map changes nothing else.
+        """
+        points = self.y.double()
+        points -= points.mean(0)
+        factor = (START_SPREAD / points.std(0).max().clamp_min(1e-30)).clamp_min(1)
+        self.y.copy_(torch.where(factor > 1, points * factor, self.y))
+        self.velocity.mul_(factor)
+
     def _release(self) -> None:
         """End the exaggeration, under which a tight cluster can shrink to one float32 value."""
         noise = RandomStream(self.problem.seed, Purpose.TSNE_RELEASE).normal(*self.y.shape, like=self.y)
@@ -129,11 +143,9 @@ def at_least_two_columns(y: Tensor) -> Tensor:
     return pad(y, (0, max(0, 2 - y.shape[1]))).contiguous()
 
 
-def shrunken_start(start: Tensor, seed: int, is_random: bool = False) -> Tensor:
-    """A tiny map with the layout of `start`, or a random one on its axes."""
+def shrunken_start(start: Tensor, seed: int) -> Tensor:
+    """A tiny map with the layout of `start`."""
     active, noise = start.any(0), RandomStream(seed, Purpose.TSNE_START).normal(*start.shape, like=start)
-    if is_random:
-        return START_SPREAD * noise * active
     # An outlier must not set the scale, and rows that the projection merged must be able to part.
     start = start - column_medians(start)
     typical = column_medians(start.abs().where(start != 0, torch.nan)).nan_to_num().max()

@@ -11,7 +11,6 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
 from torchreduce.core.graph_based import GraphReducer, neighbours_for
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
 from torchreduce.inputs.rules import (
     ARRAY,
@@ -28,7 +27,7 @@ from torchreduce.inputs.rules import (
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
 from torchreduce.methods.neighbors.sampled_layout import place_among_neighbours
-from torchreduce.methods.neighbors.starts import unsmoothed_start
+from torchreduce.methods.neighbors.starts import is_spectral, plain_start
 from torchreduce.methods.neighbors.supervision import checked_targets, supervised
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.ops.algebra.matrices import SparseRows
@@ -55,7 +54,7 @@ class UMAP(GraphReducer):
     n_epochs : int or "auto", default "auto"
         "auto" is 200 up to 10,000 rows and then 120, with 200 more for densMAP. More refine the map.
     init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
-        The start, which is rescaled. "spectral" is the principal axes, smoothed over the graph.
+        The start, which is rescaled. "spectral" is the lowest eigenvectors of the graph's Laplacian.
     densmap : bool, default False
         Make the clusters' sizes on the map follow their sizes in the data.
     supervised : bool, default False
@@ -136,6 +135,10 @@ class UMAP(GraphReducer):
         graph.sort_indices()
         return graph if self.gives_arrays_ else as_matrix(graph, sparse=True).to(self._home)
 
+    @property
+    def uses_labels(self) -> bool:
+        return bool(self.supervised)
+
     def neighbours_needed(self) -> int:
         return self.n_neighbors - 1
 
@@ -151,8 +154,8 @@ class UMAP(GraphReducer):
             raise ValueError(f"min_dist={self.min_dist:g} must not exceed spread={self.spread:g}.")
         return UMAPSolver(self, problem)
 
-    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
-        indices, distances = (part[:, : self.n_neighbors] for part in nearest)
+    def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
+        indices, distances = indices[:, : self.n_neighbors], distances[:, : self.n_neighbors]
         return place_among_neighbours(self.tensors.embedding_.float(), indices, distances, self.spread)
 
 
@@ -175,14 +178,14 @@ class UMAPSolver(UMAPLayout):
         if self.iteration >= 0:
             return super().step()
         umap, problem, shard = self.umap, self.problem, self.shard
-        start = unsmoothed_start(umap.init, problem, umap.n_components)
+        start = plain_start(umap.init, problem, umap.n_components)
         neighbours = neighbours_for(problem, umap.neighbours_needed(), shard)
-        affinities = fuzzy_affinities(neighbours, problem.learned["coding_"]["metric"], shard)
+        affinities = fuzzy_affinities(neighbours, shard)
         if self.targets is not None:
             affinities = supervised(affinities, self.targets, umap.target_weight, shard)
         self.recall = neighbours.recall
         self.radii = log_radii(neighbours, affinities, shard) if umap.densmap else None
-        self.begin_from(affinities, start, is_smoothed=isinstance(umap.init, str) and umap.init == "spectral")
+        self.begin_from(affinities, start, is_spectral(umap.init))
 
     def extra_gradient(self) -> Tensor | None:
         if self.radii is None or self.iteration < (1 - DENSITY_SHARE) * self.epochs:

@@ -6,13 +6,13 @@ from torchreduce.core.solver import Problem
 from torchreduce.graph.affinities import Affinities
 from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout
-from torchreduce.methods.neighbors.starts import low_pass, scaled
+from torchreduce.methods.neighbors.starts import scaled, spectral_start
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import UMAP_LAW, Epoch
 
 RUNS = 2  # of strangers, for each point and epoch
-# Wider than the finished map, which then contracts with its parts still in their places.
-START_DEVIATION = 9.0
+# About the size of the finished map. From a wider start, or by longer steps, a sheet tears as it settles.
+START_DEVIATION, FIRST_RATE = 4.0, 0.6
 
 
 def usual_epochs(n: int) -> int:
@@ -26,17 +26,16 @@ class UMAPLayout(SampledLayout):
         super().__init__(problem, epochs)
         self.spread, (self.a, self.b) = spread, fit_curve(min_dist, spread)
 
-    def begin_from(self, affinities: Affinities, start: Tensor, is_smoothed: bool) -> None:
+    def begin_from(self, affinities: Affinities, start: Tensor, is_spectral: bool) -> None:
         """`start` is in the order of the rows, and in any unit."""
         deviation, seed = START_DEVIATION * self.spread, self.problem.seed
+        if is_spectral:
+            start = spectral_start(affinities, start, seed, self.shard)
         start = scaled(start[affinities.order], deviation, seed)
-        if is_smoothed:
-            # Without some of the start itself, the largest distances would be lost.
-            start = scaled(start + low_pass(start, affinities.weights, self.shard), deviation, seed)
         self.begin(affinities, start)
 
     def epoch(self, salt: int) -> Epoch:
-        rate = 2 * self.spread * (1 - self.iteration / self.epochs) ** 1.5
+        rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 1.5
         return Epoch(UMAP_LAW, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
 
     def push(self) -> Tensor:

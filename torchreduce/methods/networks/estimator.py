@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, LearningCurve, iteration_count
 from torchreduce.core.solver import Fitted, Problem
-from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, at_least, integer
 from torchreduce.inputs.tables import as_matrix
@@ -40,6 +40,7 @@ class NetworkReducer(ClosedFormReducer):
     }
 
     streams = True
+    allows_mixed_processors = True
 
     hidden: Any
     image_shape: Any
@@ -150,6 +151,8 @@ class NetworkReducer(ClosedFormReducer):
         x = x.rows if isinstance(x, Batches) else x
         rows = as_matrix(self._flat(x))
         if learned is not None:
+            if self.image_shape is None:
+                refuse_unclear_axes(x)
             check_component_count(self.n_components, rows.shape)
             learned["row_shape_"] = list((x if getattr(x, "ndim", 2) > 2 else rows).shape[1:])
         return rows

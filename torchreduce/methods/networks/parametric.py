@@ -21,13 +21,15 @@ from torchreduce.graph.affinities import (
 from torchreduce.graph.closeness import fit_curve, pair_costs
 from torchreduce.graph.neighbor_graph import require_graph_memory
 from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.graph.unrelated import Limits
+from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.losses import formulas
+from torchreduce.methods.neighbors.starts import nearest_graph, rough_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import Schedule, TSNELayout, shrunken_start
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.methods.networks.estimator import NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
-from torchreduce.methods.spectral.classical_start import classical_start
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.devices import sent
 from torchreduce.runtime.precision import full_precision
@@ -142,10 +144,15 @@ class ParametricMap(NetworkReducer):
     def own_space(self, x: Any) -> Space | None:
         return None if self.metric == "euclidean" else self._space(self._read(x), self.column_names_)
 
+    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+        if learned is not None:
+            refuse_likely_dissimilarities(x)
+        return super()._read(x, learned)
+
     def _space(self, rows: Tensor, column_names: list[str] | None) -> Space:
         places = {name: place for place, name in enumerate(column_names or ())}
         types = {places.get(str(name), name): kind for name, kind in (self.types or {}).items()}
-        return space_of(rows, Coding.learn(rows, self.metric, types), rows.device)
+        return space_of(rows, Coding.of_features(rows, self.metric, types), rows.device)
 
     def _solver(self, problem: Problem) -> Solver:
         space = self._space(problem.x, problem.learned["column_names_"])
@@ -277,15 +284,19 @@ class NeighbourSolver(PairSolver):
         with full_precision():
             count = network.n_neighbors - 1 if is_umap else neighbour_count(network.perplexity)
             neighbours = find_neighbours(self.space, count, layout.shard, seed=problem.seed)
+            neighbours = Limits.of(self.space, str(network.metric)).related(neighbours, layout.shard)
             if is_umap:
-                affinities = fuzzy_affinities(neighbours, str(network.metric), layout.shard)
+                affinities = fuzzy_affinities(neighbours, layout.shard)
             else:
                 affinities = perplexity_affinities(neighbours, [network.perplexity], layout.shard)
             if n >= GUIDED_ROWS and (k <= 3 or is_umap):
-                start = classical_start(self.space, k, problem.seed, problem.shard, is_rough=True)
+                start = rough_start(self.space, k, problem.seed)
                 if isinstance(layout, UMAPLayout):
-                    layout.begin_from(affinities, start, is_smoothed=True)
+                    layout.begin_from(affinities, start, is_spectral=True)
                 else:
+                    start = spectral_start(
+                        nearest_graph(neighbours, layout.shard), start, problem.seed, layout.shard
+                    )
                     hashes = fingerprints(self.space.rows)
                     layout.begin(affinities, shrunken_start(start, problem.seed)[first_match(hashes, hashes)])
                 while not layout.done:

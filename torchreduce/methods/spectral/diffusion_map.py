@@ -12,12 +12,13 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Spectrum, Wording
 from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities
-from torchreduce.graph.diffusion import Graph, rescaled, walk_modes
+from torchreduce.graph.diffusion import rescaled, walk_modes
 from torchreduce.graph.neighbours import Neighbours
 from torchreduce.inputs.rules import FROM_0_TO_1, Rule, at_least, integer
 from torchreduce.inputs.tables import like_input
 from torchreduce.methods.spectral.laplacian import LEAST_EIGENVALUE
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.shard import ALONE
 
@@ -128,8 +129,8 @@ class DiffusionMap(PiecewiseReducer):
         caption = "How slowly the walk forgets each component. The slowest mark the main trends."
         yield Spectrum(self.axis_strengths(), "steps that it lasts", caption)
 
-    def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
-        return fuzzy_affinities(neighbours, metric, ALONE)
+    def _edges(self, neighbours: Neighbours) -> Affinities:
+        return fuzzy_affinities(neighbours, ALONE)
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
         discounts = graph.sum(1).clip(1e-300) ** -self.alpha

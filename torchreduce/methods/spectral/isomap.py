@@ -10,13 +10,13 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Spectrum
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.diffusion import Graph
 from torchreduce.graph.neighbours import Neighbours
 from torchreduce.inputs.rules import AUTO, Rule, integer
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
 from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.search.paths import shorten_paths
 from torchreduce.runtime.memory import require_memory
@@ -127,7 +127,7 @@ class Isomap(PiecewiseReducer):
         usual = n if n <= MOST_EXACT_ROWS else max(USUAL_LANDMARKS, 2 * self.n_components)
         return min(n, usual if self.landmarks == "auto" else self.landmarks)
 
-    def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
+    def _edges(self, neighbours: Neighbours) -> Affinities:
         """An edge that both its ends chose is summed twice, so it is divided by its count."""
         order, indices, distances, _ = neighbours
         lengths = distances.float().clamp_min(SHORTEST_EDGE).nan_to_num(posinf=0)

@@ -10,10 +10,11 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Spectrum, Wording
 from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities, symmetric
-from torchreduce.graph.diffusion import Graph, walk_modes
+from torchreduce.graph.diffusion import walk_modes
 from torchreduce.graph.neighbours import Neighbours
 from torchreduce.inputs.rules import Rule, integer, one_of
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.shard import ALONE
 
@@ -104,9 +105,9 @@ class SpectralEmbedding(PiecewiseReducer):
     def _weights(self, distances: Tensor) -> Tensor:
         return memberships(distances) if self.affinity == "umap" else distances.isfinite() / 2
 
-    def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
+    def _edges(self, neighbours: Neighbours) -> Affinities:
         if self.affinity == "umap":
-            return fuzzy_affinities(neighbours, metric, ALONE)
+            return fuzzy_affinities(neighbours, ALONE)
         return symmetric(
             neighbours.order, neighbours.indices, self._weights(neighbours.distances).float(), ALONE
         )

@@ -11,17 +11,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchreduce.core.diagnostics import Diagnostic, Score
-from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts
+from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts, with_unrelated_apart
 from torchreduce.core.pairwise import first_duplicates
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import DisconnectedGraphWarning
 from torchreduce.graph.affinities import Affinities
-from torchreduce.graph.diffusion import Graph
 from torchreduce.graph.neighbours import Neighbours
 from torchreduce.graph.pieces import pieces_of, side_by_side
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.neighbors.starts import rough_start
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.runtime.warning import warn
 
 # n² (p + 20) of an exact search. A missed neighbour moves these maps more than it does UMAP's.
@@ -50,7 +49,7 @@ class PiecewiseReducer(GraphReducer):
     places_: Tensor
     origins_: Tensor
 
-    def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
+    def _edges(self, neighbours: Neighbours) -> Affinities:
         """The symmetric graph. `neighbours` are those of every row."""
         raise NotImplementedError
 
@@ -80,15 +79,18 @@ class PiecewiseReducer(GraphReducer):
             indices=shard.gather(found.indices, n), distances=shard.gather(found.distances, n)
         )
         rows, pieces = [], []
-        for own, graph in pieces_of(
-            self._edges(found, problem.learned["coding_"]["metric"]), self.weakest_edge
-        ):
+        for own, graph in pieces_of(self._edges(found), self.weakest_edge):
             rows.append(own)
             pieces.append(self._fit_piece(graph, min(k, len(own) - 1), problem))
         places = torch.from_numpy(np.concatenate(rows).argsort()).to(problem.x.device)
         places = places[first_duplicates(problem)]
         sizes = places.new_tensor(list(map(len, rows)))
         maps, origins = self._arranged([pad(p.positions, (0, k - p.positions.shape[1])) for p in pieces], n)
+        piece_of_row = torch.repeat_interleave(sizes)[places]
+        z, origins = pad(torch.cat(maps)[places], (0, asked - k)), pad(origins, (0, asked - k))
+        placed = with_unrelated_apart(z, sizes[piece_of_row] > 1, problem)
+        alone = placed["unrelated_rows_"]
+        origins[piece_of_row[alone]] = placed["embedding_"][alone].double()
         fitted = {name: _joined([piece.by_row[name] for piece in pieces]) for name in pieces[0].by_row}
         fitted |= {
             name: _joined([piece.by_piece[name][None] for piece in pieces]) for name in pieces[0].by_piece
@@ -99,19 +101,19 @@ class PiecewiseReducer(GraphReducer):
             fitted
             | summary
             | search_facts(found.recall, shortcut)
-            | {
-                "embedding_": pad(torch.cat(maps)[places], (0, asked - k)).to(problem.x.dtype),
-                "pieces_": torch.repeat_interleave(sizes)[places],
-                "piece_sizes_": sizes,
-                "places_": places,
-                "origins_": pad(origins, (0, asked - k)),
-            }
+            | placed
+            | {"pieces_": piece_of_row, "piece_sizes_": sizes, "places_": places, "origins_": origins}
         )
 
     def _arranged(self, maps: list[Tensor], n: int) -> tuple[list[Tensor], Tensor]:
-        """The pieces' maps in their final places, and where the origin of each has gone."""
-        if len(maps) == 1 or maps[0].shape[1] == 0:
-            return maps, maps[0].new_zeros(len(maps), maps[0].shape[1])
+        """The pieces' maps in their final places, and where the origin of each has gone.
+
+        A piece of one row is left at 0. Such pieces come last.
+        """
+        origins, count = maps[0].new_zeros(len(maps), maps[0].shape[1]), sum(len(z) > 1 for z in maps)
+        if count <= 1 or maps[0].shape[1] == 0:
+            return maps, origins
+        maps, single_rows = maps[:count], maps[count:]
         sizes = ", ".join(f"{len(z):,}" for z in maps[:SIZES_NAMED])
         sizes += " and fewer" if len(maps) > SIZES_NAMED else ""
         warn(
@@ -123,16 +125,15 @@ class PiecewiseReducer(GraphReducer):
             maps = [
                 z * (math.sqrt(len(z) / n) / (z.amax(0) - z.amin(0)).max()).nan_to_num(0, 0) for z in maps
             ]
-        shifts = side_by_side(maps)
-        return [z + shift for z, shift in zip(maps, shifts, strict=True)], shifts
+        origins[:count] = side_by_side(maps)
+        return [z + shift for z, shift in zip(maps + single_rows, origins, strict=True)], origins
 
     @property
     def neighbours_to_place(self) -> int:
         return self.neighbours_needed()
 
-    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+    def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         """A new row joins the piece of its nearest training row."""
-        indices, distances = nearest
         pieces = self.tensors.pieces_[indices]
         distances = distances.double().where(pieces == pieces[:, :1], torch.inf)
         offsets = self._place_in_pieces(indices, distances, pieces[:, 0])

@@ -13,11 +13,12 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.exceptions import RankWarning
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.diffusion import Graph, as_chances, through_landmarks
+from torchreduce.graph.diffusion import as_chances, through_landmarks
 from torchreduce.graph.neighbours import Neighbours
 from torchreduce.inputs.rules import AUTO, POSITIVE, Rule, integer
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer
 from torchreduce.methods.stress.metric import MetricMDS
+from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.algebra.products import product
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.interrupts import interruptible
@@ -129,7 +130,7 @@ class PHATE(PiecewiseReducer):
         weights = (distances / reach).pow_(self.decay).clamp_max_(20).neg_().exp_()
         return weights.where(weights >= WEAKEST_WEIGHT, 0)
 
-    def _edges(self, neighbours: Neighbours, metric: str) -> Affinities:
+    def _edges(self, neighbours: Neighbours) -> Affinities:
         return symmetric(
             neighbours.order, neighbours.indices, self._weights(neighbours.distances).float() / 2, ALONE
         )

@@ -1,84 +1,81 @@
-"""A graph's leading eigenvectors, by subspace iteration with Chebyshev's polynomials.
+"""The lowest eigenvectors of a graph's Laplacian, by LOBPCG (Knyazev, 2001) with a multigrid preconditioner.
 
-A polynomial needs nothing but sparse products. A block of vectors is not stalled by eigenvalues that
-nearly coincide, as those of a nearly disconnected graph do.
+A block of vectors is not stalled by eigenvalues that nearly coincide, as those of a nearly disconnected
+graph do. The coarser graphs keep the number of iterations from growing with the length of a curve.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from torchreduce.exceptions import ConvergenceWarning
-from torchreduce.ops.algebra.eigen import SMALL_MATRIX, orthonormal, top_of_matrix
-from torchreduce.ops.algebra.matrices import with_values
-from torchreduce.ops.algebra.products import product
-from torchreduce.ops.algebra.sparse import sparse_product
+from torchreduce.ops.algebra.eigen import top_of_matrix
+from torchreduce.ops.algebra.multigrid import Graph, Multigrid
+from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.warning import warn
 
-TOLERANCE, FINEST = 1e-6, 1e-12  # on a residual: as a share of 1 - λ, and at least
-GROWTH = 14  # the logarithm of what one polynomial may magnify by, before the block is made orthonormal again
-PATIENT_DEGREE, WIDEST_BLOCK = 256, 256
-MOST_PRODUCTS = 100_000
+TOLERANCE = 3e-7  # on the next correction of a unit vector
+ROUNDING = 1e-14  # of a residual
+DEPENDENT = 1e-10  # the squared length of a combination of unit vectors that is taken for zero
+MOST_ITERATIONS = 1000
 
 
-def chebyshev_terms(multiply: Callable[[Tensor], Tensor], start: Tensor) -> Iterator[Tensor]:
-    """T₀(A) start, T₁(A) start and so on. `multiply` gives a new tensor."""
-    before, now = start, multiply(start)
-    yield before
-    while True:
-        yield now
-        before, now = now, multiply(now).mul_(2).sub_(before)
+def lowest_modes(
+    graph: Graph, k: int, seed: int, device: torch.device, tolerance: float = TOLERANCE
+) -> tuple[Tensor, Tensor]:
+    """After the constant one, the k lowest μ of (D - W)v = μDv, and their v with vᵀDv = 1, as columns.
 
-
-def leading_eigenpairs(matrix: Tensor, trivial: Tensor, k: int, seed: int) -> tuple[Tensor, Tensor]:
-    """The `k` largest eigenvalues after the first, falling, and their vectors as columns; all in float64.
-
-    `matrix` is sparse and symmetric, with its eigenvalues from -1 to 1. The unit vector `trivial` has 1.
+    W is the connected `graph`, and D holds its row sums. All is in float64.
     """
-    n, width, draws = len(trivial), 8 * math.ceil((k + max(6, k // 2)) / 8), RandomStream(seed)
-    if n <= max(SMALL_MATRIX, 4 * width):
-        return top_of_matrix(matrix.to_dense().addr_(trivial, trivial, alpha=-3), k)
-    block, most_degree, products = trivial.new_empty(n, 0), 8, 0
-    while True:
-        if block.shape[1] < width:
-            require_memory(
-                64 * n * width, trivial.device, "The eigenvector search", "Ask for fewer components."
-            )
-            block = torch.cat([block, draws.normal(n, width - block.shape[1], like=trivial)], 1)
-        for _ in range(2):
-            block = orthonormal(
-                block.addr(trivial, trivial @ block, alpha=-1).div_(block.norm(dim=0))
-            ).contiguous()
-        images = sparse_product(block, matrix)
-        values, mixes = top_of_matrix(product(block.T, images), width)
-        block = product(block, mixes)
-        residuals = product(images, mixes[:, :k]).sub_(block[:, :k] * values[:k]).norm(dim=0)
-        worst, wanted, last = torch.stack([residuals.max(), values[k - 1], values[-1]]).tolist()
-        if worst <= TOLERANCE * (1 - wanted) + FINEST:
-            return values[:k], block[:, :k]
-        if products >= MOST_PRODUCTS:
-            warn(
-                f"The eigenvector search reached its limit of {MOST_PRODUCTS:,} products.", ConvergenceWarning
-            )
-            return values[:k], block[:, :k]
-        ends_in_cluster = 1 - last < 2 * (1 - wanted)
-        if most_degree > PATIENT_DEGREE * (1 if ends_in_cluster else 8):
-            width = max(width, min(2 * width, WIDEST_BLOCK, n // 2))
-        cut = max(-0.5, min(last, wanted - 5 / most_degree**2))
-        degree = min(most_degree, math.ceil(GROWTH / math.acosh((3 - cut) / (1 + cut))))
-        block = _magnified_above(cut, matrix, block, degree)
-        most_degree, products = 2 * degree, products + degree
+    n, width = graph.shape[0], 4 * math.ceil((k + max(2, k // 4)) / 4)
+    grid = Multigrid(graph, graph.sum(1), device, least_nodes=4 * width)
+    if grid.coarser is None:
+        return grid.values[:k], grid.modes[:, :k]
+    require_memory(8 * 14 * n * width, device, "The eigenvector search", "Ask for fewer components.")
+    roots = grid.masses.sqrt()
+    constant = roots / roots.norm()
+
+    def with_images(block: Tensor) -> tuple[Tensor, Tensor]:
+        """For u = √D v, the problem is symmetric: D^-½ L D^-½ u = μu."""
+        block = block.addmm_(constant, product(constant.T, block), alpha=-1)
+        return block, grid.times(block / roots).div_(roots)
+
+    # Some noise brings in the modes that the coarse graph lacks.
+    guess = RandomStream(seed).normal(n, width, like=roots).mul_(1e-3 / math.sqrt(n))
+    rough = grid.rough_modes(width)
+    guess[:, : rough.shape[1]] += rough * roots
+    basis, images = with_images(guess)
+    for _ in range(MOST_ITERATIONS):
+        values, mixes = _lowest_combinations(basis, images, width)
+        last_move = product(basis[:, width:], mixes[width:])
+        block, block_images = with_images(torch.addmm(last_move, basis[:, :width], mixes[:width]))
+        residuals = torch.addcmul(block_images, block, values, value=-1)
+        corrections = grid.rough_solution(residuals * roots).mul_(roots)
+        corrections.addmm_(constant, product(constant.T, corrections), alpha=-1)
+        corrections.addmm_(block, product(block.T, corrections), alpha=-1)
+        is_open = (_lengths(corrections) > tolerance) & (_lengths(residuals) > ROUNDING)
+        if not is_open[:k].any():
+            break
+        fresh, fresh_images = with_images(torch.cat([corrections[:, is_open], last_move[:, is_open]], 1))
+        basis, images = torch.cat([block, fresh], 1), torch.cat([block_images, fresh_images], 1)
+    else:
+        warn(f"The eigenvector search reached its limit of {MOST_ITERATIONS} iterations.", ConvergenceWarning)
+    return values[:k], block[:, :k] / roots
 
 
-def _magnified_above(cut: float, matrix: Tensor, block: Tensor, degree: int) -> Tensor:
-    """By the polynomial that grows fastest past `cut`, among those that stay within 1 from -1 to there."""
-    stretched = with_values(matrix, matrix.values() * (2 / (1 + cut)))
-    terms = chebyshev_terms(
-        lambda y: sparse_product(y, stretched).add_(y, alpha=(1 - cut) / (1 + cut)), block
-    )
-    return next(itertools.islice(terms, degree, None))
+def _lowest_combinations(basis: Tensor, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The best eigenvalues within the span of `basis`, and how to mix its columns for each."""
+    overlaps = gram(basis)
+    scales = overlaps.diagonal().clamp_min(1e-300).rsqrt()
+    sizes, axes = top_of_matrix(overlaps * scales * scales[:, None], len(scales))
+    is_kept = sizes > DEPENDENT
+    whitening = scales[:, None] * axes[:, is_kept] * sizes[is_kept].rsqrt()
+    values, mixes = top_of_matrix(-whitening.T @ product(basis.T, images) @ whitening, count)
+    return -values, whitening @ mixes
+
+
+def _lengths(columns: Tensor) -> Tensor:
+    return gram(columns).diagonal().sqrt()

@@ -14,6 +14,7 @@ from torchreduce.runtime.vectors import LANES, WIDE, cell, load, store, total, w
 
 SHARES = 16  # of the rows, each with sums of its own, so that the result does not depend on the threads
 MOST_FLOAT32_TERMS = 2**14
+NARROW = 4  # columns, for which a whole panel would be mostly padding
 
 
 def sums_between(values: Tensor, starts: Tensor) -> Tensor:
@@ -109,11 +110,41 @@ def _select(
 
 
 def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
+    if dense.shape[1] <= NARROW:
+        return _narrow_product(dense, x)
     panels, n = _panels(dense), x.shape[0]
     result = panels.new_empty(len(panels), n, panels.shape[2])
     cost = len(x.values()) * panels[:, 0].numel() / 16
     in_parallel(_product, n, cost, *_parts(x), array(panels), array(result))
     return _side_by_side(result, dense.shape[1])
+
+
+def _narrow_product(dense: Tensor, x: Tensor) -> Tensor:
+    padded = (
+        dense if dense.shape[1] == NARROW else torch.nn.functional.pad(dense, (0, NARROW - dense.shape[1]))
+    )
+    result = dense.new_empty(x.shape[0], NARROW)
+    in_parallel(_four_columns, len(result), 2 * len(x.values()), *_parts(x), array(padded), array(result))
+    return result[:, : dense.shape[1]]
+
+
+@kernel
+def _four_columns(
+    start: int,
+    stop: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    dense: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    for row in range(start, stop):
+        a = b = c = d = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            at, value = np.int64(cell(columns, entry)) * NARROW, np.float64(cell(values, entry))
+            a, b = a + value * cell(dense, at), b + value * cell(dense, at + 1)
+            c, d = c + value * cell(dense, at + 2), d + value * cell(dense, at + 3)
+        result[row, 0], result[row, 1], result[row, 2], result[row, 3] = a, b, c, d
 
 
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:

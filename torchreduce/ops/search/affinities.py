@@ -30,13 +30,13 @@ def _example(like: Tensor, *_: object) -> tuple[Tensor, float]:
 def conditional_probabilities(distances: Tensor, perplexity: float, n: int = 0) -> Tensor:
     """p(j|i) ∝ exp(-d² / 2σᵢ²) in float32, with each row's σ set to give the perplexity.
 
-    A row with more ties for nearest than the perplexity shares its probability among them. On the CPU,
-    `distances` is nearest first. On a GPU it is in any order, and NaN has no probability. `n` counts the
-    rows of all processes, so that their number does not change the route or the rounding.
+    A row with more ties for nearest than the perplexity shares its probability among them. Infinity has no
+    probability. On the CPU, `distances` is nearest first. On a GPU it is in any order, and may hold NaN.
+    `n` counts the rows of all processes, so that their number does not change the route or the rounding.
     """
     result = torch.empty_like(distances, dtype=torch.float32)
     for tile in row_tiles(len(distances), 4 * distances.shape[1], distances.device):
-        absent = distances[tile].isnan()
+        absent = ~distances[tile].isfinite()
         squares = relative_squares(distances[tile].double(), absent)
         result[tile] = probabilities(squares, absent, log_precisions(squares, absent, perplexity))
     return result

@@ -32,12 +32,18 @@ def _calibrate(
     bounds: tuple[float, float],
     p: np.ndarray,
 ) -> None:
-    k = distances.shape[1]
-    squares, weights = np.empty(k), np.empty(k)
+    squares, weights = np.empty(distances.shape[1]), np.empty(distances.shape[1])
     for i in range(start, stop):
+        k, p[i] = distances.shape[1], 0
+        while k and not distances[i, k - 1] < np.inf:
+            k -= 1
+        if k == 0:
+            continue
+        nearest = np.float64(distances[i, 0])
         farthest = np.float64(distances[i, k - 1] if distances[i, k - 1] > 0 else 1.0)
         for j in range(k):
-            squares[j] = (distances[i, j] / farthest) ** 2 - (distances[i, 0] / farthest) ** 2
+            # As a product, a tie is exactly 0. A difference of squares could round below that, and overflow.
+            squares[j] = (distances[i, j] - nearest) / farthest * ((distances[i, j] + nearest) / farthest)
         low, high = bounds
         log_precision = math.log(5 / max(squares[k - 1], 1e-16))
         while True:

@@ -45,7 +45,7 @@ def _calibrate(
     j = tl.arange(0, block)
     at = tl.program_id(0).to(tl.int64) * width + j
     d = tl.load(distances + at, j < width, -1)
-    known = d >= 0
+    known = (d >= 0) & (d < float("inf"))
     farthest = tl.max(tl.where(known, d, 0))
     nearest, unit = tl.min(tl.where(known, d, farthest)), tl.where(farthest > 0, farthest, 1)
     beyond = known & (d > nearest)

@@ -41,6 +41,10 @@ class Index:
             values[tile], columns[tile] = block.topk(k, dim=1, largest=False)
         return values, columns
 
+    def whole_blocks(self, share: slice) -> slice:
+        """That range of `order`, widened until an approximate search finds what it would among all of it."""
+        return share
+
     def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
         """The reach that finds this share of the true neighbours of `rows`; 1 if all are as quickly found."""
         return 1.0

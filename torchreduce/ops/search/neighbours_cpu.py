@@ -79,6 +79,9 @@ class ScanIndex(PartitionedIndex):
             squares, indices = squares.index_select(0, back), indices.index_select(0, back)
         return squares.sqrt_(), indices.clamp_max_(len(self.x) - 1)
 
+    def whole_blocks(self, share: slice) -> slice:
+        return slice(share.start // BLOCK * BLOCK, min(-(-share.stop // BLOCK) * BLOCK, len(self.x)))
+
     def _set_centres(self, centres: Tensor) -> None:
         self.centres, padded = centres, pad(centres, (0, 0, 0, -len(centres) % WIDE))
         self._centre_panels = array(padded.unflatten(0, (-1, WIDE)).mT)

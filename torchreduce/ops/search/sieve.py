@@ -55,6 +55,10 @@ class SieveIndex(PartitionedIndex):
             )
         return distances, indices
 
+    def whole_blocks(self, share: slice) -> slice:
+        borders = torch.nn.functional.pad(self.sizes.cumsum(0), (1, 0))
+        return slice(int(borders[borders <= share.start][-1]), int(borders[borders >= share.stop][0]))
+
     def _route(self, points: Tensor, homes: Tensor) -> Route:
         tables = points.new_empty(2, len(points), len(self.centres), SIDE, dtype=torch.float32)
         for tile in row_tiles(len(points), SIDE * max(self.centres.shape), points.device):

@@ -13,7 +13,7 @@ FOLDER = Path(__file__).parent
 # Each imports only from those before it. A page opened from disk cannot load modules, so they are joined.
 MAP_SCRIPTS = ("data", "state", "colours", "view", "tooltip", "gestures", "legend", "selection", "main")
 # For a comparison: 1 where the greatest is the best, and -1 where the least is.
-DIRECTIONS = dict.fromkeys(["reconstruction_error", "fit_seconds"], -1) | dict.fromkeys(
+DIRECTIONS = dict.fromkeys(["gap_distortion", "reconstruction_error", "fit_seconds"], -1) | dict.fromkeys(
     [
         "neighbour_recall",
         "trustworthiness",

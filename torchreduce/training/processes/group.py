@@ -61,6 +61,11 @@ class GroupShard(Shard):
         dist.broadcast_object_list(box)
         return box[0]
 
+    def agreed(self, tensor: Tensor) -> Tensor:
+        shared = tensor.to(self.device, copy=True).contiguous()
+        dist.broadcast(shared, 0)
+        return shared.to(tensor.device)
+
     def _reduce(self, part: Tensor, how: Any) -> Tensor:
         whole = part.to(self.device, copy=True).contiguous()
         dist.all_reduce(whole, how)

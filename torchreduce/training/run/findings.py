@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from torchreduce import analysis, plot
-from torchreduce.analysis.clustering import check_clustering
 from torchreduce.analysis.communities import LEIDEN_NEIGHBOURS
+from torchreduce.analysis.dominance import SAMPLE_ROWS, dominant_columns
+from torchreduce.analysis.held_out import Fold, folds_of, saw_labels
 from torchreduce.analysis.scores import is_quick_to_search
 from torchreduce.analysis.spaces import fitted_space
 from torchreduce.core.chain import Chain
-from torchreduce.core.diagnostics import Loadings, Score
+from torchreduce.core.diagnostics import Keeps, Loadings, Score
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.core.registry import name_of
@@ -29,6 +30,13 @@ from torchreduce.report.page.points import Map
 from torchreduce.report.report import Report
 from torchreduce.report.wording import axis_titles
 from torchreduce.runtime.devices import on_best_device
+from torchreduce.training.run.clusters import (
+    clusters_of_the_fit,
+    find_clusters,
+    keep_with_model,
+    on_held_out_rows,
+    without_unrelated,
+)
 from torchreduce.training.run.preprocessing import after_step
 from torchreduce.training.run.run import Run
 
@@ -38,22 +46,6 @@ MOST_NAMED_ROWS = 60
 COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
 
 
-def check_cluster_settings(run: Run) -> None:
-    settings = run.config["cluster"]
-    if settings["method"] is not None:
-        check_clustering(**settings, prefix="cluster.")
-    if (k := settings["k"]) and k > len(run.table):
-        raise ValueError(f"cluster.k={k} is more than the {len(run.table)} rows.")
-
-
-def find_clusters(run: Run, z: Any, graph: NeighborGraph | None = None) -> analysis.Clustering | None:
-    if (settings := run.config["cluster"])["method"] is None:
-        return None
-    return analysis.cluster(
-        z, labels=run.table.labels, graph=graph, random_state=run.config["seed"], **settings
-    )
-
-
 @dataclass
 class Findings:
     """The map `z` of a run's data by `model`. It is judged against the data before any PCA step."""
@@ -61,6 +53,7 @@ class Findings:
     run: Run
     model: Any
     z: np.ndarray
+    is_training_data: bool = True
     scores: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -77,7 +70,50 @@ class Findings:
         )
         self.features = np.asarray(kept)
         self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // len(self.features))))
-        self.clustering = find_clusters(self.run, self.z, self._data_graph()) if len(table) > 2 else None
+        self.has_new_clusters = False
+        self.clustering = self._clusters()
+
+    def _clusters(self) -> analysis.Clustering | None:
+        run = self.run
+        found = None if self.is_training_data else clusters_of_the_fit(run, self.method, self.z)
+        if found is None and len(self.z) > 2 and (found := find_clusters(run, self.z, self._data_graph())):
+            self.has_new_clusters = not self.is_training_data
+        if found is None:
+            return None
+        found = without_unrelated(run, found, self.method, self.z)
+        return on_held_out_rows(run, found, self.held_out) if self.held_out else found
+
+    @functools.cached_property
+    def held_out(self) -> Fold | None:
+        """For a method that saw these rows' labels: a second map, with some rows whose labels it did not."""
+        table = self.run.table
+        if table.labels is None or len(table) < 4 or not saw_labels(self.model, table.named()):
+            return None
+        return next(folds_of(self.model, table.named(), pd.Series(table.labels), self.run.config["seed"]))
+
+    def dominant_columns(self) -> list[str]:
+        if len(self.z) <= 2 or takes_pair_matrix(self.method):
+            return []
+        rows, names = self.sample(SAMPLE_ROWS), self.feature_names()
+        places = self.analyser(rows)(
+            lambda space, device: dominant_columns(space, self.z[rows], self.reduction)
+        )
+        return [names[place] if self.run.table.features else f"column {names[place]}" for place in places]
+
+    def save_model(self, path: Path) -> None:
+        if self.clustering:
+            keep_with_model(self.clustering, self.method)
+        self.model.save(path)
+
+    def revealed(self) -> list[str]:
+        """What that file holds of the data."""
+        kept = [said.words for said in self.method.diagnostics() if isinstance(said, Keeps)]
+        if self.clustering is None:
+            return kept
+        return [
+            *kept,
+            "the clusters' centres" if self.run.config["cluster"]["method"] == "kmeans" else "the map",
+        ]
 
     def _data_graph(self) -> NeighborGraph | None:
         """For Leiden: the neighbours among the rows that the method saw, after PCA if they are wide."""
@@ -129,9 +165,9 @@ class Findings:
 
         return analysed
 
-    def score(self, is_training_data: bool = True) -> dict[str, Any]:
+    def score(self) -> dict[str, Any]:
         labels = self.run.table.labels
-        if (is_training_data or not takes_pair_matrix(self.method)) and len(self.rows) > 2:
+        if (self.is_training_data or not takes_pair_matrix(self.method)) and len(self.rows) > 2:
             self.scores |= analysis.quality(
                 self.reference(self.rows),
                 self.z[self.rows],
@@ -141,7 +177,7 @@ class Findings:
                 device=self.run.wanted_device,
             ) | {"rows_compared": len(self.rows)}
         self.scores |= self.clustering.scores if self.clustering else {}
-        if is_training_data:
+        if self.is_training_data:
             self.scores |= {
                 said.name: said.value for said in self.method.diagnostics() if isinstance(said, Score)
             }
@@ -158,11 +194,12 @@ class Findings:
             return as_square(values, "The matrix", missing=True)[rows][:, rows]
         return self.preparation.transform(values if len(rows) == len(self.z) else rows_at(values, rows))
 
-    def draw_map(self, report: Report, is_fitted_map: bool = True) -> None:
+    def draw_map(self, report: Report) -> None:
         """Shares of the variance and the stress are of the fitted rows, so new rows' figures lack them."""
-        titles = axis_titles(None, self.z.shape[1], self.method, with_shares=is_fitted_map)
+        report.dominant_columns = self.dominant_columns()
+        titles = axis_titles(None, self.z.shape[1], self.method, with_shares=self.is_training_data)
         report.points.maps, report.points.preferred = [Map("", self.z, titles)], self.features
-        z, model = pd.DataFrame(self.z, columns=titles), self.method if is_fitted_map else None
+        z, model = pd.DataFrame(self.z, columns=titles), self.method if self.is_training_data else None
         labels = (
             None
             if self.run.table.labels is None
@@ -174,6 +211,8 @@ class Findings:
         )
         if self.clustering:
             clusters = self.clustering.names
+            if self.has_new_clusters:
+                clusters = clusters.rename_categories(lambda name: f"new {name}")
             report.points.colourings.append(("cluster", Classes.of(clusters, len(z))))
             report.figures["clusters"] = (
                 plot.embedding(z, clusters, model=model, title=f"Clusters in {self.run.data_name}"),
@@ -197,8 +236,8 @@ class Findings:
             rows = rows @ self.reduction.steps()[0].tensors.components_.to(rows)
         return rows.cpu().numpy()
 
-    def write_tables(self, folder: Path, with_components: bool = True) -> None:
-        rows = self.components() if with_components else None
+    def write_tables(self, folder: Path) -> None:
+        rows = self.components() if self.is_training_data else None
         loadings = None if rows is None else pd.DataFrame(rows.T, self.features)
         clusters = self.clustering.assignments if self.clustering else None
         name = name_of(type(self.method)).rpartition(".")[2]

@@ -1,18 +1,16 @@
 """The steps that `preprocess` puts before a method."""
 
-import functools
 from typing import Any
 
 import pandas as pd
-import torch
 
 from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
+from torchreduce.core.saving import describe, rebuild
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.rules import AUTO, NONE, SHARE, integer
 from torchreduce.methods.linear.pca import PCA
 from torchreduce.runtime.devices import on_best_device
-from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.run import Run
 
 
@@ -36,17 +34,23 @@ def fit_steps(run: Run, method: Reducer) -> tuple[list[Reducer], Any]:
     steps += [PCA(count, random_state=run.config["seed"])] if count else []
     if steps and takes_pair_matrix(method):
         raise ValueError("preprocess works on a table of rows, and cannot be used with a precomputed matrix.")
-    for step in steps:
-        on_best_device(functools.partial(_fit, step, x, run.shard), run.wanted_device)
+    for place, step in enumerate(steps):
+        steps[place] = step = _fitted(step, x, run)
         x = after_step(step, x)
     return steps, x
 
 
-def _fit(step: Reducer, x: Any, shard: Shard, device: torch.device) -> None:
-    step.solve(step.check_input(x, shard, device))
+def _fitted(step: Reducer, x: Any, run: Run) -> Reducer:
+    """By the first process alone, so that neither the number of processes nor their kinds change it."""
+    if run.writes:
+        on_best_device(lambda device: step.solve(step.check_input(x, device=device)), run.wanted_device)
+    if run.shard.world == 1:
+        return step
+    return rebuild(run.shard.from_first(describe(step) if run.writes else None), {}).to(run.device)
 
 
 def after_step(step: Reducer, x: Any) -> Named:
     """The rows keep their names, for the next step's messages."""
     has_names = isinstance(step, Preprocess) and step.column_names_ is not None
-    return Named(step.transform(x), x.index, pd.Index(step.get_feature_names_out()) if has_names else None)
+    columns = pd.Index(step.get_feature_names_out()) if has_names else None
+    return Named(step.transform(x), x.index, columns, is_features=True)

@@ -20,10 +20,10 @@ import torch
 from omegaconf import OmegaConf
 
 from torchreduce import __version__
-from torchreduce.core.diagnostics import Keeps
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
+from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.inputs.tables import listing
 from torchreduce.io.files import atomic_path
@@ -33,6 +33,7 @@ from torchreduce.io.table import Table
 from torchreduce.report.page.html import shown
 from torchreduce.report.page.points import Points, places_of_features
 from torchreduce.report.report import Report
+from torchreduce.report.verdict import dominance_words
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.lock import claimed
 from torchreduce.training.run.streams import unbreakable_output
@@ -138,6 +139,8 @@ class Run:
         table = self.read_data(takes_pair_matrix(method))
         if table.is_pair_matrix and method.get_params().get("metric") == "euclidean":
             method.set_params(metric="precomputed")
+        if method.get_params().get("metric", "precomputed") != "precomputed":
+            refuse_likely_dissimilarities(table.named())  # here, since a PCA step would hide it
         return table
 
     def begin(self, history: list[dict[str, float]] | None = None) -> None:
@@ -183,10 +186,13 @@ class Run:
         report: Report,
         scores: dict[str, Any],
         write: Callable[[Path], object],
-        methods: Sequence[Any] = (),
+        kept: Sequence[str] | None = None,
     ) -> dict[str, Any]:
-        """Make the results aside, then move them in. `metrics.json` comes last, and marks the end."""
-        report.notes = [*report.notes, disclosure := self._disclosure(report, methods)]
+        """Make the results aside, then move them in. `metrics.json` comes last, and marks the end.
+
+        `kept` says what the saved models hold of the data, if there are any.
+        """
+        report.notes = [*report.notes, disclosure := self._disclosure(report, kept)]
         scores = {
             name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in scores.items()
         }
@@ -203,6 +209,8 @@ class Run:
         self.say(
             ", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary
         )
+        if report.dominant_columns:
+            self.say(f"Do not trust {dominance_words(report.dominant_columns)}")
         self.say(disclosure)
         self.say(f"Results are in {self.folder}:")
         self.say(
@@ -214,14 +222,14 @@ class Run:
         )
         return scores
 
-    def _disclosure(self, report: Report, methods: Sequence[Any]) -> str:
+    def _disclosure(self, report: Report, kept: Sequence[str] | None) -> str:
         """What someone who is sent the results would learn of the data."""
         page = ", ".join(report.held)
-        kept = dict.fromkeys(
-            said.words for method in methods for said in method.diagnostics() if isinstance(said, Keeps)
+        rows = [] if any("row" in words or words == "the map" for words in kept or ()) else ["no row"]
+        model = ", ".join([*rows, *dict.fromkeys(kept or ()), "and the columns' names and summaries"])
+        return f"Of the data, report.html holds {page}" + (
+            f"; model.pt holds {model}." if kept is not None else "."
         )
-        model = ", ".join([*(kept or ["no row"]), "and the columns' names and summaries"])
-        return f"Of the data, report.html holds {page}" + (f"; model.pt holds {model}." if methods else ".")
 
     def _claim_folder(self) -> None:
         """Look again once the folder is ours: another run may have used it in the meantime."""

@@ -13,9 +13,15 @@ from torchreduce.io.table import Table
 from torchreduce.methods import load
 from torchreduce.report.wording import wording_of
 from torchreduce.runtime.shard import Shard
-from torchreduce.training.run.findings import Findings, check_cluster_settings
+from torchreduce.training.run.clusters import check_cluster_settings
+from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
+
+NEW_CLUSTERS = (
+    "The model was saved without clusters, so these rows were clustered by themselves. "
+    "Their numbers do not match those of any other run."
+)
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
@@ -30,14 +36,15 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
-        findings = Findings(run, model, model.transform(table.named()))
+        findings = Findings(run, model, model.transform(table.named()), is_training_data=False)
         run.begin()
         report = run.report(f"{run.data_name}, placed by {wording_of(method).method}")
-        report.scores = findings.score(is_training_data=False)
-        findings.draw_map(report, is_fitted_map=False)
-        return run.finish(
-            report, report.scores, lambda folder: findings.write_tables(folder, with_components=False)
-        )
+        report.scores = findings.score()
+        findings.draw_map(report)
+        if findings.has_new_clusters:
+            report.notes.append(NEW_CLUSTERS)
+            run.say(NEW_CLUSTERS)
+        return run.finish(report, report.scores, findings.write_tables)
 
 
 def _text_columns(model: Any) -> list[str]:

@@ -10,6 +10,7 @@ import torch
 from torchreduce import plot
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
+from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import one_of
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.io.csv_output import write_csv
@@ -20,7 +21,8 @@ from torchreduce.report.wording import axis_titles
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.errors import one_line
 from torchreduce.training.lightning.fitting import Fit
-from torchreduce.training.run.findings import Findings, check_cluster_settings, find_clusters
+from torchreduce.training.run.clusters import check_cluster_settings, find_clusters
+from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.run import Run
 from torchreduce.training.run.shared_search import SharedSearch
 from torchreduce.training.settings.job import Job
@@ -33,7 +35,11 @@ COLUMNS = (
     "trustworthiness",
     "continuity",
     "distance_correlation",
+    "gap_distortion",
+    "islands",
+    "separate_groups",
     "knn_accuracy",
+    "knn_chance",
     "reconstruction_error",
     "silhouette",
     "ari",
@@ -51,9 +57,11 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         table = run.read_data(job.config["method"].get("metric") == "precomputed")
         if table.is_pair_matrix:
             job.config["method"]["metric"] = "precomputed"
+        if job.config["method"].get("metric") != "precomputed":
+            refuse_likely_dissimilarities(table.named())
         check_cluster_settings(run)
         run.begin()
-        report, rows, maps, methods = run.report(f"Methods compared on {run.data_name}"), [], {}, []
+        report, rows, maps, kept = run.report(f"Methods compared on {run.data_name}"), [], {}, []
         search, clusters = (
             SharedSearch(_most_neighbours(names, job.config["method"], settings)),
             dict[str, Any](),
@@ -75,7 +83,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             else:
                 rows.append({"method": name} | findings.scores)
                 maps[name], last = findings.z, findings
-                methods.append(findings.method)
+                kept += findings.revealed()
+                report.dominant_columns = report.dominant_columns or findings.dominant_columns()
                 clusters |= {name: findings.clustering.names} if findings.clustering else {}
                 axes = axis_titles(None, findings.z.shape[1], findings.method)
                 report.points.maps.append(Map(_caption(name, findings.scores), findings.z, axes))
@@ -108,9 +117,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             for name, value in row.items()
             if name != "method"
         }
-        return run.finish(
-            report, scores, lambda folder: write_csv(results, folder / "comparison.csv"), methods
-        )
+        return run.finish(report, scores, lambda folder: write_csv(results, folder / "comparison.csv"), kept)
 
 
 def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
@@ -141,7 +148,7 @@ def _fit_one(run: Run, method: Reducer, folder: Path, search: SharedSearch) -> F
     fit.train(folder / "last.ckpt")
     findings = Findings(run, fit.model, fit.positions())
     findings.score()["fit_seconds"] = fit.seconds
-    fit.model.save(folder / "model.pt")
+    findings.save_model(folder / "model.pt")
     findings.write_tables(folder)
     return findings
 

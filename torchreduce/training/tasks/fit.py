@@ -6,21 +6,37 @@ from typing import Any
 import hydra
 import torch
 
+from torchreduce.exceptions import MixedProcessorsWarning
 from torchreduce.report.wording import wording_of
-from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.runtime.warning import warn
 from torchreduce.training.lightning.checkpoints import state_to_resume
 from torchreduce.training.lightning.fitting import Fit
+from torchreduce.training.processes.arithmetic import round_alike
 from torchreduce.training.run.checks import draw_checks
-from torchreduce.training.run.findings import Findings, check_cluster_settings
+from torchreduce.training.run.clusters import check_cluster_settings
+from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.meaning import explain_map
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
+    method = hydra.utils.instantiate(job.config["method"], _convert_="all")
+    method.check_parameters()
+    is_mixed = shard.world > 1 and not method.allows_mixed_processors and not round_alike(shard, device)
+    if is_mixed and shard.rank > 0:
+        return {}
+    if is_mixed:
+        shard = ALONE
+        job.config["trainer"] |= {"devices": 1, "num_nodes": 1}
     with Run(job, shard, device) as run:
-        method = hydra.utils.instantiate(job.config["method"], _convert_="all")
-        method.check_parameters()
+        if is_mixed:
+            warn(
+                f"The processes run on different kinds of processor, or with different threads, and "
+                f"{type(method).__name__} needs them to round alike. The first process fits alone.",
+                MixedProcessorsWarning,
+            )
         run.read_data_for(method)
         check_cluster_settings(run)
         earlier = state_to_resume(run)
@@ -41,7 +57,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         report.scores["fit_seconds"] = fit.seconds
 
         def write(folder: Path) -> None:
-            fit.model.save(folder / "model.pt")
+            findings.save_model(folder / "model.pt")
             findings.write_tables(folder)
 
-        return run.finish(report, report.scores, write, [method])
+        return run.finish(report, report.scores, write, findings.revealed())

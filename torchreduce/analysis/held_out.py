@@ -1,0 +1,83 @@
+"""Judging a method that was told the labels, on rows whose labels it was not told."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from torchreduce.core.chain import Chain
+from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.inputs.objects import understood
+from torchreduce.inputs.pair_matrices import as_square
+from torchreduce.inputs.tables import as_matrix
+from torchreduce.ops.algebra.matrices import pick_rows
+from torchreduce.ops.search.duplicates import fingerprints
+from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.warning import muted
+
+FOLDS, MOST_ROWS, CHECKED_ROWS = 4, 20_000, 200
+
+
+class Fold(NamedTuple):
+    """A map of some `rows`, of which those that are held out were placed on it after the fit."""
+
+    rows: np.ndarray
+    z: np.ndarray
+    is_held_out: np.ndarray
+
+
+def saw_labels(model: Any, x: Any) -> bool:
+    """Whether the model was fitted with labels, and may have been given those of the rows `x`."""
+    method, x = _last_step(model, x)
+    if not getattr(method, "uses_labels", False):
+        return False
+    if not hasattr(method.tensors, "embedding_"):
+        return True
+    # A training row gets its fitted position, and a new one all but never does.
+    x = _as_rows(method, x)
+    with muted(UserWarning):
+        z = as_matrix(method.transform(_take(x, np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS))))
+    known = fingerprints(method.tensors.embedding_.float()).to(z.device)
+    return bool(torch.isin(fingerprints(z.float()), known).float().mean() > 0.05)
+
+
+def folds_of(model: Any, x: Any, labels: pd.Series, seed: int) -> Iterator[Fold]:
+    """The method is fitted again for each, without a quarter of the rows."""
+    method, x = _last_step(model, x)
+    x, is_square = _as_rows(method, x), takes_pair_matrix(method)
+    rows = RandomStream(seed, Purpose.HELD_OUT_ROWS).generator.permutation(x.shape[0])[:MOST_ROWS]
+    for fold in range(min(FOLDS, len(rows))):
+        is_held_out = np.arange(len(rows)) % FOLDS == fold
+        taught, held_out = rows[~is_held_out], rows[is_held_out]
+        again = clone(method)
+        if not isinstance(start := getattr(again, "init", ""), str):
+            again.set_params(init=as_matrix(start)[taught])
+        parts = [_take(x, some)[:, taught] if is_square else _take(x, some) for some in (taught, held_out)]
+        with muted(UserWarning):  # the fit of all the rows has given the same warnings
+            maps = again.fit_transform(parts[0], labels.iloc[taught].array), again.transform(parts[1])
+        z = np.concatenate([as_matrix(part).cpu().numpy() for part in maps])
+        yield Fold(np.r_[taught, held_out], z, np.arange(len(rows)) >= len(taught))
+
+
+def _last_step(model: Any, x: Any) -> tuple[Any, Any]:
+    if not isinstance(model, Chain) or not getattr(model[-1], "uses_labels", False):
+        return model, x
+    return model[-1], Chain(*model.steps()[:-1]).transform(x)
+
+
+def _as_rows(method: Any, x: Any) -> Any:
+    """A frame or a tensor."""
+    if isinstance(x := understood(x), pd.DataFrame) and not takes_pair_matrix(method):
+        return x.reset_index(drop=True)
+    if takes_pair_matrix(method) and (np.ndim(x) == 1 or np.shape(x)[0] == np.shape(x)[1]):
+        return as_square(x, "The matrix", missing=True)
+    is_text = isinstance(x, np.ndarray | list) and np.asarray(x).dtype.kind in "OU"
+    return pd.DataFrame(x) if is_text else as_matrix(x, sparse=True, missing=True).detach()
+
+
+def _take(x: pd.DataFrame | Tensor, rows: np.ndarray) -> Any:
+    return x.iloc[rows] if isinstance(x, pd.DataFrame) else pick_rows(x, torch.from_numpy(rows).to(x.device))
