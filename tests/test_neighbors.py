@@ -55,7 +55,7 @@ def test_the_recall_is_measured_and_met(kind):
 
 def test_the_outermost_rows_get_their_neighbours_too():
     rng = np.random.default_rng(0)
-    x = (rng.normal(size=(20_000, 14)) / rng.gamma(2, size=(20_000, 1))).astype(np.float32)
+    x = (rng.normal(size=(30_000, 14)) / rng.gamma(2, size=(30_000, 1))).astype(np.float32)
     graph, outer = tr.neighbors(x, 15, device="cpu"), np.linalg.norm(x, axis=1).argsort()[-200:]
     is_true = graph.distances[outer] <= np.sort(cdist(x[outer], x))[:, 15, None] * (1 + 1e-5)
     assert graph.recall < 1

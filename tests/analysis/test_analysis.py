@@ -29,11 +29,13 @@ def test_scores_equal_scikit_learns():
         "distance_correlation": spearmanr(pdist(WINE), pdist(z))[0],
         "knn_accuracy": KNeighborsClassifier(10).fit(z, CULTIVARS).score(None, CULTIVARS),
         "reconstruction_error": 1 - float(pca.explained_variance_ratio_.sum()),
+        "knn_chance": 71 / 178,
         "neighbours": 10,
         "rows_scored": 178,
         "components": z.shape[1],
     }
-    assert tr.analysis.quality(WINE, z, CULTIVARS, model=pca) == pytest.approx(wanted, abs=1e-9)
+    found = tr.analysis.quality(WINE, z, CULTIVARS, model=pca)
+    assert {name: found[name] for name in wanted} == pytest.approx(wanted, abs=1e-9)
     sampled = tr.analysis.quality(pdist(WINE), z, metric="precomputed", sample=90)
     assert (sampled["trustworthiness"], sampled["rows_scored"]) == pytest.approx(
         (wanted["trustworthiness"], 90), abs=0.02

@@ -76,7 +76,7 @@ def test_variables_with_gaps_or_nothing_to_test():
     frame.loc[:4, ["up", "day"]] = None
     found = tr.analysis.fit_variables(z, frame)
     np.testing.assert_allclose(
-        found.loc[["up", "day"]], [[1, 0.001, 0, 1, 35], [1, 0.001, 1, 0, 35]], atol=1e-6
+        found.loc[["up", "day"], :"rows"], [[1, 0.001, 0, 1, 35], [1, 0.001, 1, 0, 35]], atol=1e-6
     )
     assert found.loc[["same", "id", "none"], ["r2", "p"]].isna().all(axis=None)
 

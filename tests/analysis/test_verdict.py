@@ -60,7 +60,9 @@ def test_the_digits_and_separate_blobs_are_trusted(kind):
     for x, labels in (load_digits(return_X_y=True), make_blobs([300, 60, 20], 10, random_state=0)):
         model = kind()
         found = trust_in(x, model.fit_transform(x, labels), labels, model=model)
-        assert found["labels"] == found["islands"] == TRUSTED
+        assert found["labels"] == TRUSTED
+        # A supervised map also parts the digits that touch.
+        assert found["islands"] in (TRUSTED, IN_PART)[: 1 + (kind is supervised)]
 
 
 def test_new_rows_of_a_supervised_map_are_scored_as_they_stand():

@@ -88,7 +88,7 @@ def test_a_long_exaggeration_does_not_shrink_noise_to_rounding():
 
 @pytest.mark.parametrize("n", [2000, 20_000])
 def test_the_eigensolvers_work_does_not_grow_with_a_curves_length(n, monkeypatch, recwarn):
-    monkeypatch.setattr(graph_spectrum, "MOST_ITERATIONS", 40)
+    monkeypatch.setattr(graph_spectrum, "MOST_ITERATIONS", 20)
     along = (np.arange(n) + np.random.default_rng(0).random(n)) / n
     z = tr.SpectralEmbedding().fit_transform(np.c_[np.cos(9 * along), np.sin(9 * along), along])
     assert not recwarn.list

@@ -66,7 +66,11 @@ def test_nonmetric_mds_has_the_same_least_stress_as_monomds(ties, device):
 
 
 def test_tsne_diverges_no_more_than_rtsne():
-    assert exact_kl(pdist(SIGNALS), tr.TSNE().fit_transform(SIGNALS), 30) < 1.05 * np.median(R["tsne"])
+    """Each is the median of five seeds, which differ by a tenth."""
+    ours = [
+        exact_kl(pdist(SIGNALS), tr.TSNE(random_state=seed).fit_transform(SIGNALS), 30) for seed in range(5)
+    ]
+    assert np.median(ours) < 1.05 * np.median(R["tsne"])
 
 
 def test_the_analyses_are_vegans(device):

@@ -210,7 +210,8 @@ def test_a_comparison_links_its_maps_and_sorts_its_table(open_page, tmp_path):
     page.fill("#search", "s7")
     is_marked_everywhere(7)
     best = results.loc[results.distance_correlation.idxmax()]
-    assert f"use {best.method}, whose distances" in page.locator("p strong").inner_text()
+    truest = results.method[results.gap_distortion.idxmin()]
+    assert f"To read gaps, use {truest}," in page.locator("p strong").inner_text()
     assert page.locator(f"td.best[data-value^='{str(best.distance_correlation)[:9]}']").count() == 1
     for rises in (False, True):
         page.get_by_role("button", name="distance correlation").press("Enter")
@@ -226,7 +227,7 @@ def test_in_a_notebook_with_a_verdict(open_page, tmp_path):
     )
     frame = open_page(tmp_path / "cell.html").frame_locator("iframe")
     frame.locator(".view[data-zoom]").wait_for()
-    assert frame.locator("#verdict strong").all_inner_texts() == ["Trust"] * 3 + ["Trust in part"]
+    assert frame.locator("#verdict strong").all_inner_texts() == ["Trust"] * 5 + ["Trust in part"]
     assert frame.locator("#colour option").all_inner_texts()[:2] == ["label", "neighbours kept"]
     assert frame.locator("#across option").first.inner_text().startswith("PC 1 (")
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.graph_spectrum import lowest_modes
 from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.algebra.sparse import sparse_product
@@ -30,7 +29,7 @@ def walk_modes(graph: Graph, k: int, seed: int, device: torch.device) -> tuple[T
         nothing = torch.zeros(graph.shape[0], 0, dtype=torch.float64, device=device)
         return nothing[0], nothing
     values, vectors = lowest_modes(graph, k, seed, device)
-    return 1 - values, vectors * leading_signs(vectors)
+    return 1 - values, vectors
 
 
 def through_landmarks(graph: Graph, count: int, seed: int, device: torch.device) -> tuple[Graph, Graph]:

@@ -15,7 +15,7 @@ from torchreduce.runtime.tiles import row_tiles
 
 CHECKED_ROWS, FEWEST_ROWS = 256, 20
 SAME, FAR_OFF = 1e-3, 0.5  # the errors of a distance, of which the first allows for rounding
-MANY_EDGES, POOR_RECALL = 0.1, 0.3
+MANY_EDGES, NEAREST, POOR_RECALL = 0.1, 5, 0.3
 SAME_UNIT = 0.04
 # The share of all the rows that are nearer than a row's first neighbour. Of other rows, it is a half.
 RANDOM_RANK = 0.42
@@ -51,6 +51,7 @@ def verified(graph: Neighbours, space: Space) -> tuple[float, bool]:
     if not (is_known := listed.isfinite() & measured.isfinite()).any():
         return graph.recall, False
     recall = float((measured <= truth[:, -1:] * (1 + 1e-5))[is_known].float().mean())
+    is_among_nearest = measured[:, :NEAREST] <= truth[:, :NEAREST][:, -1:] * (1 + 1e-5)
     listed, measured, truth = listed[is_known], measured[is_known], truth[is_known]
     errors = (measured - listed).abs() / (listed + listed.mean()).clamp_min(1e-30)
     if errors.max() <= SAME:
@@ -60,7 +61,9 @@ def verified(graph: Neighbours, space: Space) -> tuple[float, bool]:
     is_partly_exact = (errors[listed > 0] <= SAME).float().mean() >= MANY_EDGES
     if (
         (is_partly_exact and errors.max() > FAR_OFF)  # some of the rows have changed
-        or (is_same_unit and recall < POOR_RECALL)  # they have changed places within their clusters
+        or (
+            is_same_unit and is_among_nearest.float().mean() < POOR_RECALL
+        )  # they have changed places within their clusters
         or (n >= FEWEST_ROWS and ranks.mean() > RANDOM_RANK)
     ):
         row = rows[int(is_known.nonzero()[errors.argmax(), 0])]

@@ -79,8 +79,8 @@ class Limits(NamedTuple):
         is_far = gaps >= self.far
         if is_far.any() and space.rows.shape[0]:  # a precomputed matrix leaves no rows to measure
             # In a rare, loose cluster, the training rows are as far from each other.
-            own_gaps = nearest_rows(space, 2, space.take(nearest[is_far]))[1][:, -1]
-            is_loose = (gaps[is_far] < 2 * own_gaps) & (2 * own_gaps >= self.far)
+            own_gaps = nearest_rows(space, COMPANIONS, space.take(nearest[is_far]))[1][:, -1]
+            is_loose = gaps[is_far] < 2 * own_gaps
             is_far[is_far.clone()] = ~is_loose | torch.isin(nearest[is_far], unrelated_rows)
         return is_far | (gaps >= self.ceiling)
 

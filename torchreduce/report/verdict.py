@@ -85,11 +85,19 @@ def _islands(scores: Mapping[str, Any]) -> Finding:
 
 def _gaps(scores: Mapping[str, Any]) -> Finding:
     which = "The gaps between the islands" if scores.get("islands", 0) > 2 else "The long distances"
-    return _proportion("the lengths of the gaps", which, scores["gap_distortion"])
+    finding = _proportion("the lengths of the gaps", which, scores["gap_distortion"])
+    return _if_islands_are_real(finding, scores) if scores.get("islands", 0) > 2 else finding
 
 
 def _sizes(scores: Mapping[str, Any]) -> Finding:
-    return _proportion("the sizes of the islands", "They", scores["size_distortion"])
+    return _if_islands_are_real(
+        _proportion("the sizes of the islands", "They", scores["size_distortion"]), scores
+    )
+
+
+def _if_islands_are_real(finding: Finding, scores: Mapping[str, Any]) -> Finding:
+    trust = _worst(finding.trust, _islands(scores).trust)
+    return Finding(trust, finding.words + " But some of the islands are false." * (trust != finding.trust))
 
 
 def _proportion(claim: str, subject: str, distortion: float) -> Finding:

@@ -1,6 +1,7 @@
 """The starts of t-SNE, UMAP and PaCMAP."""
 
 import itertools
+import math
 from typing import Any
 
 import torch
@@ -29,7 +30,8 @@ WEAKEST_EDGE = 1e-4  # across a weaker one, each side would shrink to a dot
 CLASSICAL_SHARE = 0.3  # too little to fold a curve, but it orders the rows that the eigenvectors heap up
 ROOM = 4  # the distance to the nearest other piece, in a piece's own deviations
 SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**20
-GRAIN = 2**-12
+# A start is rounded to these, which removes what the number of threads changes. Iterations magnify that.
+GRAIN, MODE_GRAIN = 2**-12, 2**-8
 
 
 def plain_start(init: Any, problem: Problem, k: int) -> Tensor:
@@ -60,13 +62,13 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
     return scores_on(rows, data.mean, axes.directions)
 
 
-def scaled(start: Tensor, deviation: float, seed: int) -> Tensor:
+def scaled(start: Tensor, deviation: float, seed: int, grain: float = GRAIN) -> Tensor:
     """In float32, with this deviation on its widest axis. An outlier does not set the scale."""
     start = start.double() - column_medians(start)
     some = start[:: 1 + start.numel() // 2**16].abs()
     typical = some.where(some != 0, torch.nan).nanquantile(0.9, dim=0).nan_to_num().max()
     typical = typical.where(typical > 0, start.abs().max())
-    start = (start / typical.clamp_min(1e-300) / GRAIN).round().mul(GRAIN).clamp(-4, 4).float()
+    start = (start / typical.clamp_min(1e-300) / grain).round().mul(grain).clamp(-4, 4).float()
     noise = RandomStream(seed, Purpose.LAYOUT_START).normal(*start.shape, like=start) * start.any(0)
     return (start + 1e-3 * noise) * (1.645 * deviation)  # a Gaussian's 90% are within that
 
@@ -107,10 +109,11 @@ def _unwound(affinities: Affinities, classical: Tensor, seed: int) -> Tensor:
         offsets = classical[rows] - centre
         spread = offsets.square().mean().sqrt()
         modes = lowest_modes(graph, k, seed, classical.device, MODE_TOLERANCE)[1]
-        modes = torch.cat([scaled(mode[:, None], 1.0, seed) for mode in modes.T], 1).double()
+        modes = torch.cat([scaled(mode[:, None], 1.0, seed, MODE_GRAIN) for mode in modes.T], 1).double()
         modes -= modes.mean(0)
         left, _, right = torch.linalg.svd(modes.T @ offsets[:, :k])
         shape = CLASSICAL_SHARE * offsets / spread
         shape[:, :k] += modes @ (left @ right)
-        start[rows] = centre + shape * most_spread.clamp(spread / 20, spread)
+        natural = math.sqrt(len(rows) / n)  # a piece that must grow to its size tears as it does so
+        start[rows] = centre + shape * most_spread.clamp(natural / 20, natural)
     return start

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.exceptions import ConvergenceWarning
-from torchreduce.ops.algebra.eigen import top_of_matrix
+from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
 from torchreduce.ops.algebra.multigrid import Graph, Multigrid
 from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.memory import require_memory
@@ -28,12 +28,13 @@ def lowest_modes(
 ) -> tuple[Tensor, Tensor]:
     """After the constant one, the k lowest μ of (D - W)v = μDv, and their v with vᵀDv = 1, as columns.
 
-    W is the connected `graph`, and D holds its row sums. All is in float64.
+    W is the connected `graph`, and D holds its row sums. All is in float64, and each v has its largest entry
+    positive.
     """
     n, width = graph.shape[0], 4 * math.ceil((k + max(2, k // 4)) / 4)
     grid = Multigrid(graph, graph.sum(1), device, least_nodes=4 * width)
     if grid.coarser is None:
-        return grid.values[:k], grid.modes[:, :k]
+        return grid.values[:k], _signed(grid.modes[:, :k])
     require_memory(8 * 14 * n * width, device, "The eigenvector search", "Ask for fewer components.")
     roots = grid.masses.sqrt()
     constant = roots / roots.norm()
@@ -63,7 +64,7 @@ def lowest_modes(
         basis, images = torch.cat([block, fresh], 1), torch.cat([block_images, fresh_images], 1)
     else:
         warn(f"The eigenvector search reached its limit of {MOST_ITERATIONS} iterations.", ConvergenceWarning)
-    return values[:k], block[:, :k] / roots
+    return values[:k], _signed(block[:, :k] / roots)
 
 
 def _lowest_combinations(basis: Tensor, images: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -75,6 +76,10 @@ def _lowest_combinations(basis: Tensor, images: Tensor, count: int) -> tuple[Ten
     whitening = scales[:, None] * axes[:, is_kept] * sizes[is_kept].rsqrt()
     values, mixes = top_of_matrix(-whitening.T @ product(basis.T, images) @ whitening, count)
     return -values, whitening @ mixes
+
+
+def _signed(vectors: Tensor) -> Tensor:
+    return vectors * leading_signs(vectors)
 
 
 def _lengths(columns: Tensor) -> Tensor:

@@ -4,12 +4,14 @@ Averaging over neighbours carries news one edge a step, so along a curve it need
 rows. A coarser graph carries it farther in each step.
 """
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 import torch
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from torch import Tensor
 
 from torchreduce.ops.algebra.eigen import SMALL_MATRIX, leading_signs, top_of_matrix
@@ -18,6 +20,7 @@ from torchreduce.ops.algebra.sparse import sparse_product
 
 Graph: TypeAlias = scipy.sparse.csr_array
 MERGES_PER_LEVEL = 2  # each leaves about a third of the nodes
+WIDEST_BAND = 64
 DAMPING = 0.8  # of a step towards the mean of the neighbours
 # A function that is constant on each group is rougher than the one it stands for, so it comes out too small.
 OVERCORRECTION = 1.8
@@ -30,8 +33,10 @@ class Multigrid:
         edges = _without_loops(graph)
         degrees = edges.sum(1)
         self.masses = torch.from_numpy(masses).to(device)[:, None]
-        self.laplacian = _as_tensor(scipy.sparse.diags_array(degrees, format="csr") - edges, device)
+        laplacian = scipy.sparse.diags_array(degrees, format="csr") - edges
+        self.laplacian = _as_tensor(laplacian, device)
         self.coarser: Multigrid | None = None
+        self.solve: Callable[[Tensor], Tensor] | None = None  # exactly, where that is cheap
         if len(masses) <= max(SMALL_MATRIX, least_nodes):
             self._decompose()
             return
@@ -44,6 +49,8 @@ class Multigrid:
         self.groups = torch.from_numpy(groups).to(device)
         self.members = _as_tensor(_membership(groups), device)
         self.coarser = Multigrid(edges, np.bincount(groups, masses), device)
+        if self.coarser.solve:
+            self.solve = _banded_solver(laplacian)
 
     def times(self, block: Tensor) -> Tensor:
         """L @ block."""
@@ -51,8 +58,9 @@ class Multigrid:
 
     def rough_solution(self, targets: Tensor) -> Tensor:
         """Nearly the x with Lx = `targets`, whose columns each sum to 0."""
-        if self.coarser is None:
-            return self.modes @ (self.modes.T @ targets / self.values.clamp_min(1e-15)[:, None])
+        if self.solve:
+            return self.solve(targets)
+        assert self.coarser
         x = self.step_sizes * targets
         left_over = sparse_product(targets - self.times(x), self.members)
         x.add_(self.coarser.closer_solution(left_over).index_select(0, self.groups), alpha=OVERCORRECTION)
@@ -61,7 +69,7 @@ class Multigrid:
     def closer_solution(self, targets: Tensor) -> Tensor:
         """Two rough solutions, each of the best length. With one, the errors of the levels would multiply."""
         x = self.rough_solution(targets)
-        if self.coarser is None:
+        if self.solve:
             return x
         x_image = self.times(x)
         x_energy = _dots(x, x_image).clamp_min(1e-300)
@@ -87,6 +95,31 @@ class Multigrid:
         matrix = self.laplacian.to_dense() / roots / roots.T + 3 * constant * constant.T
         values, vectors = top_of_matrix(-matrix, len(matrix) - 1)
         self.values, self.modes = -values, vectors * leading_signs(vectors) / roots
+        weighted = self.modes / self.values.clamp_min(1e-15)
+        self.solve = lambda targets: weighted @ (self.modes.T @ targets)
+
+
+def _banded_solver(laplacian: Graph) -> Callable[[Tensor], Tensor] | None:
+    """The nodes of a curve or a strip have an order in which all edges are short. None for other graphs."""
+    order = reverse_cuthill_mckee(laplacian, symmetric_mode=True)
+    places, entries = order.argsort(), laplacian.tocoo()
+    rows, columns = places[entries.row], places[entries.col]
+    if (width := (rows - columns).max()) > WIDEST_BAND:
+        return None
+    band, is_lower = np.zeros((width + 1, len(order)), order="F"), rows > columns
+    rows, columns, values = rows[is_lower], columns[is_lower], entries.data[is_lower]
+    band[rows - columns, columns] = values
+    degrees = -sum(np.bincount(ends, values, len(order)) for ends in (rows, columns))
+    band[0] = degrees * (1 + 1e-12)  # or the constant solution would make it singular
+    factor = scipy.linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+
+    def solve(targets: Tensor) -> Tensor:
+        found = scipy.linalg.cho_solve_banded(
+            (factor, True), targets.cpu().numpy()[order], check_finite=False
+        )
+        return torch.from_numpy(np.ascontiguousarray(found[places])).to(targets.device)
+
+    return solve
 
 
 def _dots(first: Tensor, second: Tensor) -> Tensor:

@@ -129,7 +129,8 @@ def _merge(
         for part in (one, other):
             for entry in range(part[0][row], part[0][row + 1]):
                 column, value = np.uint32(part[1][entry]), part[2][entry]
-                sums[column] += value - sums[column] * value if is_fuzzy else value
+                # In this form both ends of an edge round alike, so the result is exactly symmetric.
+                sums[column] = (sums[column] + value) - (sums[column] * value if is_fuzzy else np.float32(0))
         slot = starts[row] if len(values) else 0
         for part in (one, other):
             for entry in range(part[0][row], part[0][row + 1]):
