@@ -22,6 +22,7 @@ nav:
   - other-tools.md
   - Methods:
       - choosing.md
+      - shapes.md
       - methods/pca.md
       - methods/kernel_pca.md
       - methods/ica.md

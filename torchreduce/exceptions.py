@@ -33,7 +33,7 @@ class DisconnectedGraphWarning(UserWarning):
 
 
 class UnrelatedRowsWarning(UserWarning):
-    """Some rows are like no other, so they are set apart from the map."""
+    """Some rows are like no other, so the map has no place for them."""
 
 
 class UnseenLevelWarning(UserWarning):

@@ -1,4 +1,4 @@
-"""Maps of data whose truth is known: no false islands, no false neighbours, and nothing that is not finite."""
+"""Maps of data whose truth is known: no false islands, no false neighbours, and only finite values."""
 
 import numpy as np
 import pandas as pd
@@ -164,3 +164,9 @@ def test_a_rare_loose_cluster_and_ordinary_new_rows_are_not_set_apart():
 def test_a_table_of_nothing_but_unrelated_rows(name, k):
     model = quick(name, n_components=k, metric="jaccard")
     assert len(np.unique(model.fit_transform(np.eye(40, 41)), axis=0)) == len(model.unrelated_rows_) == 40
+
+
+def test_kernel_pca_names_the_rows_that_its_kernel_cannot_reach(device):
+    model = tr.KernelPCA(device=device).fit(blobs())
+    with pytest.warns(UnrelatedRowsWarning, match="^Row 1 is beyond the kernel's reach"):
+        model.transform(blobs()[:3] * np.array([1.01, 255, 1])[:, None])

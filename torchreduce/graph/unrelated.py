@@ -9,7 +9,7 @@ from torch import Tensor
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import UnrelatedRowsWarning
 from torchreduce.graph.neighbours import Neighbours, nearest_rows
-from torchreduce.runtime.naming import row_name
+from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn
 
@@ -28,7 +28,6 @@ FAR, FAR_AMONG_FEW = 5, 20  # times a wide gap between neighbours
 TIED_SHARE = 0.05  # of the pairs, which shows that their dissimilarity is the greatest possible
 COMPANIONS = 5  # the nearest rows, most of which are far rows too in a cluster that is merely loose
 RING = (1.25, 1.5)  # times the radius of the map
-ROWS_NAMED = 5
 
 
 class Limits(NamedTuple):
@@ -109,11 +108,8 @@ def lies_on_ring(z: Tensor, places: Tensor) -> Tensor:
 
 
 def warn_of_unrelated(rows: Tensor, others: str) -> None:
-    names = ", ".join(row_name(row) for row in rows[:ROWS_NAMED].tolist())
-    names += f" and {len(rows) - ROWS_NAMED:,} more" if len(rows) > ROWS_NAMED else ""
-    subject, place = (f"Row {names} is", "It is") if len(rows) == 1 else (f"Rows {names} are", "They are")
     warn(
-        f"{subject} unlike every {others}, being far from them all or sharing nothing with them. {place} set "
-        "apart, on a ring around the map where position means nothing. Check the units and preprocessing.",
+        f"{rows_are(rows)} unlike every {others}, being far from them all or sharing nothing with them. Such "
+        "rows are set on a ring around the map, where position means nothing. Check their units.",
         UnrelatedRowsWarning,
     )

@@ -32,6 +32,13 @@ def row_name(row: Any) -> str:
     return _named(int(row), rows)
 
 
+def rows_are(rows: Any, most: int = 5) -> str:
+    """The opening of a sentence about some rows: Rows 3, 7 and 20 more are."""
+    names = ", ".join(map(row_name, rows[:most].tolist()))
+    names += f" and {len(rows) - most:,} more" if len(rows) > most else ""
+    return f"Row {names} is" if len(rows) == 1 else f"Rows {names} are"
+
+
 def column_name(column: Any) -> str:
     return _named(int(column), _names.get()[1])
 

@@ -12,7 +12,7 @@ from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, Keeps, Spectrum, Wording
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
-from torchreduce.exceptions import RankWarning
+from torchreduce.exceptions import RankWarning, UnrelatedRowsWarning
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import AUTO, NONE, POSITIVE, Rule, at_least, integer, one_of
@@ -23,7 +23,9 @@ from torchreduce.ops.algebra.kernel_functions import KERNELS, KernelFunction, me
 from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.products import gram, product, squared_lengths
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.warning import warn
 
 SAMPLE = 2000  # rows for the median distance
 ORIGIN_SAMPLE = 15
@@ -154,6 +156,19 @@ class KernelPCA(ClosedFormReducer):
             kernel = KernelFunction(**self.kernel_)
             values = kernel(kernel.prepare(x, self.tensors.origin_), self.tensors.anchor_rows_.double())
         return (product(values, self.tensors.weights_.double()) - self.tensors.offset_).to(x.dtype)
+
+    def _map_all(self, x: Tensor) -> Tensor:
+        positions, fitted = super()._map_all(x), self.tensors
+        if self.kernel_["name"] == "rbf" and fitted.embedding_.any():
+            # Where the kernel is 0 to every training row, the formula leaves only its constant term.
+            pulls = (positions.detach() + fitted.offset_.detach().to(positions)).abs().amax(1)
+            if len(rows := (pulls < 1e-6 * float(fitted.embedding_.abs().max())).nonzero()[:, 0]):
+                warn(
+                    f"{rows_are(rows)} beyond the kernel's reach of every training row. All such rows land "
+                    "on one point, which means nothing. Check the units and preprocessing, or raise sigma.",
+                    UnrelatedRowsWarning,
+                )
+        return positions
 
     def _cells_per_row(self) -> int:
         return 2 * max(self.n_features_in_, len(self.tensors.anchors_))
