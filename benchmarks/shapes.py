@@ -55,12 +55,7 @@ def shapes(data: Data, options: argparse.Namespace) -> Iterator[Row]:
             for seed in range(SEEDS if method == "UMAP" else 1):
                 x, colours = SHAPES[name](n := data.size(size), seed)
                 maps = _maps(method, x := x.astype(np.float32), f"{name}_{n}", seed, data, options)
-                scores.append(
-                    [
-                        (measures.islands(z), 100 * measures.torn_edges(x, z), measures.recall(x, z))
-                        for z in maps
-                    ]
-                )
+                scores.append(_scores(x, maps))
                 if size == SMALL and seed == 0:
                     galleries.setdefault(method, {})[name] = maps, colours
             rows.append(_row(method, name, n, np.median(scores, axis=0)))
@@ -68,8 +63,7 @@ def shapes(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     for name, x, metric in _real_tables(data):
         maps = _maps("UMAP", x, f"{name}_{len(x)}", 0, data, options, metric=metric)
         x = x / np.linalg.norm(x, axis=1, keepdims=True) if metric == "cosine" else x
-        scores = [(measures.islands(z), 100 * measures.torn_edges(x, z), measures.recall(x, z)) for z in maps]
-        rows.append(_row("UMAP", name, len(x), np.array(scores)))
+        rows.append(_row("UMAP", name, len(x), _scores(x, maps)))
         yield rows[-1]
     if data.shrink == 1 and not options.alone:
         _write_page(rows, galleries)
@@ -97,6 +91,12 @@ def _maps(
             path.parent.mkdir(parents=True, exist_ok=True)
             np.save(path, fit(x, seed, **params))
     return [ours, np.load(path)]
+
+
+def _scores(x: np.ndarray, maps: list[np.ndarray]) -> np.ndarray:
+    return np.array(
+        [(measures.islands(z), 100 * measures.torn_edges(x, z), measures.recall(x, z)) for z in maps]
+    )
 
 
 def _row(method: str, shape: str, n: int, scores: np.ndarray) -> Row:

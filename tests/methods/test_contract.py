@@ -23,6 +23,7 @@ from torch.utils._pytree import tree_leaves
 import torchreduce as tr
 from tests.support import assert_near, blobs, quick, recall
 from torchreduce.methods import METHODS
+from torchreduce.ops.algebra.nonnegative import nonnegative_descent
 from torchreduce.runtime.dispatch import Operation, is_traced
 
 CLOSED_FORM = ["pca", "kernel_pca", "ica", "classical_mds", "autoencoder", "parametric"]
@@ -41,6 +42,8 @@ def route(request, monkeypatch):
 
 
 def has_kernel_for(operation, *arguments, **options):
+    if operation is nonnegative_descent and arguments[2].ndim == 4:  # each row has a matrix of its own
+        return False
     tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
     return operation.cpu_threshold is not None and not is_traced(*tensors)
 

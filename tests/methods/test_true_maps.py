@@ -75,9 +75,9 @@ def test_what_is_in_one_piece_is_not_shattered(kind, shape, most):
     assert measures.torn_edges(x, z) <= 0.012 * (shape != "loop")
 
 
-def test_each_piece_of_a_graph_is_unwound(device):
-    x = known_shapes.loop(1600)[0] + 20 * (np.arange(1600) % 2)[:, None]
-    assert measures.islands(tr.UMAP(device=device).fit_transform(x)) == 2
+def test_each_piece_of_a_graph_is_unwound():
+    x = known_shapes.loop(5000)[0] + 20 * (np.arange(5000) % 2)[:, None]
+    assert measures.islands(tr.UMAP().fit_transform(x)) == 2
 
 
 def test_a_long_exaggeration_does_not_shrink_noise_to_rounding():

@@ -182,7 +182,7 @@ def _count(points: np.ndarray, k: int | None, names: Any, method: str, order: np
     if 1 < count <= distinct and are_classes(names):
         return count
     some = points[order[:SILHOUETTE_SAMPLE]]
-    islands = islands_on(some[:, :2]).max() + 1
+    islands = islands_on(points, order[:SILHOUETTE_SAMPLE]).max() + 1
     best = max(
         (k for k in sorted({*range(2, 11), islands}) if 1 < k < distinct),
         key=lambda k: _silhouette(some, _partition(some, k, method, order, 3).assign(some)),

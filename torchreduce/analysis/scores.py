@@ -10,7 +10,8 @@ import scipy.stats
 import torch
 from torch import Tensor
 
-from torchreduce.analysis.islands import groups_of, islands_on
+from torchreduce.analysis.borders import groups_of
+from torchreduce.analysis.islands import islands_on
 from torchreduce.analysis.proportions import gap_distortion, size_distortion
 from torchreduce.analysis.spaces import (
     data_and_map,
@@ -160,9 +161,8 @@ def _layout_scores(data: Space, drawn: Space, sample: int, seed: int) -> dict[st
     rows = some_rows(data, min(sample, LAYOUT_SAMPLE), seed)
     in_data, on_map = (space.to_rows(space.take(rows), rows).cpu().numpy() for space in (data, drawn))
     is_picture = drawn.is_euclidean and drawn.has_coordinates
-    islands = (
-        islands_on(drawn.rows[rows, :2].double().cpu().numpy()) if is_picture else np.zeros(len(rows), int)
-    )
+    z = drawn.rows[:, :2].double().cpu().numpy() if is_picture else np.zeros((drawn.n, 1))
+    islands = islands_on(z, rows.cpu().numpy())
     scores = {
         "gap_distortion": gap_distortion(in_data, on_map, islands),
         "islands": max(1, int(islands.max()) + 1),

@@ -28,7 +28,7 @@ MOST_MODES, MODE_TOLERANCE = 10, 1e-2
 SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
 WEAKEST_EDGE = 1e-4  # across a weaker one, each side would shrink to a dot
 CLASSICAL_SHARE = 0.3  # too little to fold a curve, but it orders the rows that the eigenvectors heap up
-ROOM = 4  # the distance to the nearest other piece, in a piece's own deviations
+ROOM = 6  # the distance to the nearest other piece, in a piece's own deviations
 SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**20
 # A start is rounded to these, which removes what the number of threads changes. Iterations magnify that.
 GRAIN, MODE_GRAIN = 2**-12, 2**-8

@@ -52,7 +52,7 @@ class UMAP(GraphReducer):
     spread : float, default 1
         The scale of the map.
     n_epochs : int or "auto", default "auto"
-        "auto" is 200 up to 10,000 rows and then 120, with 200 more for densMAP. More refine the map.
+        "auto" is 200 up to 10,000 rows and then 160, with 200 more for densMAP. More refine the map.
     init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
         The start, which is rescaled. "spectral" is the lowest eigenvectors of the graph's Laplacian.
     densmap : bool, default False

@@ -16,7 +16,7 @@ START_DEVIATION, FIRST_RATE = 4.0, 0.6
 
 
 def usual_epochs(n: int) -> int:
-    return 200 if n <= 10_000 else 120
+    return 200 if n <= 10_000 else 160
 
 
 class UMAPLayout(SampledLayout):
