@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits, load_iris, make_blobs
 import torchreduce as tr
 from benchmarks import known_shapes
 from tests.training.support import run
+from torchreduce.data.images import MNISTSample
 from torchreduce.report.verdict import IN_PART, NOT, TRUSTED, verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -63,6 +64,13 @@ def test_the_digits_and_separate_blobs_are_trusted(kind):
         assert found["labels"] == TRUSTED
         # A supervised map also parts the digits that touch.
         assert found["islands"] in (TRUSTED, IN_PART)[: 1 + (kind is supervised)]
+
+
+@pytest.mark.parametrize("kind", [tr.TSNE, tr.UMAP])
+def test_the_digits_of_the_default_run_are_trusted(kind):
+    table = MNISTSample().read()
+    found = trust_in(table.values, kind().fit_transform(tr.PCA(50).fit_transform(table.values)), table.labels)
+    assert found["labels"] == found["islands"] == TRUSTED
 
 
 def test_new_rows_of_a_supervised_map_are_scored_as_they_stand():

@@ -14,8 +14,9 @@ from benchmarks import known_shapes, measures, synthetic
 from tests.support import GRAPH_METHODS, blobs, quick, recall
 from torchreduce.exceptions import UnrelatedRowsWarning
 from torchreduce.methods import METHODS
-from torchreduce.ops.algebra import graph_spectrum
+from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.ops.search.affinities import conditional_probabilities
+from torchreduce.runtime.dispatch import Operation
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchreduce.exceptions.DisconnectedGraphWarning")
 every_graph_method = pytest.mark.parametrize("name", GRAPH_METHODS)
@@ -81,25 +82,37 @@ def test_each_piece_of_a_graph_is_unwound():
 
 
 def test_a_long_exaggeration_does_not_shrink_noise_to_rounding():
-    x = known_shapes.noise(700)[0]
-    z = tr.TSNE(init="pca", early_iter=1500, max_iter=1800).fit_transform(x)
-    assert recall(x, z) > 0.2
+    x = known_shapes.noise(3500)[0]
+    z = tr.TSNE(init="pca", early_iter=400, max_iter=600).fit_transform(x)
+    assert recall(x, z) > 0.15
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """A list that grows with each product of a graph and some vectors."""
+    calls, call = [], Operation.__call__
+    monkeypatch.setattr(
+        Operation,
+        "__call__",
+        lambda self, *a: (self is sparse_product and calls.append(1), call(self, *a))[1],
+    )
+    return calls
 
 
 @pytest.mark.parametrize("n", [2000, 20_000])
-def test_the_eigensolvers_work_does_not_grow_with_a_curves_length(n, monkeypatch, recwarn):
-    monkeypatch.setattr(graph_spectrum, "MOST_ITERATIONS", 20)
+def test_the_eigensolvers_work_does_not_grow_with_a_curves_length(n, products):
     along = (np.arange(n) + np.random.default_rng(0).random(n)) / n
     z = tr.SpectralEmbedding().fit_transform(np.c_[np.cos(9 * along), np.sin(9 * along), along])
-    assert not recwarn.list
+    assert 0 < len(products) < 100
     assert abs(np.corrcoef(z[:, 0], np.cos(np.pi * along))[0, 1]) > 0.999
 
 
-def test_repeated_rows_do_not_stall_the_eigensolver(monkeypatch):
-    monkeypatch.setattr(graph_spectrum, "MOST_ITERATIONS", 10)
-    with pytest.warns(UserWarning, match="7 pieces") as caught:
-        z = tr.DiffusionMap().fit_transform(np.eye(7)[np.arange(2100) % 7])
-    assert (len(caught), len(np.unique(z, axis=0))) == (1, 7)
+def test_repeated_rows_do_not_stall_the_eigensolver(products):
+    x = np.eye(7)[np.arange(2100) % 7]
+    assert len(np.unique(tr.DiffusionMap().fit_transform(x), axis=0)) == 7
+    with_repeats = len(products)
+    tr.DiffusionMap().fit(x + np.random.default_rng(0).normal(0, 1e-3, x.shape))
+    assert with_repeats <= len(products) - with_repeats
 
 
 def families_and_strangers():

@@ -10,8 +10,8 @@ import scipy.stats
 from torchreduce.inputs.tables import listing
 
 # The least score of each kind that earns trust, and the least that earns some.
-NEIGHBOURS, ISLANDS, LABELS = (0.95, 0.85), (0.85, 0.6), (0.9, 0.7)
-ERRORS_SAVED = (0.75, 0.35)  # by the vote, of those that the commonest label would make
+NEIGHBOURS, ISLANDS = (0.95, 0.85), (0.85, 0.6)
+ERRORS_SAVED = (0.85, 0.6)  # by the vote, of those that the commonest label would make
 PROPORTIONS = (1 / 1.35, 1 / 2)  # of one over a distortion
 LUCK = 0.001  # the greatest chance that guessing does as well as a trusted vote
 TRUSTED, IN_PART, NOT = GRADES = "Trust", "Trust in part", "Do not trust"
@@ -123,7 +123,7 @@ def _labels(scores: Mapping[str, Any]) -> Finding:
     )
     if "rows_held_out" in scores:
         words += " The map itself was told the labels, so it parts them whatever the data says."
-    return Finding(_worst(_grade(accuracy, LABELS), _grade(saved, ERRORS_SAVED)), words)
+    return Finding(_grade(saved, ERRORS_SAVED), words)
 
 
 def best_maps(results: pd.DataFrame) -> list[str]:
