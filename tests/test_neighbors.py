@@ -11,13 +11,11 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import kneighbors_graph
 
 import torchreduce as tr
-from tests.support import assert_near, blobs, quick, recall
+from tests.support import GRAPH_METHODS, assert_near, blobs, quick, recall
 from torchreduce.dissimilarities.coding import METRICS
 from torchreduce.ops.search.partition import PartitionedIndex
 
-GRAPH_METHODS = pytest.mark.parametrize(
-    "name", ["tsne", "umap", "pacmap", "spectral", "diffusion_map", "isomap", "phate"]
-)
+every_graph_method = pytest.mark.parametrize("name", GRAPH_METHODS)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -95,7 +93,7 @@ def test_equal_rows_stay_neighbours_in_a_sparse_matrix():
     np.testing.assert_array_equal(tr.NeighborGraph.from_scipy(graph.to_scipy()).indices, graph.indices)
 
 
-@GRAPH_METHODS
+@every_graph_method
 def test_a_given_graph_is_used_in_place_of_a_search(name, monkeypatch):
     """It is of the same rows, without their columns of noise."""
     signal = np.random.default_rng(0).random((90, 2))
@@ -106,7 +104,7 @@ def test_a_given_graph_is_used_in_place_of_a_search(name, monkeypatch):
     assert model.neighbor_recall_ < 0.9
 
 
-@GRAPH_METHODS
+@every_graph_method
 def test_a_graph_of_other_rows_is_refused(name):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(300, 8)) + 20 * np.eye(8)[np.arange(300) // 100], rng.permutation(300))
@@ -135,7 +133,7 @@ def with_cell(graph, field, value):
     return dataclasses.replace(graph, **{field: changed})
 
 
-@GRAPH_METHODS
+@every_graph_method
 def test_a_faulty_graph_is_refused(name):
     good = tr.neighbors(x := blobs(), 59)
     for message, graph in {

@@ -245,7 +245,10 @@ def test_a_method_that_needs_like_processors_is_fitted_by_the_first_alone(starte
 
 @pytest.mark.slow
 def test_a_pca_step_leaves_umap_the_same_on_two_processes(tmp_path):
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((20_000, 14), np.float32) @ synthetic.dense(14, 80))
+    np.save(
+        tmp_path / "x.npy",
+        np.random.default_rng(0).random((20_000, 14), np.float32) @ synthetic.dense(14, 80),
+    )
     overrides = "data=file", f"data.path={tmp_path}/x.npy", "method=umap"
     run(*overrides, "trainer=cpu", f"run_dir={tmp_path}/alone")
     run(*overrides, *DDP, "trainer.devices=2", f"run_dir={tmp_path}/together")
