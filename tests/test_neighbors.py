@@ -67,9 +67,11 @@ def test_a_search_that_falls_short_is_repeated_with_more_effort(monkeypatch):
     assert true_recall(x, tr.neighbors(x, 10, device="cpu")) > 0.94
 
 
-def test_a_sparse_table_too_wide_to_be_dense():
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@every_graph_method
+def test_a_sparse_table_too_wide_to_be_dense(name):
     x = scipy.sparse.random_array((300, 200_000), density=2e-4, rng=0, format="csr")
-    model = quick("umap", metric="cosine").fit(x)
+    model = quick(name, metric="cosine").fit(x)
     assert sum(part.nbytes for part in model.state_dict().values() if torch.is_tensor(part)) < 1e6
     np.testing.assert_array_equal(model.transform(x[:9]), model.embedding_[:9])
 

@@ -82,7 +82,7 @@ def data_and_map(
 ) -> tuple[Space, Space]:
     x, z = aligned(x=x, z=z)
     data = data_space(x, metric, types, device)
-    if z is x and metric != "precomputed":
+    if isinstance(x, pd.DataFrame) and metric != "precomputed" and x.equals(z):  # it may hold text
         return data, data
     drawn = euclidean_space(as_matrix(z).detach().to(data.rows.device))
     if data.n != drawn.n:

@@ -145,7 +145,9 @@ class Isomap(PiecewiseReducer):
                 lengths = lengths.minimum(paths[among][:, rows].T)
             return lengths.to(dtype, copy=True).square_().div_(-2)
 
-        scaler = KernelScaling(kernel, problem.x.new_empty(n, 0, dtype=torch.float32), problem.seed)
+        scaler = KernelScaling(
+            kernel, torch.empty(n, 0, dtype=torch.float32, device=problem.x.device), problem.seed
+        )
         paths = shortest_paths(graph, anchors := scaler.landmarks(count))
         scaling = scaler.solve(max(k, 1), count, NOISE[torch.float32])
         positions = scaling.positions[:, :k].double()
