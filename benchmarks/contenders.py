@@ -166,7 +166,7 @@ def scanpy_diffusion(x: np.ndarray, device: str) -> np.ndarray:
 
 
 def our_csv(path: str, device: str) -> tuple[int, int]:
-    return importlib.import_module("torchreduce.io.reader").FileReader(path).read().values.shape
+    return importlib.import_module("torchreduce").read(path).values.shape
 
 
 def their_csv(path: str, device: str) -> tuple[int, int]:
@@ -174,7 +174,7 @@ def their_csv(path: str, device: str) -> tuple[int, int]:
 
 
 def our_counts(path: str, device: str) -> np.ndarray:
-    counts = importlib.import_module("torchreduce.io.reader").FileReader(path).read().named()
+    counts = importlib.import_module("torchreduce").read(path).named()
     steps = importlib.import_module("torchreduce").Preprocess(10_000, log1p=True, top_features=2000)
     return ours("PCA", steps.fit_transform(counts), device, n_components=50)
 

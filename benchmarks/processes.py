@@ -26,7 +26,7 @@ def _fit(rank: int, world: int, model: Any, x: np.ndarray, scratch: Path) -> Non
     torch.set_num_threads(1)
     if sys.platform == "linux":
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    shard = join_group("gloo", (scratch / "meeting").as_uri(), rank, world)
+    shard = join_group("gloo", scratch / "meeting", rank, world)
     for rows in (x[: len(x) // 10], x):
         dist.barrier()
         started = time.perf_counter()

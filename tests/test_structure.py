@@ -75,8 +75,8 @@ def test_reading_a_file_needs_no_lightning(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
     script = """
 import sys
-from torchreduce.io.reader import FileReader
-assert FileReader("t.csv").read().features == ["a", "b"] and "lightning" not in sys.modules
+from torchreduce.io.reader import read
+assert read("t.csv").features == ["a", "b"] and "lightning" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -15,7 +15,7 @@ import scipy.sparse
 
 from benchmarks.everyday.job import Job
 from benchmarks.everyday.tables import Tables
-from torchreduce.io.reader import FileReader
+from torchreduce.io.reader import read
 from torchreduce.methods import METHODS
 
 TRAIN = Path(__file__).parents[2] / "train.py"
@@ -54,7 +54,7 @@ def reading(suffix: str, tables: Tables) -> Iterator[Job]:
     (kinds, write, peer), path = FORMATS[suffix], tables.scratch / f"table.{suffix}"
     for table, x in tables.each(suffix, kinds):
         write(x, path)
-        yield Job(table, lambda: FileReader(path).read().values, partial(peer, path), lambda x: x.shape[1])
+        yield Job(table, lambda: read(path).values, partial(peer, path), lambda x: x.shape[1])
 
 
 def _python(*words: Any) -> None:

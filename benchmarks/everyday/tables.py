@@ -10,7 +10,7 @@ import pandas as pd
 
 import torchreduce as tr
 from benchmarks import synthetic
-from torchreduce.io.reader import FileReader
+from torchreduce.io.reader import read
 
 REAL_DATA = Path(__file__).parents[3] / "shared" / "data"
 # The ranges of the rows and the columns.
@@ -28,7 +28,7 @@ REAL: dict[str, Callable[[Path], Any]] = {
     "golub.csv": lambda path: pd.read_csv(path, index_col=0).to_numpy(float).T.copy(),
     "foetal_ecg.csv": lambda path: pd.read_csv(path).to_numpy().copy(),
     "mammoth.npy": np.load,
-    "pbmc.h5ad": lambda path: tr.Preprocess(10_000, log1p=True).fit_transform(FileReader(path).read().values),
+    "pbmc.h5ad": lambda path: tr.Preprocess(10_000, log1p=True).fit_transform(read(path).values),
 }
 
 

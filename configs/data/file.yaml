@@ -12,7 +12,8 @@ header: auto # true or false
 delimiter: auto # comma, semicolon, tab, space or pipe
 decimal: auto # point or comma
 encoding: utf-8-sig
-key: null # the sheet, array or layer, in a file with several
+key: null # the sheet, array, layer or rank, in a file with several
+value_labels: true # false to read the codes of SPSS or Stata as numbers, and not by their labels
 as_features: false # true if a square, symmetric table with a zero diagonal holds features, and not dissimilarities
 subset: null # this many random rows, balanced by class
 seed: ${seed}

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as some
 
 from tests.data.test_files import assert_same, load
-from torchreduce.io import delimited, sheet
+from torchreduce.io.sheets import delimited, sheet
 
 LABELS = ["1.1", "1.10", "01", "a, b", 'say "x"', "two\nlines", "é"]
 

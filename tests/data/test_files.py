@@ -15,7 +15,7 @@ import torch
 import torchreduce as tr
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
-from torchreduce.io.reader import FileReader
+from torchreduce.io.reader import read
 
 IDS = ["New York", "s2", "Zürich", "NA", "007", "s;6", "s,7"]
 NUMBERS = pd.DataFrame(
@@ -223,7 +223,7 @@ def test_another_encoding_is_named_not_guessed(tmp_path):
 def test_parquet_keeps_its_index_and_types(index, dtype, tmp_path):
     saved = pd.DataFrame(np.arange(18).reshape(6, 3) % 5, index, [*"xyz"]).astype(dtype)
     saved.to_parquet(tmp_path / "t.parquet")
-    table = FileReader(tmp_path / "t.parquet").read()
+    table = read(tmp_path / "t.parquet")
     assert list(map(str, table.ids)) == list(map(str, index))
     pd.testing.assert_frame_equal(
         table.values.reset_index(drop=True), saved.reset_index(drop=True), check_column_type=False

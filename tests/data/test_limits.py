@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import torchreduce as tr
-from torchreduce.io import delimited
+from torchreduce.io import limits
 from torchreduce.runtime import memory
 
 
@@ -52,8 +52,8 @@ def test_formatting_in_a_far_corner_is_not_a_cell(tmp_path):
 
 @pytest.mark.parametrize("ending", ["\n", "\r"])
 def test_a_line_may_reach_the_limit_but_not_pass_it(ending, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "LONGEST_LINE", 399)
-    monkeypatch.setattr(delimited, "USUAL_BLOCK", 50)
+    monkeypatch.setattr(limits, "LONGEST_LINE", 399)
+    monkeypatch.setattr(limits, "USUAL_BLOCK", 50)
     lines, path = [",".join(["1.5"] * 100)] * 200, tmp_path / "x.csv"
     path.write_text(ending.join(lines), newline="")
     assert tr.read(path).values.shape == (200, 100)

@@ -8,7 +8,7 @@ import torchreduce as tr
 from tests.support import assert_near, blobs, quick
 from tests.training.support import embedding, quick_method, run, table_file
 from torchreduce.exceptions import DeviceFallbackWarning
-from torchreduce.io.reader import FileReader
+from torchreduce.io.reader import read
 from torchreduce.methods import METHODS
 from torchreduce.runtime import devices
 from torchreduce.runtime.precision import full_precision
@@ -60,7 +60,7 @@ def test_the_command_line_gives_the_librarys_map(name, gpu, pretend_gpu, tmp_pat
         run(*words, f"run_dir={tmp_path}/fit")
         run(*words, "task=apply", f"model={tmp_path}/fit/model.pt", f"run_dir={tmp_path}/new")
     assert not tally or tally.devices == {gpu}
-    rows = FileReader(tmp_path / "table.csv", labels="kind").read().values
+    rows = read(tmp_path / "table.csv", labels="kind").values
     for folder in ("fit", "new"):
         assert_near(embedding(tmp_path / folder), quick(name, device=gpu).fit_transform(rows), 1e-5)
 

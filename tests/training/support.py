@@ -12,7 +12,8 @@ from hydra import compose, initialize_config_dir
 
 from tests.support import QUICK, blobs
 from torchreduce.training.cli import CONFIGS, train
-from torchreduce.training.settings.job import loosened_for_resume, plan_job
+from torchreduce.training.settings.job import plan_job
+from torchreduce.training.settings.overrides import for_hydra
 
 ROOT = Path(__file__).parents[2]
 QUIET = "trainer.enable_progress_bar=false"
@@ -32,7 +33,7 @@ ITERATIVE = [
 
 def run(*overrides):
     """Gives the scores."""
-    overrides = loosened_for_resume([QUIET, *map(str, overrides)])
+    overrides = for_hydra([QUIET, *map(str, overrides)])
     with initialize_config_dir(str(CONFIGS), version_base="1.3"):
         job = plan_job(compose("train", overrides), overrides)
     return train(job)

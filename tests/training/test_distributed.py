@@ -95,7 +95,7 @@ def solve_all(shard):
 def worker(rank, world, folder):
     torch.set_num_threads(1)
     os.environ.update(LOOPBACK)
-    shard = join_group("gloo", (folder / "meeting").as_uri(), rank, world)
+    shard = join_group("gloo", folder / "meeting", rank, world)
     assert sys.platform != "linux" or os.sched_getscheduler(0) == os.sched_getscheduler(os.getppid())
     torch.save(solve_all(shard), folder / f"{rank}.pt")
     dist.destroy_process_group()
@@ -117,7 +117,7 @@ def test_solvers_agree_with_one_process(world, tmp_path):
 def weigh_graphs(rank, world, folder):
     torch.set_num_threads(1)
     os.environ.update(LOOPBACK)
-    shard = join_group("gloo", (folder / "meeting").as_uri(), rank, world)
+    shard = join_group("gloo", folder / "meeting", rank, world)
     torch.save(graph_bytes(shard), folder / f"{rank}.pt")
     dist.destroy_process_group()
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 
-from torchreduce.graph.affinities import fuzzy_affinities
+from torchreduce.graph.affinities import Affinities, fuzzy_affinities
 from torchreduce.graph.matching import refuse_other_order
 from torchreduce.graph.neighbor_graph import checked_graph, neighbors
 from torchreduce.graph.unrelated import Limits
@@ -29,13 +30,8 @@ def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int, ids: pd
         if graph is None
         else graph
     )
-    metric = getattr(graph, "metric", None) or "euclidean"
-    found = checked_graph(graph, n, metric, torch.device("cpu"))
+    order, edges = _fuzzy_edges(graph, n)
     refuse_other_order(graph, fingerprints(torch.from_numpy(points)), ids)
-    distances = Limits.of_metric(metric).below_ceiling(found.distances[found.order])
-    order, edges = fuzzy_affinities(
-        found._replace(indices=found.indices[found.order], distances=distances), ALONE
-    )
     ends = torch.stack([edges.rows(), edges.columns], dim=1)
     once = ends[:, 0] < ends[:, 1]
     network = igraph.Graph(n, ends[once].numpy())
@@ -46,3 +42,19 @@ def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int, ids: pd
         finally:
             igraph.set_random_number_generator(random)
     return np.array(parts.membership)[order.argsort().numpy()]
+
+
+def fuzzy_graph(graph: Any, n: int) -> scipy.sparse.csr_array:
+    """The weights that `leiden` works on, with the rows in their own order."""
+    order, edges = _fuzzy_edges(graph, n)
+    ends = order[edges.rows()].numpy(), order[edges.columns].numpy()
+    weights = scipy.sparse.csr_array((edges.values.numpy(), ends), (n, n))
+    weights.eliminate_zeros()
+    return weights
+
+
+def _fuzzy_edges(graph: Any, n: int) -> Affinities:
+    metric = getattr(graph, "metric", None) or "euclidean"
+    found = checked_graph(graph, n, metric, torch.device("cpu"))
+    distances = Limits.of_metric(metric).below_ceiling(found.distances[found.order])
+    return fuzzy_affinities(found._replace(indices=found.indices[found.order], distances=distances), ALONE)

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from torchreduce.data.modules import TableDataModule
-from torchreduce.io.reader import FileReader
+from torchreduce.io.options import Options
+from torchreduce.io.reader import read_table
 from torchreduce.io.table import Table
 
 
@@ -13,11 +14,11 @@ class File(TableDataModule):
 
     def __init__(self, path: Any, subset: int | None = None, seed: int = 0, **options: Any) -> None:
         super().__init__(subset, seed)
-        self.reader = FileReader(path, **options)
+        self.options = Options(path, **options)
 
     @property
     def title(self) -> str:
-        return Path(self.reader.path).name
+        return Path(self.options.path).name
 
     def read(self) -> Table:
-        return self.reader.read()
+        return read_table(self.options)

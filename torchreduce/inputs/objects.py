@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.frames import embedding_in, hugging_face_table, is_from_hugging_face
 from torchreduce.runtime.naming import naming
 
 
@@ -38,8 +39,16 @@ def understood(x: Any) -> Any:
     """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, `Batches` or lists."""
     if isinstance(x, np.ndarray):
         return pd.DataFrame(x) if x.dtype.names and x.ndim == 1 else x
-    if isinstance(x, Tensor | pd.DataFrame | pd.Series | Named | Batches) or scipy.sparse.issparse(x):
+    if isinstance(x, Tensor | Named | Batches) or scipy.sparse.issparse(x):
         return x
+    if (matrix := embedding_in(x)) is not None:
+        return Named(
+            matrix, x.index if isinstance(x, pd.DataFrame | pd.Series) else pd.RangeIndex(len(matrix)), None
+        )
+    if isinstance(x, pd.DataFrame | pd.Series):
+        return x
+    if is_from_hugging_face(x):
+        return hugging_face_table(x).to_pandas()
     if isinstance(x, list | tuple):
         return _checked_rows(x)
     if all(hasattr(type(x), name) for name in ("X", "obs_names", "var_names")):

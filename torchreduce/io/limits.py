@@ -13,11 +13,43 @@ from torchreduce.runtime.memory import UNCHECKED_BYTES, require_memory, room
 
 MEMORY_PER_BYTE = 3  # of text: itself, its cells and their numbers
 MEMORY_PER_CELL = 64  # of a worksheet, whether it is empty or not
-_FILLED_CELL = rb' r="([A-Z]{1,3})%b"[^>/]*>'
+USUAL_BLOCK, LONGEST_LINE = 2**24, 2**26  # in bytes
+_FILLED_CELL = rb' r="([A-Z]{1,3})%b"[^>/]*>(?!</)'
 
 
 def require_room(path: Path, needed: float, advice: str = "Read a part of it, or use more memory.") -> None:
     require_memory(needed, CPU, f"Reading {path.name}", advice)
+
+
+def read_text(path: Path, encoding: str) -> bytes:
+    """The file as UTF-8."""
+    data = text_bytes(path)
+    try:
+        data = data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
+            "as in data.encoding=cp1252 or data.encoding=utf-16."
+        ) from error
+    if _has_line_over(LONGEST_LINE, data):
+        raise ValueError(
+            f"A line is longer than the limit of {LONGEST_LINE >> 20} MiB. Save the table as .npy."
+        )
+    return data
+
+
+def block_for(data: bytes) -> int:
+    """Arrow parses text in blocks, and each must hold a line."""
+    return LONGEST_LINE if _has_line_over(USUAL_BLOCK, data) else USUAL_BLOCK
+
+
+def _has_line_over(length: int, data: bytes) -> bool:
+    start = 0
+    while len(data) - start > length:
+        end = start + length + 1
+        if not (start := data.rfind(b"\n", start, end) + 1 or data.rfind(b"\r", start, end) + 1):
+            return True
+    return False
 
 
 def text_bytes(path: Path) -> bytes:

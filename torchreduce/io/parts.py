@@ -5,6 +5,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import pandas as pd
+
 from torchreduce.inputs.tables import listing
 
 
@@ -42,3 +44,9 @@ def distinct_names(names: list[str], notes: list[str]) -> list[str]:
         result[unique] = None
     notes.append(f"Repeated or empty names of features became {listing(renamed)}.")
     return list(result)
+
+
+def numbered(names: Any) -> pd.MultiIndex:
+    """Each name with the count of its earlier uses, since two genes may have one symbol."""
+    names = pd.Series(list(names), dtype=object)
+    return pd.MultiIndex.from_arrays([names, names.groupby(names).cumcount()])

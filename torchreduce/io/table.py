@@ -1,7 +1,6 @@
 """A data set in memory or mapped from disk, with all that is known about its rows and columns."""
 
 import dataclasses
-import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +10,6 @@ import scipy.sparse
 
 from torchreduce.inputs.objects import Named, as_features
 from torchreduce.inputs.rules import NONE, integer
-from torchreduce.io.cells import ABSENT
-
-MOST_CODES = 12  # more different whole numbers than this are measurements
 
 
 @dataclass
@@ -47,10 +43,8 @@ class Table:
 
     @property
     def metadata(self) -> pd.DataFrame:
-        """The extras by id, with measurements as numbers. Codes and a few whole numbers stay text."""
-        return pd.DataFrame(
-            {name: _as_measurements(column).array for name, column in self.extras.items()}, self.ids
-        )
+        """The extras by id."""
+        return pd.DataFrame({name: column.array for name, column in self.extras.items()}, self.ids)
 
     def take(self, rows: np.ndarray) -> "Table":
         return dataclasses.replace(
@@ -75,14 +69,17 @@ class Table:
             order = order[classes.groupby(classes, dropna=False).cumcount().to_numpy().argsort(kind="stable")]
         return self.take(np.sort(order[:size]))
 
-    def summary(self) -> str:
+    def missing_cells(self) -> int:
         if isinstance(self.values, pd.DataFrame):
-            missing = int(self.values.isna().to_numpy().sum())
-        else:
-            missing = sum(int(np.isnan(part).sum()) for part in self._parts() if part.dtype.kind == "f")
+            return int(self.values.isna().to_numpy().sum())
+        return sum(int(np.isnan(part).sum()) for part in stored_parts(self.values) if part.dtype.kind == "f")
+
+    def summary(self) -> str:
         classes = "no labels" if self.labels is None else f"{pd.Series(self.labels).nunique():,} classes"
         n, p = self.values.shape
-        return f"Read {n:,} rows and {p:,} columns, with {missing:,} missing cells and {classes}."
+        return (
+            f"Read {n:,} rows and {p:,} columns, with {self.missing_cells():,} missing cells and {classes}."
+        )
 
     def named(self) -> Any:
         """The values, with the names that errors and models are to use."""
@@ -96,31 +93,12 @@ class Table:
             self.is_features,
         )
 
-    def fingerprint(self, format_version: int = 2) -> str:
-        """A digest of the values, their order and the columns' names."""
-        digest = hashlib.sha256(repr((self.values.shape, self.features)).encode())
-        is_plain = isinstance(self.values, pd.DataFrame) and (self.values.dtypes == np.float64).all()
-        # pandas hashes a column at a time, which is slow for a wide table.
-        for part in [self.values.to_numpy().T] if is_plain and format_version > 1 else self._parts():
-            digest.update(np.ascontiguousarray(part).data)
-        return digest.hexdigest()[:32]
 
-    def _parts(self) -> list[np.ndarray]:
-        if isinstance(self.values, pd.DataFrame):
-            return [pd.util.hash_pandas_object(self.values, index=False).to_numpy()]
-        if scipy.sparse.issparse(self.values):
-            return [self.values.indptr, self.values.indices, self.values.data]
-        return np.array_split(self.values, 1 + self.values.nbytes // 2**26)
-
-
-def _as_measurements(column: pd.Series) -> pd.Series:
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    text = pd.Series(column.dropna().unique()).astype(str)
-    numbers = pd.to_numeric(text[~text.isin(ABSENT)], errors="coerce")
-    is_exact = numbers.abs().lt(2**53).all() and not text.str.match(r"0\d").any()
-    is_measured = len(numbers) > MOST_CODES or (numbers % 1 != 0).any()
-    return pd.to_numeric(column, errors="coerce") if is_exact and is_measured else column
+def stored_parts(values: Any) -> list[np.ndarray]:
+    """The arrays that hold a matrix. One that is mapped from the disk comes in pieces."""
+    if scipy.sparse.issparse(values):
+        return [values.indptr, values.indices, values.data]
+    return np.array_split(values, 1 + values.nbytes // 2**26)
 
 
 def rows_at(values: Any, rows: np.ndarray) -> Any:

@@ -46,8 +46,11 @@ class Shard:
         """All `n` rows, in order, from each process's rows `share(n)`."""
         return part
 
+    def wait_for_all(self) -> None:
+        """However long another process takes over work of its own, such as a download or a report."""
+
     def from_first(self, value: Any) -> Any:
-        """The first process's value."""
+        """The first process's value, however long that takes to come."""
         return value
 
     def agreed(self, tensor: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ from torchreduce.training import errors, sweep
 from torchreduce.training.head_start import compiling_ahead
 from torchreduce.training.processes.place import place_in_cluster
 from torchreduce.training.run.streams import unbreakable_output
-from torchreduce.training.settings.job import Job, loosened_for_resume, plan_job
+from torchreduce.training.settings.job import Job, plan_job
+from torchreduce.training.settings.overrides import for_hydra
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package; a checkout keeps them beside it.
@@ -68,7 +69,7 @@ def _hydra_main(config: DictConfig) -> float:
 def main() -> None:
     with unbreakable_output(), errors.one_line_errors():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
-        sys.argv[1:] = loosened_for_resume(sys.argv[1:])
+        sys.argv[1:] = for_hydra(sys.argv[1:])
         try:
             _hydra_main()
         finally:

@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from torchreduce.core.saving import FORMAT_VERSION, check_format
 from torchreduce.io.files import read_tensors, write_tensors
+from torchreduce.io.fingerprint import earlier_fingerprints
 from torchreduce.runtime.precision import full_precision
 from torchreduce.training.errors import Stopped
 from torchreduce.training.run.run import Run
@@ -37,8 +38,8 @@ def state_to_resume(run: Run) -> dict[str, Any] | None:
         return None
     state = read_state(path)
     refuse_changes(state["settings"], decisive_settings(run.config))
-    if state["fingerprint"] != run.fingerprint and state["fingerprint"] != run.table.fingerprint(
-        state["format_version"]
+    if state["fingerprint"] != run.fingerprint and state["fingerprint"] not in earlier_fingerprints(
+        run.table
     ):
         changed = changes(state["settings"], decisive_settings(run.config))
         raise ValueError(

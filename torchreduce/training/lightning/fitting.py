@@ -138,23 +138,29 @@ class Fit:
             "accelerator": "cuda" if on_gpu else "cpu",
             "strategy": DDPStrategy(broadcast_buffers=False) if several else "auto",
         }
-        options["devices"] = options["devices"] if several else [device.index] if on_gpu else 1
-        trainer = Trainer(
+        options["devices"] = [device.index] if on_gpu else 1
+        options["num_nodes"] = run.shard.world
+        return Trainer(
             max_epochs=-1,
             logger=False,  # the run's tracker outlives the trainer
             callbacks=[supervisor, _ShowProgress(type(self.method).__name__, supervisor, shows_progress)],
             enable_progress_bar=False,
-            plugins=[AtomicCheckpoints(), TorchElasticEnvironment() if several else LightningEnvironment()],
+            plugins=[AtomicCheckpoints(), _OneProcessToANode() if several else LightningEnvironment()],
             enable_checkpointing=False,
             enable_model_summary=False,
             use_distributed_sampler=False,
             **options,
         )
-        if trainer.world_size != run.shard.world:
-            raise ValueError(
-                f"The trainer expects {trainer.world_size} processes, but there are {run.shard.world}."
-            )
-        return trainer
+
+
+class _OneProcessToANode(TorchElasticEnvironment):
+    """Lightning needs equally many processes on every node, so each is shown to it as a node of its own."""
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.global_rank()
 
 
 class _ShowProgress(Callback):

@@ -1,9 +1,12 @@
 """A group of processes, and a share of a fit's work among them."""
 
 import contextlib
+import datetime
+import functools
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +16,15 @@ from torch import Tensor
 from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.shard import Shard
 
+STEP_TIMEOUT = datetime.timedelta(minutes=30)  # for the sums within a fit
+PATIENT_TIMEOUT = datetime.timedelta(days=14)
+
 
 class GroupShard(Shard):
     """A share among the processes of `torch.distributed`."""
 
-    def __init__(self) -> None:
+    def __init__(self, patient_group: Any) -> None:
+        self.patient_group = patient_group
         self.rank, self.world = dist.get_rank(), dist.get_world_size()
         # NCCL takes only tensors on this process's GPU, and a fit keeps some on the host.
         self.device = (
@@ -56,9 +63,13 @@ class GroupShard(Shard):
                 dist.broadcast(rows, rank)
             yield rows.to(part.device)
 
+    def wait_for_all(self) -> None:
+        dist.barrier(self.patient_group)
+
     def from_first(self, value: Any) -> Any:
+        self.wait_for_all()
         box = [value]
-        dist.broadcast_object_list(box)
+        dist.broadcast_object_list(box, group=self.patient_group)
         return box[0]
 
     def agreed(self, tensor: Tensor) -> Tensor:
@@ -72,15 +83,24 @@ class GroupShard(Shard):
         return whole.to(part.device)
 
 
-def join_group(backend: str, meeting: str, rank: int, world: int) -> GroupShard:
+def join_group(backend: str, meeting: Path | None, rank: int, world: int) -> GroupShard:
+    """The processes find each other through the file `meeting`, or else through MASTER_ADDR."""
     if not dist.is_initialized():  # the jobs of a sweep share one group
-        with _patient_threads() if backend == "gloo" else contextlib.nullcontext():
-            dist.init_process_group(backend, meeting, rank=rank, world_size=world)
-    return GroupShard()
+        # Not by a file:// address, whose escapes torch does not undo.
+        store = None if meeting is None else dist.FileStore(str(meeting), world)
+        with _yielding_threads() if backend == "gloo" else contextlib.nullcontext():
+            dist.init_process_group(backend, timeout=STEP_TIMEOUT, world_size=world, rank=rank, store=store)
+    return GroupShard(_patient_group(dist.group.WORLD))
+
+
+@functools.lru_cache(maxsize=1)
+def _patient_group(_: Any) -> Any:
+    """For long waits. Unlike NCCL, gloo notices at once when a process has died."""
+    return dist.new_group(timeout=PATIENT_TIMEOUT, backend="gloo")
 
 
 @contextlib.contextmanager
-def _patient_threads() -> Iterator[None]:
+def _yielding_threads() -> Iterator[None]:
     """Threads that start in here do not push others off a core when they wake.
 
     With every core busy, gloo's would otherwise displace the holder of a lock and then spin on it for

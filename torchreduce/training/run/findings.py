@@ -1,6 +1,7 @@
 """What a run finds out about a map: its scores, its clusters and its tables."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,10 +20,9 @@ from torchreduce.core.chain import Chain
 from torchreduce.core.diagnostics import Keeps, Loadings, Score
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
-from torchreduce.core.registry import name_of
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
+from torchreduce.inputs.objects import Named
 from torchreduce.inputs.pair_matrices import as_square
-from torchreduce.io.results import Result
 from torchreduce.io.table import rows_at
 from torchreduce.methods.linear.pca import PCA
 from torchreduce.report.colours import Classes, Numbers
@@ -76,8 +76,10 @@ class Findings:
     def _clusters(self) -> analysis.Clustering | None:
         run = self.run
         found = None if self.is_training_data else clusters_of_the_fit(run, self.method, self.z)
-        if found is None and len(self.z) > 2 and (found := find_clusters(run, self.z, self._data_graph())):
-            self.has_new_clusters = not self.is_training_data
+        if found is None and len(self.z) > 2:
+            graph = self.data_graph if run.config["cluster"]["method"] == "leiden" else None
+            found = find_clusters(run, self.z, graph)
+            self.has_new_clusters = found is not None and not self.is_training_data
         if found is None:
             return None
         found = without_unrelated(run, found, self.method, self.z)
@@ -115,10 +117,9 @@ class Findings:
             "the clusters' centres" if self.run.config["cluster"]["method"] == "kmeans" else "the map",
         ]
 
-    def _data_graph(self) -> NeighborGraph | None:
-        """For Leiden: the neighbours among the rows that the method saw, after PCA if they are wide."""
-        if self.run.config["cluster"]["method"] != "leiden":
-            return None
+    @functools.cached_property
+    def data_graph(self) -> NeighborGraph:
+        """The neighbours among the rows that the method saw, after PCA if they are wide."""
         settings, seed = self.method.get_params(), self.run.config["seed"]
         x, metric = self._narrow_rows, settings.get("metric", "euclidean")
         count = min(settings.get("n_neighbors", LEIDEN_NEIGHBOURS), len(self.z) - 1)
@@ -126,16 +127,38 @@ class Findings:
             x, count, metric, types=settings.get("types"), random_state=seed, device=self.run.wanted_device
         )
 
+    @property
+    def searches_neighbours(self) -> bool:
+        return isinstance(self.method, GraphReducer)
+
+    @property
+    def pca_step(self) -> Any:
+        return self.reduction[0] if isinstance(self.reduction, Chain) else None
+
+    @functools.cached_property
+    def principal_components(self) -> tuple[Any, np.ndarray]:
+        """The run's own PCA step, or else a new one; and its scores."""
+        x = self._prepared_rows
+        if self.pca_step is not None:
+            return self.pca_step, self.pca_step.transform(x)
+        count, seed = min(NARROW_COLUMNS, x.shape[0] - 1, x.shape[1]), self.run.config["seed"]
+        pca = PCA(count, random_state=seed, device=self.run.wanted_device)
+        with warnings.catch_warnings(action="ignore"):  # that the rank is lower says nothing of the map
+            return pca, pca.fit_transform(x)
+
+    @property
+    def _prepared_rows(self) -> Any:
+        return functools.reduce(
+            lambda x, step: after_step(step, x), self.preparation.steps(), self.run.table.named()
+        )
+
     @functools.cached_property
     def _narrow_rows(self) -> Any:
-        x, is_euclidean = self.run.table.named(), getattr(self.method, "metric", "euclidean") == "euclidean"
-        for step in self.model.steps()[:-1] if isinstance(self.model, Chain) else ():
-            x = after_step(step, x)
-        if not is_euclidean or min(x.shape) <= NARROW_COLUMNS:
-            return x
-        return PCA(
-            NARROW_COLUMNS, random_state=self.run.config["seed"], device=self.run.wanted_device
-        ).fit_transform(x)
+        is_euclidean = getattr(self.method, "metric", "euclidean") == "euclidean"
+        is_wide = min(len(self.z), len(self.features)) > NARROW_COLUMNS
+        if self.pca_step is not None or (is_euclidean and is_wide):
+            return Named(self.principal_components[1], pd.Index(self.run.table.ids), None, is_features=True)
+        return self._prepared_rows
 
     def neighbours_kept(self) -> np.ndarray | None:
         """`point_recall`, if that is quick. Large data is searched as for Leiden."""
@@ -144,9 +167,7 @@ class Findings:
             return None
         if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
             return self.analyser(self.rows)(analysis.point_recall, self.z)
-        is_plain = getattr(self.method, "metric", None) == "euclidean" and isinstance(
-            self.method, GraphReducer
-        )
+        is_plain = getattr(self.method, "metric", None) == "euclidean" and self.searches_neighbours
         return (
             analysis.point_recall(self._narrow_rows, self.z, device=device)
             if is_plain and n <= MOST_SEARCHED_ROWS
@@ -235,13 +256,6 @@ class Findings:
         if isinstance(self.reduction, Chain):
             rows = rows @ self.reduction.steps()[0].tensors.components_.to(rows)
         return rows.cpu().numpy()
-
-    def write_tables(self, folder: Path) -> None:
-        rows = self.components() if self.is_training_data else None
-        loadings = None if rows is None else pd.DataFrame(rows.T, self.features)
-        clusters = self.clustering.assignments if self.clustering else None
-        name = name_of(type(self.method)).rpartition(".")[2]
-        self.run.write_result(Result(self.run.table, name, self.z, clusters, loadings), folder)
 
     def feature_names(self) -> list[str]:
         names = self.run.table.features

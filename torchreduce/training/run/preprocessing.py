@@ -54,3 +54,8 @@ def after_step(step: Reducer, x: Any) -> Named:
     has_names = isinstance(step, Preprocess) and step.column_names_ is not None
     columns = pd.Index(step.get_feature_names_out()) if has_names else None
     return Named(step.transform(x), x.index, columns, is_features=True)
+
+
+def on_every_column(step: Any) -> Preprocess:
+    """An unfitted step that treats the rows as the fitted `step` does, but keeps every column, unscaled."""
+    return Preprocess(step.total_, step.log1p, step.impute)

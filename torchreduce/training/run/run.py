@@ -25,10 +25,11 @@ from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import Rule, one_of
-from torchreduce.inputs.tables import listing
 from torchreduce.io.files import atomic_path
+from torchreduce.io.fingerprint import fingerprint
+from torchreduce.io.outputs.h5ad import check_writable, held_by_h5ad
+from torchreduce.io.outputs.results import FORMS
 from torchreduce.io.parts import optional
-from torchreduce.io.results import FORMS, Result
 from torchreduce.io.table import Table
 from torchreduce.report.page.html import shown
 from torchreduce.report.page.points import Points, places_of_features
@@ -115,24 +116,26 @@ class Run:
     ) -> Table:
         module = hydra.utils.instantiate(self.config["data"], _convert_="all")
         if isinstance(module, File):
-            reader = module.reader
-            reader.is_pair_matrix, reader.wanted_columns = is_pair_matrix, wanted_columns
-            reader.categorical = [*reader.categorical, *text_columns]
+            module.options.is_pair_matrix = is_pair_matrix
+            module.options.wanted_columns = wanted_columns
+            module.options.categorical += text_columns
         if int(os.environ.get("LOCAL_RANK", "0")) == 0:
             module.prepare_data()
-        self.shard.from_first(None)  # wait for the download
+        self.shard.wait_for_all()
         self.table = table = table_of(module)
         table.notes.insert(0, table.summary())
         self.data_name = getattr(module, "title", type(module).__name__)
         wanted = self.config["report"]["features"]
         Rule("a list of names", lambda names: isinstance(names, list)).check("report.features", wanted)
         places_of_features(table, wanted)
-        self.fingerprint = table.fingerprint()
+        self.fingerprint = fingerprint(table)
         if self.shard.from_first(self.fingerprint) != self.fingerprint:
             raise ValueError(
                 "The processes read different data. Seed the data module, and give every node the same files."
             )
         self.say("\n".join(table.notes))
+        if self.writes and self._writes_h5ad:
+            check_writable(table, self.folder)
         return table
 
     def read_data_for(self, method: Reducer) -> Table:
@@ -145,8 +148,11 @@ class Run:
 
     def begin(self, history: list[dict[str, float]] | None = None) -> None:
         """Make the folder, once it is clear that the job can run."""
-        if not self.writes:
-            return
+        if self.writes:
+            self._record(history)
+        self.shard.wait_for_all()
+
+    def _record(self, history: list[dict[str, float]] | None) -> None:
         self._claim_folder()
         path = self.folder / "run.json"
         earlier = json.loads(path.read_text(encoding="utf-8")) if self.job.resumes else {}
@@ -173,13 +179,6 @@ class Run:
     def report(self, title: str) -> Report:
         points = Points(self.table, features=self.config["report"]["features"])
         return Report(title, points, self.job.command, [*self.table.notes], warnings=self.warnings)
-
-    def write_result(self, result: Result, folder: Path) -> None:
-        if escaped := list(dict.fromkeys(result.write(folder, self.config["output"]))):
-            self.say(
-                f"In the CSV files, {listing(escaped)} got a leading apostrophe, so that no spreadsheet "
-                "runs them. torchreduce reads them back as they were, and output=parquet needs none."
-            )
 
     def finish(
         self,
@@ -227,9 +226,14 @@ class Run:
         page = ", ".join(report.held)
         rows = [] if any("row" in words or words == "the map" for words in kept or ()) else ["no row"]
         model = ", ".join([*rows, *dict.fromkeys(kept or ()), "and the columns' names and summaries"])
-        return f"Of the data, report.html holds {page}" + (
-            f"; model.pt holds {model}." if kept is not None else "."
-        )
+        files = [f"report.html holds {page}"]
+        files += [f"model.pt holds {model}"] if kept is not None else []
+        files += [f"embedding.h5ad holds {held_by_h5ad(self.table)}"] if self._writes_h5ad else []
+        return f"Of the data, {'; '.join(files)}."
+
+    @property
+    def _writes_h5ad(self) -> bool:
+        return self.config["output"] == "h5ad" and self.config["task"]["name"] != "choose_k"
 
     def _claim_folder(self) -> None:
         """Look again once the folder is ours: another run may have used it in the meantime."""

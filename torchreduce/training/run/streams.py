@@ -1,4 +1,4 @@
-"""Output that may lose its reader, as with `| head` or a closed terminal, without losing the job."""
+"""Output that cannot end the job, whether it loses its reader or its encoding lacks a character."""
 
 import contextlib
 import os
@@ -13,7 +13,8 @@ class _Unbreakable:
 
     def write(self, text: str) -> int:
         with self._carrying_on():
-            self._stream.write(text)
+            encoding = getattr(self._stream, "encoding", None) or "utf-8"
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:

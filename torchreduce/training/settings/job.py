@@ -34,13 +34,6 @@ class Job:
     resumes: bool = False
 
 
-def loosened_for_resume(words: list[str]) -> list[str]:
-    """A resumed run has its own data and method, whose keys the default configs may lack."""
-    if not any(word.startswith("resume=") for word in words):
-        return words
-    return [f"++{word}" if word.startswith(("data.", "method.")) else word for word in words]
-
-
 def plan_job(
     composed: DictConfig,
     overrides: list[str],

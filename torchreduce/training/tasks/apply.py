@@ -1,20 +1,24 @@
 """task=apply: map new rows with a saved model."""
 
+import functools
 from typing import Any
 
 import hydra
+import numpy as np
 import pandas as pd
 import torch
 
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.inputs.tables import listing
+from torchreduce.io.parts import numbered
 from torchreduce.io.table import Table
 from torchreduce.methods import load
 from torchreduce.report.wording import wording_of
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
+from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
@@ -44,7 +48,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         if findings.has_new_clusters:
             report.notes.append(NEW_CLUSTERS)
             run.say(NEW_CLUSTERS)
-        return run.finish(report, report.scores, findings.write_tables)
+        return run.finish(report, report.scores, functools.partial(write_tables, findings))
 
 
 def _text_columns(model: Any) -> list[str]:
@@ -58,9 +62,18 @@ def _match_columns(table: Table, wanted: list[str] | None) -> None:
     """By name, where both the model and the data have names."""
     if wanted is None or table.features is None or table.features == wanted:
         return
-    places = pd.Index(table.features).get_indexer_for(wanted)
-    if missing := pd.Index(wanted).difference(table.features, sort=False).tolist():
+    places = numbered(table.features).get_indexer(numbered(wanted))
+    if (places < 0).any():
+        missing = np.array(wanted, object)[places < 0]
         raise ValueError(f"The data lacks columns that the model needs: {listing(missing)}.")
+    # Columns of one name are told apart by their order, so that must be the fit's.
+    given, known = pd.Series(table.features).value_counts(), pd.Series(wanted).value_counts()
+    given = given[known.index]
+    if len(unclear := known.index[(given > known) | ((given > 1) & (np.diff(places) < 0).any())]):
+        raise ValueError(
+            f"The data has several columns called {listing(unclear)}, and they are not as they were in the "
+            "fit. Put the columns in the fit's order, or give them different names in both."
+        )
     table.values = (
         table.values.iloc[:, places] if isinstance(table.values, pd.DataFrame) else table.values[:, places]
     )

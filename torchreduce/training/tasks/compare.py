@@ -23,6 +23,7 @@ from torchreduce.training.errors import one_line
 from torchreduce.training.lightning.fitting import Fit
 from torchreduce.training.run.clusters import check_cluster_settings, find_clusters
 from torchreduce.training.run.findings import Findings
+from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.run import Run
 from torchreduce.training.run.shared_search import SharedSearch
 from torchreduce.training.settings.job import Job
@@ -149,7 +150,7 @@ def _fit_one(run: Run, method: Reducer, folder: Path, search: SharedSearch) -> F
     findings = Findings(run, fit.model, fit.positions())
     findings.score()["fit_seconds"] = fit.seconds
     findings.save_model(folder / "model.pt")
-    findings.write_tables(folder)
+    write_tables(findings, folder)
     return findings
 
 

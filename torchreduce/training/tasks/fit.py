@@ -17,6 +17,7 @@ from torchreduce.training.run.checks import draw_checks
 from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.meaning import explain_map
+from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
@@ -58,6 +59,6 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
 
         def write(folder: Path) -> None:
             findings.save_model(folder / "model.pt")
-            findings.write_tables(folder)
+            write_tables(findings, folder)
 
         return run.finish(report, report.scores, write, findings.revealed())

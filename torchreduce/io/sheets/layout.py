@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torchreduce.io.cells import Kind, is_number, is_word, read_numbers
 from torchreduce.io.csv_output import unescaped
-from torchreduce.io.row_names import is_called_id
-from torchreduce.io.sheet import Sheet
+from torchreduce.io.sheets.axes import are_monotone, is_evenly_spaced, is_in_other_units, looks_like_axis
+from torchreduce.io.sheets.cells import Kind, is_list, is_number, is_word, read_numbers
+from torchreduce.io.sheets.row_names import is_called_id
+from torchreduce.io.sheets.sheet import Sheet
 
 SAMPLE_COLUMNS = 200
 Row = tuple[int, list[str]]  # the number of the line that it ends on, and its trimmed cells
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
+_IMPORT_ID = re.compile(r"""\{["']?ImportId""")
+_COMMENTED_CORNER = re.compile(r"# ?(clade_name|Gene Family|Pathway)\b.*")  # of MetaPhlAn and HUMAnN
 _UNIT = re.compile(r"[(\[].*[)\]]|")
 
 
@@ -45,8 +48,22 @@ def find_layout(sample: list[Row], header: Any, transposed: bool, notes: list[st
         header = len(head[0][1]) != width or _is_header(head[0][1][:SAMPLE_COLUMNS], body)
     if not header:
         return Layout([f"V{column + 1}" for column in range(width)], False, skipped, fullest)
-    names, skipped = _names(head[0], width, [row for _, row in head[1:] if len(row) == width]), head[0][0]
-    if len(body) > 1 and (second := head[1][1])[:SAMPLE_COLUMNS] == body[0] and _is_words_over_numbers(body):
+    names = _names(head[0], width, [row for _, row in head[1:] if len(row) == width])
+    header_rows = 1 + _further_header_rows(head, names, body, transposed, notes)
+    return Layout(names, True, head[header_rows - 1][0], fullest)
+
+
+def _further_header_rows(
+    head: list[Row], names: list[str], body: list[list[str]], transposed: bool, notes: list[str]
+) -> int:
+    """How many rows under the names say more of the columns: questions, units or a second axis."""
+    if count := _survey_header_rows([row for _, row in head[:3]]):
+        notes.append("Skipped the rows under the header in which Qualtrics describes the questions.")
+        return count
+    if len(body) < 2 or (second := head[1][1])[:SAMPLE_COLUMNS] != body[0]:
+        return 0
+    line = head[1][0]
+    if _is_words_over_numbers(body):
         above = [names[place] for place in _numeric_columns(body[1:])]
         is_unnamed = not second[0] and all(row[0] for row in body[1:])
         if (
@@ -54,17 +71,54 @@ def find_layout(sample: list[Row], header: Any, transposed: bool, notes: list[st
             and len(set(above)) == len(above)
             and (is_unnamed or all(map(_UNIT.fullmatch, second[1:])))
         ):
-            notes.append(f"Skipped line {(skipped := head[1][0])} as a row of units.")
-        elif not transposed or not second[0]:  # else it is a feature of the samples, such as their group
-            raise ValueError(
-                f"The header has two rows, on lines {head[0][0]} and {head[1][0]}. Join them into one."
-            )
-    return Layout(names, True, skipped, fullest)
+            notes.append(f"Skipped line {line} as a row of units.")
+            return 1
+        is_header = (
+            not transposed or not second[0]
+        )  # else it is a feature of the samples, such as their group
+    else:
+        values = _as_numbers(
+            [names, *body], [place for place, cell in enumerate(body[0]) if place and is_number(cell)]
+        )
+        is_header = not transposed and _stands_apart(values[1:]) and looks_like_axis(values[1], values[2:])
+        if _has_two_axes(values):
+            notes.append(f"Skipped line {line}, which gives the header's numbers in other units.")
+            return 1
+    if is_header:
+        raise ValueError(f"The header has two rows, on lines {head[0][0]} and {line}. Join them into one.")
+    return 0
+
+
+def _survey_header_rows(rows: list[list[str]]) -> int:
+    """Qualtrics writes the questions under the names and then, except in a workbook, its own ids."""
+    if len(rows) > 2 and all(_IMPORT_ID.match(cell) for cell in rows[2] if cell):
+        return 2
+    return int(len(rows) > 1 and ("ResponseId", "Response ID") in zip(*rows[:2], strict=False))
+
+
+def _as_numbers(rows: list[list[str]], places: list[int]) -> np.ndarray:
+    cells = pa.array([row[place] for row in rows for place in places], pa.string())
+    return read_numbers(cells)[0].reshape(len(rows), -1)
+
+
+def _stands_apart(values: np.ndarray) -> bool:
+    """Whether, in every column, the first row is above all the others or below them all."""
+    first, rest = values[0], values[1:]
+    return bool((((first > rest) | np.isnan(rest)).all(0) | (first < rest).all(0)).all())
+
+
+def _has_two_axes(values: np.ndarray) -> bool:
+    """Whether the first two rows give one axis in two units."""
+    if len(values) < 3 or not is_in_other_units(values[1], values[0]):
+        return False
+    return _stands_apart(values[1:]) and are_monotone(values[2:]).mean() < 0.5
 
 
 def is_remark(row: list[str], fullest: int) -> bool:
     """A title, comment or footnote: words that fill far fewer cells than the table's rows do."""
     filled = [cell for cell in row if cell]
+    if len(filled) > 1 and _COMMENTED_CORNER.fullmatch(filled[0]):
+        return False
     if not is_word(filled[0]) or (len(filled) == fullest and not filled[0].startswith("# ")):
         return False
     if filled[0].startswith("#"):
@@ -123,6 +177,8 @@ def _is_words_over_numbers(body: list[list[str]]) -> bool:
 
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool:
+    if any(map(is_list, first)):
+        return False
     if not body:
         return not any(map(is_number, first))
     columns = list(zip(*body, strict=True))
@@ -137,23 +193,18 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
         return True
     # Numbers can be names too: pandas' 0, 1, 2, or years, or wavelengths.
     numeric = [place for place in numeric if place or corner]
-    values = read_numbers(pa.array([row[place] for row in (first, *body) for place in numeric], pa.string()))[
-        0
-    ]
-    values = values.reshape(1 + len(body), -1)
+    values = _as_numbers([first, *body], numeric)
     steps = np.diff(values, axis=1)
     counts_up = len(numeric) > 1 and values[0, 0] in (0, 1) and (steps[0] == 1).all()
     if not corner and names_rows and (counts_up or is_word(columns[0][0])):
         return True
+    if _has_two_axes(values):
+        return True
     if counts_up and values[0, 0] == 0 and (values[1:] % 1 > 0).any(0).all():
         return True
     in_order = len(numeric) > 2 and (steps[0] > 0).all() and (steps[1:] > 0).all(1).mean() < 0.5
-    apart = ((values[0] > values[1:]) | np.isnan(values[1:])).all(0) | (values[0] < values[1:]).all(0)
-    if (
-        counts_up
-        or (in_order and (np.allclose(steps[0], steps[0, 0]) or apart.all()))
-        or (not corner and names_rows)
-    ):
+    is_axis = in_order and (is_evenly_spaced(values[0]) or _stands_apart(values))
+    if counts_up or is_axis or (not corner and names_rows):
         raise ValueError(
             "The first row could be data or the columns' names. Set data.header=true or data.header=false."
         )

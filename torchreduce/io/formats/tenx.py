@@ -14,6 +14,7 @@ import scipy.sparse
 import torch
 
 from torchreduce.io.limits import require_room, require_room_for_matrix_market, text_bytes
+from torchreduce.io.options import Reading
 from torchreduce.io.parts import choose_part, distinct_names
 from torchreduce.io.table import Table
 
@@ -55,7 +56,8 @@ def read_tenx_matrix(path: Path) -> Table | None:
     return _cells(counts, barcodes[0], features.get(1, features[0]), features.get(2))
 
 
-def read_tenx_h5(path: Path, key: Any) -> Table:
+def read_tenx_h5(reading: Reading) -> Table:
+    path = reading.path
     with h5py.File(path) as file:
         genomes = {
             name: group
@@ -66,7 +68,7 @@ def read_tenx_h5(path: Path, key: Any) -> Table:
             raise ValueError(
                 f"{path} is not a count matrix of 10x Genomics, the only kind of .h5 file that is read."
             )
-        group = choose_part(genomes, key, ("matrix",), path)
+        group = choose_part(genomes, reading.options.key, ("matrix",), path)
         size = len(group["data"])
         require_room(path, 8 * size, "Use the filtered matrix.")
         index_type = np.int32 if size < 2**31 else np.int64

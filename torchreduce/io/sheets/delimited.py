@@ -5,60 +5,45 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from torchreduce.io.cells import is_number
-from torchreduce.io.layout import Layout, Row, find_layout, is_remark, tidied
-from torchreduce.io.limits import text_bytes
-from torchreduce.io.sheet import Sheet
+from torchreduce.io.limits import block_for
+from torchreduce.io.sheets.cells import is_number
+from torchreduce.io.sheets.layout import Layout, Row, find_layout, is_remark, tidied
+from torchreduce.io.sheets.sheet import Sheet
 
 SAMPLE_LINES, FEWEST_SAMPLE_LINES, SAMPLE_BYTES = 100, 6, 2**17
-USUAL_BLOCK, LONGEST_LINE = 2**24, 2**26  # in bytes; Arrow needs a block to hold a line
+MOST_SAMPLE_BYTES = 2**22
 # Arrow would build a matcher of these spellings for every column.
 _AS_IT_STANDS = {"check_utf8": False, "null_values": [], "true_values": [], "false_values": []}
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-
-
-def read_text(path: Path, encoding: str) -> bytes:
-    """The file as UTF-8."""
-    data = text_bytes(path)
-    try:
-        data = data if encoding == "utf-8-sig" and data.isascii() else data.decode(encoding).encode()
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name its encoding, "
-            "as in data.encoding=cp1252 or data.encoding=utf-16."
-        ) from error
-    if _has_line_over(LONGEST_LINE, data):
-        raise ValueError(
-            f"A line is longer than the limit of {LONGEST_LINE >> 20} MiB. Save the table as .npy."
-        )
-    return data
+_WHOLE_CELL = re.compile(
+    r"""(?<![^\t;|, \r\n])"(?=(?:[^"\r\n]|"")*+[\r\n])(?:[^"]|"")*+"(?![^\t;|, \r\n])|\[[-+.,\w\s()]*\]"""
+)
 
 
 def first_lines(data: bytes) -> list[str]:
     """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
-    lines, count = [], 0
+    lines, count, is_in_quotes = [], 0, False
     for line in _LINE.finditer(data):
         lines.append(line[0].decode())
+        # A quoted cell may hold line breaks. A stray mark must not make the whole file the sample.
+        is_in_quotes ^= line[0].count(b'"') % 2 == 1
+        if is_in_quotes and line.end() < MOST_SAMPLE_BYTES:
+            continue
         count += bool(line[0].strip()) and not line[0].startswith(b"#")
         if count >= SAMPLE_LINES or (count >= FEWEST_SAMPLE_LINES and line.end() > SAMPLE_BYTES):
             break
     return lines
 
 
-def _has_line_over(length: int, data: bytes) -> bool:
-    start = 0
-    while len(data) - start > length:
-        end = start + length + 1
-        if not (start := data.rfind(b"\n", start, end) + 1 or data.rfind(b"\r", start, end) + 1):
-            return True
-    return False
+def read_tabbed(data: bytes, notes: list[str], delimiter: str = "\t") -> Sheet:
+    """For a format that is known to have a header."""
+    return read_delimited(data, delimiter, True, True, notes)
 
 
 def read_delimited(
@@ -98,7 +83,7 @@ def parse_body(
     width, mark, is_quoted = len(layout.names), delimiter.encode(), b'"' in data
     if is_quoted or delimiter == " ":
         data, start = data[:start] + _without_padding(data[start:], mark), start
-    least = LONGEST_LINE if _has_line_over(USUAL_BLOCK, data) else USUAL_BLOCK
+    least = block_for(data)
     table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted, least)
     has_line_breaks = is_quoted and any(
         pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns
@@ -159,6 +144,8 @@ def _without_padding(body: bytes, mark: bytes) -> bytes:
 
 def _find_delimiter(lines: list[str]) -> str:
     """The mark that cuts most lines into equally many cells."""
+    # Lists, and cells of several lines, hold marks of their own.
+    lines = _WHOLE_CELL.sub("[]", "".join(lines)).splitlines(keepends=True)
     scores, lines = {}, [line for line in lines if not line.startswith("# ")] or lines
     for delimiter in (mark for mark in "\t;|, " if any(mark in line for line in lines)):
         rows = [row for _, row in split_lines(lines, delimiter) if any(row)]

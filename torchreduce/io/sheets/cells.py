@@ -43,6 +43,8 @@ _SIMPLE = r"^[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity|n
 _SPACES = " '’\u00a0\u202f"
 _GROUPED = {Kind.POINT: _grouped("," + _SPACES, "."), Kind.COMMA: _grouped("." + _SPACES, ",")}
 _ANY_NUMBER = re.compile("|".join([_SIMPLE, *_GROUPED.values()]))
+LIST_WRAPPING = r"(?:np\.\w+|array|tensor)\(|,\s*(?:dtype|device)=[^,)]*|\)"  # what Python prints around it
+_LIST = re.compile(r"\s*(?:\[{1,2}|\{)\s*(?:[-+]?\.?\d[\d.eE+-]*[,\s]+){2}[-+]?\.?\d")
 
 
 def is_number(cell: str) -> bool:
@@ -51,6 +53,11 @@ def is_number(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return cell not in MISSING and cell not in ABSENT and not is_number(cell)
+
+
+def is_list(cell: str) -> bool:
+    """Whether it starts as a vector does. Two numbers are more often the ends of an interval."""
+    return bool(_LIST.match(re.sub(LIST_WRAPPING, "", cell[:200])))
 
 
 def read_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:

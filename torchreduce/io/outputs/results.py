@@ -1,0 +1,78 @@
+"""Writing a map, its clusters and its loadings in the form that the next tool takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchreduce.inputs.tables import listing
+from torchreduce.io.csv_output import write_csv
+from torchreduce.io.outputs.h5ad import input_as_anndata, write_h5ad
+from torchreduce.io.outputs.scanpy_names import Additions, Components, Stages
+from torchreduce.io.table import Table
+
+FORMS = ("csv", "parquet", "h5ad")
+
+
+@dataclass
+class Result:
+    table: Table
+    method: str
+    components: Components
+    clusters: np.ndarray | None
+    stages: Callable[[], Stages]  # only an .h5ad file has room for them
+
+    def write(self, folder: Path, form: str) -> list[str]:
+        """Gives sentences on what the user would not expect."""
+        notes: list[str] = []
+        if form == "h5ad":
+            write_h5ad(self._as_anndata(notes), folder / "embedding.h5ad")
+        elif form == "parquet":
+            for name, frame in self._frames().items():
+                frame.to_parquet(folder / f"{name}.parquet", index=False)
+        elif escaped := [
+            text
+            for name, frame in self._frames().items()
+            for text in write_csv(frame, folder / f"{name}.csv")
+        ]:
+            notes.append(
+                f"In the CSV files, {listing(list(dict.fromkeys(escaped)))} got a leading apostrophe, so "
+                "that no spreadsheet runs them. torchreduce reads them back as they were, and output=parquet "
+                "needs none."
+            )
+        return notes
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        table, loadings = self.table, self.components.loadings
+        known = {"id": table.ids} | ({} if table.labels is None else {"label": table.labels})
+        frames = {"embedding": pd.DataFrame(known | _axes(self.components.scores))}
+        if self.clusters is not None:
+            frames["clusters"] = pd.DataFrame({"id": table.ids, "cluster": self.clusters})
+        if loadings is not None:
+            places = loadings.index.to_numpy()
+            names = places if table.features is None else np.array(table.features, object)[places]
+            frames["components"] = pd.DataFrame({"feature": names} | _axes(loadings.to_numpy()))
+        return frames
+
+    def _as_anndata(self, notes: list[str]) -> Any:
+        table, stages = self.table, self.stages()
+        data = input_as_anndata(table, notes)
+        add = Additions(data, table.features, table.source is None, notes)
+        add.components(self.method, self.components)
+        searched = add.components("pca", stages.pca) if stages.pca else None
+        if stages.graph:
+            add.graph(stages.graph, searched)
+        if stages.variable_features is not None:
+            add.variable_features(stages.variable_features)
+        if self.clusters is not None:
+            column = add.clusters(self.method, self.clusters)
+            if stages.markers is not None:
+                add.markers(stages.markers, column)
+        return data
+
+
+def _axes(matrix: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"z{axis + 1}": column for axis, column in enumerate(matrix.T)}

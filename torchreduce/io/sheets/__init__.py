@@ -1,0 +1,1 @@
+"""Tables whose cells and columns must be worked out: text files, workbooks and their like."""
