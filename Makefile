@@ -2,8 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TABLE_TESTS := tests/data tests/analysis/test_designs.py tests/test_dissimilarity.py tests/test_ids.py \
+	tests/test_objects.py tests/test_saving.py tests/training/test_outputs.py tests/training/test_privacy.py
 
-.PHONY: run test test-slow test-gpu-path test-oldest lint site figures benchmark gpu-check
+.PHONY: run test test-slow test-gpu-path test-pandas3 test-oldest lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -16,6 +18,12 @@ test-slow: $(VENV)/.installed-test
 
 test-gpu-path: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 --gpu=pretend $(ARGS)
+
+# anndata holds pandas at version 2 on Python 3.11, so version 3 is put beside it.
+test-pandas3: $(VENV)/.installed-test
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/pandas3 "pandas>=3"
+	ANNDATA_ALLOW_WRITE_NULLABLE_STRINGS=1 PYTHONPATH=$(abspath $(VENV))/pandas3 \
+		$(BIN)/python -m pytest -n 2 -m "not slow" $(TABLE_TESTS) $(ARGS)
 
 test-oldest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv

@@ -21,6 +21,15 @@ TEXTS = {
     + "".join(f"g{i}\t1\t5\t9\t+\t4\t{i}\t3\n" for i in range(4)),
     "x.shared": "label\tGroup\tnumOtus\tOtu1\tOtu2\n0.03\ta\t2\t1\t0\n0.03\tb\t2\t4\t2\n",
     "x.raw": "FID IID PAT MAT SEX PHENOTYPE rs1_A rs2_G\nf a 0 0 1 -9 0 2\nf b 0 0 2 -9 NA 1\n",
+    "words.vec": '3 4\n, 0.5 -1.5 2.0 1e-3\n" 1.5 0.25 -2.0 3.0\nthe -0.5 1.0 2.5 0.125\n',
+    "glove.txt": ', 0.5 -1.5 2.0 1e-3\n" 1.5 0.25 -2.0 3.0\nthe -0.5 1.0 2.5 0.125\n',
+    "lists.csv": 'id,v\na,"[1.5, 2, -3]"\nb,"[0.5, 1, 4]"\nc,"[2.5, 0, 1]"\n',
+    "x.jsonl": '{"id": "a", "v": [1.5, 2], "m": {"k": 1}}\n{"id": "b", "v": [0.5, 1], "m": {"k": 2}}\n',
+    "htseq.txt": "gene\ta\tb\tc\n" + ROWS + "__no_feature\t9\t9\t9\n",
+    "clades.txt": "#mpa\nclade_name\ta\tb\nk__A\t100\t100\nk__A|s__B\t40\t70\nk__A|s__C\t60\t30\n",
+    "survey.csv": 'Progress,ResponseId,Q1\nProgress,Response ID,"How\nso?"\n'
+    + '"{""ImportId"":1}",' * 2
+    + '"{""ImportId"":1}"\n100,R_1,3\n100,R_2,4\n',
     "x.dist": "3\na\nb 0.5\nc 0.25 0.75\n",
 }
 PIECES = [*(bytes([byte]) for byte in b'\t\n\r ,;"#!.-09e\0\xff'), b"", b"NA", b"\n\n", b"9" * 30, b"sep=;\n"]

@@ -40,7 +40,7 @@ def test_a_constant_changed_in_another_file_is_not_stale(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_full_or_damaged_cache_stops_nothing(tmp_path):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))"
-    assert distance(tmp_path, "import torchreduce; " + full) == 7
+    assert distance(tmp_path, "import torch, torchreduce; " + full) == 7
     assert not list(tmp_path.rglob("*.nbc"))
     distance(tmp_path)
     damaged = list(tmp_path.rglob("*.nb?"))

@@ -1,10 +1,12 @@
 """Several processes against one. All talk over loopback."""
 
+import datetime
 import json
 import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from tests.training.support import QUIET, ROOT, command, embedding, quick_method
 from torchreduce.data.modules import TableDataModule
 from torchreduce.io.table import Table
 from torchreduce.runtime.shard import ALONE
+from torchreduce.training.processes import launch, place
 from torchreduce.training.processes.group import join_group
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -168,42 +171,47 @@ def test_a_sweep_of_ddp_jobs(tmp_path):
         assert_same_run(tmp_path / "sweep" / job, tmp_path, overrides)
 
 
-def on_two_nodes(starter, overrides, tmp_path, **second_node):
-    """Gives the run's folder. The second node has further variables in its environment."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    words, nodes = command(*overrides, *DDP, QUIET), []
-    for node in "01":
-        slurm = {
-            "SLURM_PROCID": node,
-            "SLURM_LOCALID": "0",
-            "SLURM_STEP_NUM_TASKS": "2",
-            "SLURM_STEP_NUM_NODES": "2",
-            "MASTER_PORT": port,
-        }
+        return str(probe.getsockname()[1])
+
+
+def slurm_task(rank, counts):
+    """The variables that srun gives a task, with so many tasks on each node."""
+    node, local_rank = [(node, own) for node, count in enumerate(counts) for own in range(count)][rank]
+    variables = {"PROCID": rank, "LOCALID": local_rank, "NODEID": node, "STEP_NUM_TASKS": sum(counts)}
+    variables |= {"STEP_NUM_NODES": len(counts), "STEP_TASKS_PER_NODE": ",".join(map(str, counts))}
+    return {f"SLURM_{name}": str(value) for name, value in variables.items()}
+
+
+def on_two_nodes(starter, overrides, tmp_path, counts=(1, 1), **second_node):
+    """Gives the run's folder. The second node has further variables in its environment."""
+    words, port, tasks = command(*overrides, *DDP, QUIET), free_port(), []
+    for rank in range(sum(counts)):
         torchrun = [
             "-m",
             "torch.distributed.run",
             "--nnodes=2",
-            f"--node-rank={node}",
+            f"--node-rank={rank}",
             "--master-addr=127.0.0.1",
             "--local-addr=127.0.0.1",
             f"--master-port={port}",
         ]
         line = words if starter == "srun" else [sys.executable, *torchrun, *words[1:]]
-        own = (slurm if starter == "srun" else {}) | (second_node if node == "1" else {})
-        nodes.append(subprocess.Popen(line, cwd=tmp_path, env=os.environ | LOOPBACK | own))
-    assert [node.wait(400) for node in nodes] == [0, 0]
+        own = slurm_task(rank, counts) | {"MASTER_PORT": port} if starter == "srun" else {}
+        own |= second_node if rank >= counts[0] else {}
+        tasks.append(subprocess.Popen(line, cwd=tmp_path, env=os.environ | LOOPBACK | own))
+    assert [task.wait(400) for task in tasks] == [0] * len(tasks)
     (folder,) = (tmp_path / "checkpoints").iterdir()
     return folder
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("starter", ["torchrun", "srun"])
-def test_two_nodes(starter, tmp_path):
+@pytest.mark.parametrize(("starter", "counts"), [("torchrun", (1, 1)), ("srun", (2, 1))])
+def test_two_nodes(starter, counts, tmp_path):
     overrides = [*table_file(tmp_path), *quick_method("metric_mds")]
-    folder = on_two_nodes(starter, overrides, tmp_path)
-    assert '"processes": 2' in (folder / "run.json").read_text()
+    folder = on_two_nodes(starter, overrides, tmp_path, counts)
+    assert f'"processes": {sum(counts)}' in (folder / "run.json").read_text()
     assert_same_run(folder, tmp_path, overrides)
 
 
@@ -269,3 +277,48 @@ def test_a_failing_process_ends_the_job_with_its_error(tmp_path):
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1] == "error: In process 1: the second process lost its disk"
     assert not (tmp_path / "run").exists()
+
+
+def test_the_shell_of_an_interactive_srun_runs_a_job_of_its_own(tmp_path, monkeypatch):
+    for name, value in slurm_task(0, [4]).items():
+        monkeypatch.setenv(name, value)
+    words = [*table_file(tmp_path), "method=pca"]
+    run(*words, f"run_dir={tmp_path}/plain")
+    monkeypatch.setenv("SLURM_PTY_PORT", "4242")
+    monkeypatch.setattr(place, "_has_terminal", lambda: True)
+    run(*words, *DDP, f"run_dir={tmp_path}/ddp")
+    assert len(embedding(tmp_path / "plain")) == len(embedding(tmp_path / "ddp")) == 61
+    monkeypatch.setattr(place, "_has_terminal", lambda: False)  # the tasks of an srun in that shell
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    with pytest.raises(ValueError, match="Several processes need trainer=ddp"):
+        run(*words, f"run_dir={tmp_path}/second")
+
+
+def test_slurms_counts_of_tasks(monkeypatch):
+    for name, value in (slurm_task(6, [2, 2, 2, 1]) | {"SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}).items():
+        monkeypatch.setenv(name, value)
+    assert place.place_in_cluster() == (6, 7, 0, 1)
+
+
+def test_the_launcher_leaves_the_cards_to_its_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(launch, "choose_device", lambda *_, **__: pytest.fail("it tried a card"))
+    monkeypatch.setattr(launch, "_spawn", lambda task, job, world: {"processes": world})
+    assert run("trainer=ddp", f"run_dir={tmp_path}/run") == {"processes": 2}
+
+
+def dawdle(rank, folder):
+    os.environ.update(LOOPBACK)
+    shard = join_group("gloo", folder / "meeting", rank, 2)
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=1))
+    for late in (0, 1):
+        time.sleep(2 * (rank == late))
+        assert shard.from_first(rank) == 0
+        assert shard.sum(torch.ones(1)) == 2
+    dist.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_a_process_may_be_late_for_longer_than_a_step_may_take(tmp_path):
+    (folder := tmp_path / "a folder, 100% é").mkdir()
+    torch.multiprocessing.spawn(dawdle, (folder,), 2)

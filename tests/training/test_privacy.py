@@ -5,9 +5,13 @@ import re
 import shutil
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
+import polars
+import pyreadstat
 import pytest
+import scanpy
 import yaml
 
 from tests.support import blobs
@@ -63,6 +67,89 @@ def test_a_dropped_column_is_in_no_output(layout, tmp_path, capsys):
     run(*words, "++data.metadata=all", f"run_dir={tmp_path}/run")
     assert "Secret" not in everything_written(tmp_path / "run", capsys)
     assert layout != "beside numeric ids" or pd.read_csv(tmp_path / "run" / "embedding.csv").id[0] == 500
+
+
+def unpacked(folder, capsys):
+    """With what Parquet and HDF5 may have compressed."""
+    parts = [
+        everything_written(folder, capsys),
+        *(pd.read_parquet(path).to_csv() for path in folder.rglob("*.parquet")),
+    ]
+    for path in folder.rglob("*.h5ad"):
+        with h5py.File(path) as file:
+            file.visititems(
+                lambda _, part: parts.append(
+                    str(np.ravel(part[()]).tolist()) if isinstance(part, h5py.Dataset) else ""
+                )
+            )
+    return " ".join(parts)
+
+
+def analysed_in_scanpy(path):
+    patients = [f"Secret{row % 3}" for row in range(30)]
+    obs = pd.DataFrame(
+        {"patient": patients, "ward": sorted(WARDS), "number": 7654321 + np.arange(30)}, FRAME.index.map(str)
+    )
+    obs = obs.assign(sample=obs.patient + "_day1").join(pd.get_dummies(obs.patient))
+    data = anndata.AnnData(FRAME.to_numpy(), obs.astype({"patient": "category", "ward": "category"}))
+    data.raw = data
+    for name in ("patient", "ward"):
+        scanpy.tl.rank_genes_groups(data, name, key_added=f"ranks{len(name)}")
+        scanpy.tl.dendrogram(data, name)
+    data.uns |= {"log": {"steps": ["merged Secret1.h5"]}, "protocol": "v3", "numbers": obs.number.to_numpy()}
+    data.obsm = {
+        "about": obs[["patient", "ward"]].assign(who=patients),
+        "codes": obs[["number"]].to_numpy(float),
+    }
+    data.var["mean_Secret1"] = 1.5
+    data.varm["means"] = pd.DataFrame({"Secret2": 0.5}, data.var_names)
+    data.write_h5ad(path)
+
+
+SECRET_FRAME = FRAME.assign(patient=NAMES, number=7654321 + np.arange(30))
+WRITERS = {
+    "t.csv": SECRET_FRAME.to_csv,
+    "t.xlsx": SECRET_FRAME.to_excel,
+    "t.parquet": SECRET_FRAME.to_parquet,
+    "index.parquet": SECRET_FRAME.set_index(["patient", "number"]).to_parquet,
+    "t.arrow": polars.from_pandas(SECRET_FRAME).write_ipc,
+    "t.jsonl": polars.from_pandas(SECRET_FRAME.assign(vector=list(blobs(30, 6)))).write_ndjson,
+    "t.sav": lambda path: pyreadstat.write_sav(
+        SECRET_FRAME.assign(patient=range(30)),
+        path,
+        variable_value_labels={"patient": dict(enumerate(NAMES))},
+    ),
+    "t.dta": lambda path: pyreadstat.write_dta(SECRET_FRAME, path),
+    "t.npz": lambda path: np.savez(path, x=FRAME, patient=NAMES, number=SECRET_FRAME.number),
+    "t.h5ad": analysed_in_scanpy,
+    "index.h5ad": lambda path: anndata.AnnData(
+        FRAME.to_numpy(), SECRET_FRAME.iloc[:, 3:].set_index("patient", drop=False), uns={"first": NAMES[:2]}
+    ).write_h5ad(path),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [*((name, "h5ad") for name in WRITERS), ("t.h5ad", "csv"), ("t.h5ad", "parquet")]
+)
+def test_a_secret_in_a_dropped_column_of_any_format(name, output, tmp_path, capsys):
+    WRITERS[name](tmp_path / name)
+    words = ["data=file", f"data.path={tmp_path / name}", "method=pca", f"output={output}"]
+    run(*words, "data.drop=[patient,number]", f"run_dir={tmp_path}/run")
+    written = unpacked(tmp_path / "run", capsys)
+    assert not re.search("Secret|76543[2-5]\\d\\b", written)
+    assert ("embedding.h5ad holds" in written) == (output == "h5ad")
+
+
+def test_what_does_not_touch_a_dropped_column_is_kept(tmp_path, capsys):
+    analysed_in_scanpy(tmp_path / "t.h5ad")
+    words = ["data=file", f"data.path={tmp_path}/t.h5ad", "method=pca", "output=h5ad", "cluster.method=null"]
+    run(*words, f"run_dir={tmp_path}/whole")
+    assert "Secret" in unpacked(tmp_path / "whole", capsys)
+    run(*words, "data.drop=[patient,number]", f"run_dir={tmp_path}/run")
+    data = anndata.read_h5ad(tmp_path / "run" / "embedding.h5ad")
+    assert set(data.uns) == {"ranks4", "dendrogram_ward", "protocol", "pca"}
+    assert (list(data.obs), list(data.obsm["about"]), data.raw.shape) == (["ward"], ["ward"], (30, 3))
+    assert "with the columns 'ward'" in capsys.readouterr().out
 
 
 def test_other_columns_reach_the_page_only_as_metadata(tmp_path, capsys):

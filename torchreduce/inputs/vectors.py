@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_SEQUENCES = (list, tuple, np.ndarray, Tensor)
 
 
 def number_type(kind: pa.DataType) -> pa.DataType | None:
@@ -73,10 +74,10 @@ def holds_vectors(column: pd.Series) -> bool:
         return number_type(column.dtype.pyarrow_dtype) is not None
     if column.dtype != object:
         return False
-    first = next((cell for cell in column.array[:100] if not pd.api.types.is_scalar(cell)), None)
+    first = next((cell for cell in column.array[:100] if isinstance(cell, _SEQUENCES)), None)
     if isinstance(first, list | tuple):
         return bool(first) and isinstance(first[0], float | int | np.number)
-    return isinstance(first, np.ndarray | Tensor) and first.ndim == 1 and first.dtype != object
+    return first is not None and first.ndim == 1 and first.dtype != object
 
 
 def as_arrow_lists(column: pd.Series) -> Any:

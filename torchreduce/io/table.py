@@ -44,7 +44,7 @@ class Table:
     @property
     def metadata(self) -> pd.DataFrame:
         """The extras by id."""
-        return pd.DataFrame({name: column.array for name, column in self.extras.items()}, self.ids)
+        return self.extras.set_axis(self.ids) if len(self.extras.columns) else pd.DataFrame(index=self.ids)
 
     def take(self, rows: np.ndarray) -> "Table":
         return dataclasses.replace(

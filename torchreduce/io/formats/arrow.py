@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,42 +61,49 @@ def _parquet_vectors(path: Path, name: str, n: int) -> Vectors:
 def read_arrow(reading: Reading) -> Sheet:
     """A Feather file, or a stream such as Hugging Face's `datasets` saves."""
     path = reading.path
-    require_room(path, path.stat().st_size)
-    with path.open("rb") as file:
-        open_as = pa.ipc.open_file if file.read(6) == b"ARROW1" else pa.ipc.open_stream
-
-    def batches(fields: list[int], source: Callable[[str], pa.NativeFile]) -> Iterator[pa.RecordBatch]:
-        with source(str(path)) as file:
-            reader = open_as(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
-            is_stream = open_as is pa.ipc.open_stream
-            yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
-
     with pa.memory_map(str(path)) as file:
-        schema = open_as(file).schema
+        schema = _ipc_reader(file, []).schema
     lists = _list_columns(schema)
-    plain = [place for place, name in enumerate(schema.names) if name not in lists]
-    parts, n, size = [], 0, 0
-    for batch in batches(plain or [0], pa.memory_map):  # mapped, so that the vectors are passed over
-        parts += [batch] if plain else []
+    plain = [name for name in schema.names if name not in lists]
+    # The file is mapped for this pass, so that its vectors are skipped and not read.
+    parts, n = [], 0
+    fields = [place for place, name in enumerate(schema.names) if name not in lists] or [0]
+    for batch in _ipc_batches(pa.memory_map(str(path)), fields):
         n += len(batch)
-        require_room(path, size := size + 8 * len(batch) * len(plain))
-    if n == 0:
-        raise ValueError("The file holds no data.")
+        require_room(path, 8 * n * len(plain))
+        parts += [batch] if plain else []
+    table = pa.Table.from_batches(parts).combine_chunks() if parts else pa.table({})
+    vectors = {name: _ipc_vectors(path, schema, name, n) for name in lists if n}
+    return sheet_of_table(table, n, reading, vectors, schema)
 
-    def vectors(name: str) -> Vectors:
-        def cells() -> Iterator[pa.Array]:
-            return (batch[0] for batch in batches([schema.names.index(name)], pa.OSFile) if len(batch))
 
-        width = vector_width(next(cells()))
+def _ipc_vectors(path: Path, schema: pa.Schema, name: str, n: int) -> Vectors:
+    def parts() -> Iterator[pa.Array]:
+        batches = _ipc_batches(pa.OSFile(str(path)), [schema.names.index(name)])
+        return (batch[0] for batch in batches if len(batch))
 
-        def read() -> np.ndarray:
-            require_room(path, n * width * max(4, number_type(kind).bit_width // 8))  # type: ignore[union-attr]
-            return stacked(cells(), n, name)
+    first = next(parts())
+    width = vector_width(first)
+    cell_bytes = max(4, first.nbytes // max(1, len(first) * width))
 
-        return Vectors(kind := schema.field(name).type, width, read)
+    def read() -> np.ndarray:
+        require_room(path, n * width * cell_bytes)
+        return stacked(parts(), n, name)
 
-    table = pa.Table.from_batches(parts) if plain else pa.table({})
-    return sheet_of_table(table, n, reading, {name: vectors(name) for name in lists}, schema)
+    return Vectors(schema.field(name).type, width, read)
+
+
+def _ipc_reader(file: pa.NativeFile, fields: list[int]) -> Any:
+    open_as = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+    file.seek(0)
+    return open_as(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
+
+
+def _ipc_batches(file: pa.NativeFile, fields: list[int]) -> Iterator[pa.RecordBatch]:
+    with file:
+        reader = _ipc_reader(file, fields)
+        is_stream = isinstance(reader, pa.RecordBatchReader)
+        yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
 
 def read_json(reading: Reading) -> Sheet:

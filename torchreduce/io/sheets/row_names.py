@@ -91,7 +91,7 @@ def find_ids(
         name = names[place]
         return _is_unique(sheet, place), bool(_ID.fullmatch(name)), is_text[place], bool(name), -place
 
-    return [max(places, key=preference)], places
+    return places if len(places) == 1 else [max(places, key=preference)], places
 
 
 def find_descriptions(sheet: Sheet) -> np.ndarray:

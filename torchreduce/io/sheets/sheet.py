@@ -91,7 +91,7 @@ class Sheet:
 
     def text(self, column: int) -> list[str]:
         cells = self.columns[column].cast(pa.string()).fill_null("")
-        text = [cell.strip() for cell in cells.to_pylist()]
+        text = pc.utf8_trim_whitespace(cells).to_numpy().tolist()
         return list(map(unescaped, text)) if self.is_text_file else text
 
     def joined_text(self, columns: Sequence[int]) -> list[str]:

@@ -147,7 +147,8 @@ class UMAP(GraphReducer):
         yield iteration_count(self.n_iter_)
 
     def _bytes_per_neighbour(self) -> int:
-        return super()._bytes_per_neighbour() + 100 * bool(self.densmap)
+        start = 24 if is_spectral(self.init) else 0  # the graph again, in float64
+        return super()._bytes_per_neighbour() + start + 100 * bool(self.densmap)
 
     def _solver(self, problem: Problem) -> Solver:
         if self.min_dist > self.spread:

@@ -1,8 +1,10 @@
 """A group of processes, and a share of a fit's work among them."""
 
+import atexit
 import contextlib
 import datetime
 import functools
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -90,6 +92,7 @@ def join_group(backend: str, meeting: Path | None, rank: int, world: int) -> Gro
         store = None if meeting is None else dist.FileStore(str(meeting), world)
         with _yielding_threads() if backend == "gloo" else contextlib.nullcontext():
             dist.init_process_group(backend, timeout=STEP_TIMEOUT, world_size=world, rank=rank, store=store)
+        atexit.register(_leave_group)
     return GroupShard(_patient_group(dist.group.WORLD))
 
 
@@ -97,6 +100,14 @@ def join_group(backend: str, meeting: Path | None, rank: int, world: int) -> Gro
 def _patient_group(_: Any) -> Any:
     """For long waits. Unlike NCCL, gloo notices at once when a process has died."""
     return dist.new_group(timeout=PATIENT_TIMEOUT, backend="gloo")
+
+
+def _leave_group() -> None:
+    """A thread of gloo's that is still at work when Python shuts down aborts the process."""
+    _patient_group.cache_clear()
+    if dist.is_initialized() and dist.get_backend() == "gloo":  # NCCL could wait for a process that failed
+        dist.destroy_process_group()
+    gc.collect()
 
 
 @contextlib.contextmanager
