@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import scipy.io
 import scipy.sparse
 
@@ -39,6 +40,17 @@ FORMATS: dict[str, tuple[str, Callable[[Any, Path], Any], Callable[[Path], Any]]
     "csv.gz": ("medium", lambda x, path: _frame(x).to_csv(path), partial(pd.read_csv, index_col=0)),
     "xlsx": ("tiny small", lambda x, path: _frame(x).to_excel(path), partial(pd.read_excel, index_col=0)),
     "parquet": ("tiny medium wide large", lambda x, path: _frame(x).to_parquet(path), pd.read_parquet),
+    "vectors.parquet": (
+        "medium wide large",
+        lambda x, path: pd.DataFrame({"vector": list(x)}).to_parquet(path),
+        lambda path: (
+            pyarrow.parquet.read_table(path)[0]
+            .combine_chunks()
+            .flatten()
+            .to_numpy()
+            .reshape(pyarrow.parquet.read_metadata(path).num_rows, -1)
+        ),
+    ),
     "npy": ("tiny large", lambda x, path: np.save(path, x), np.load),
     "npz": ("sparse", lambda x, path: scipy.sparse.save_npz(path, x), scipy.sparse.load_npz),
     "mtx": ("sparse", lambda x, path: scipy.io.mmwrite(path, x), lambda path: scipy.io.mmread(path).tocsr()),

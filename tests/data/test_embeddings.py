@@ -189,6 +189,11 @@ def test_a_faulty_vector_is_named(cell, cause, suffix, tmp_path):
         tr.read(path)
 
 
+def test_a_missing_number_keeps_its_place(tmp_path):
+    table = tr.read(save(tmp_path / "x.jsonl", '{"v": [null, 1.5, 2]}\n{"v": [3, null, 5]}\n'))
+    np.testing.assert_array_equal(table.values, [[np.nan, 1.5, 2], [3, np.nan, 5]])
+
+
 def test_a_vector_that_numpy_cut_short_is_named(tmp_path):
     with pytest.raises(ValueError, match="row 1, was cut short"):
         tr.read(save(tmp_path / "x.csv", in_cells(lambda row: np.array2string(row, threshold=5))))

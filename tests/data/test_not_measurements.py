@@ -20,7 +20,12 @@ STATISTICS = {
 @pytest.mark.parametrize("program", STATISTICS)
 def test_unassigned_reads_are_not_genes(program, form, tmp_path):
     frame = pd.concat([COUNTS, pd.DataFrame(90_000, STATISTICS[program], SAMPLES)])
-    for text in (frame.to_csv(), frame.T.to_csv(), tabbed(beside(frame, symbol="x"), "gene")):
+    for text in (
+        frame.to_csv(),
+        frame.T.to_csv(),
+        frame.assign(gene=frame.index).to_csv(index=False),
+        tabbed(beside(frame, symbol="x"), "gene"),
+    ):
         assert_counts(tr.read(save(tmp_path / "t.txt", text, form)))
 
 

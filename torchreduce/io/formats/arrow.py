@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -112,14 +112,23 @@ def read_json(reading: Reading) -> Sheet:
     try:
         if data[:1000].lstrip().startswith(b"["):
             data = "\n".join(map(json.dumps, json.loads(data))).encode()
-        table = pyarrow.json.read_json(
-            pa.py_buffer(data), pyarrow.json.ReadOptions(block_size=block_for(data))
-        )
+        table = _parsed_json(data)
     except ValueError as error:
         raise ValueError(
             f"{reading.path} must hold a JSON object for each row, with one type under each name. {error}"
         ) from error
     return sheet_of_table(table, table.num_rows, reading)
+
+
+def _parsed_json(data: bytes) -> pa.Table:
+    blocks = pyarrow.json.ReadOptions(block_size=block_for(data))
+    table = pyarrow.json.read_json(pa.py_buffer(data), blocks)
+    try:
+        table.validate()
+    except pa.ArrowInvalid:  # while it infers a list's type, Arrow loses the nulls that the list starts with
+        types = pyarrow.json.ParseOptions(explicit_schema=table.schema)
+        table = pyarrow.json.read_json(pa.py_buffer(data), blocks, types)
+    return table
 
 
 def sheet_of_table(

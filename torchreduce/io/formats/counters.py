@@ -33,14 +33,15 @@ def read_feature_counts(reading: Reading) -> Sheet:
 
 def as_table_of_features(sheet: Sheet, reading: Reading) -> Sheet | None:
     """None unless the names of the rows show that they are the features."""
-    for place, column in enumerate(sheet.columns[:2]):  # a counter may come first
+    for place in np.flatnonzero(sheet.kinds[:, -1] == Kind.WORD).tolist():
+        column = sheet.columns[place]
         if column.type != pa.string() or not pc.any(pc.match_substring_regex(column, _TELLING_NAME)).as_py():
             continue
         if len(column.unique()) == len(sheet) and (
             unassigned_rows(names := sheet.text(place)) or has_nested_clades(names)
         ):
-            is_described = find_descriptions(sheet) | (np.arange(len(sheet.names)) < place)
-            is_described |= [is_called_id(name) for name in sheet.names]
+            is_described = find_descriptions(sheet)
+            is_described |= [is_called_id(name) or not name for name in sheet.names]
             described = names_at(sheet.names, is_described)
             return sheet.with_roles(ids=[sheet.names[place]], described_by=described, samples_in_columns=True)
     return None

@@ -13,8 +13,14 @@ _RECORDS = {
 
 
 def as_survey(sheet: Sheet, reading: Reading) -> Sheet | None:
-    records = [name for name in sheet.names if name in _RECORDS]
-    if "ResponseId" not in sheet.names or not records:
+    ids = [name for name in sheet.names if len(name) < 12 and _plain(name) == "responseid"]
+    known = set(map(_plain, _RECORDS))
+    if not ids or not (records := [name for name in sheet.names if _plain(name) in known]):
         return None
     reading.notes.append(f"This is a survey from Qualtrics. Its records are not answers: {listing(records)}.")
-    return sheet.with_roles(ids=["ResponseId"], described_by=records)
+    return sheet.with_roles(ids=ids[:1], described_by=records)
+
+
+def _plain(name: str) -> str:
+    """R and spreadsheets change a name's case, spaces and brackets."""
+    return "".join(filter(str.isalnum, name)).lower()

@@ -91,7 +91,7 @@ def _further_header_rows(
 
 def _survey_header_rows(rows: list[list[str]]) -> int:
     """Qualtrics writes the questions under the names and then, except in a workbook, its own ids."""
-    if len(rows) > 2 and all(_IMPORT_ID.match(cell) for cell in rows[2] if cell):
+    if len(rows) > 2 and any(map(_IMPORT_ID.match, rows[2])):
         return 2
     return int(len(rows) > 1 and ("ResponseId", "Response ID") in zip(*rows[:2], strict=False))
 

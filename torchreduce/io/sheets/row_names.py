@@ -119,7 +119,7 @@ def _is_axis(sheet: Sheet, place: int, transposed: bool) -> bool:
 
 def _names_rows(sheet: Sheet, place: int, leading: bool, is_text: bool, transposed: bool) -> bool:
     name, values = sheet.names[place], sheet.values[place]
-    if _UNNAMED.fullmatch(name) and leading:
+    if _UNNAMED.fullmatch(name) and leading and (place == 0 or not (values % 1 > 0).any()):
         return True
     if _ID.fullmatch(name) and not is_text:  # even with repeats, as a patient's visits have
         return bool((np.nan_to_num(values) % 1 == 0).all()) and len(np.unique(values)) > min(
