@@ -9,6 +9,7 @@ import torch
 
 import torchreduce as tr
 from tests.fixtures.make import FOLDER
+from tests.fixtures.make_runs import RUNS
 from tests.support import assert_near, blobs
 from tests.training.support import ITERATIVE, embedding, run
 from torchreduce.methods import METHODS
@@ -26,7 +27,7 @@ def test_a_released_model_opens_and_maps_as_it_did(name, device):
         assert_near(model.transform(rows[list(model.feature_names_in_)]), positions[name], 1e-3)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [*METHODS, "chain"])
 def test_every_method_has_a_fixture_in_the_present_format(name):
     model, saved = tr.load(FOLDER / f"{name}.pt"), np.load(FOLDER / f"{name}.npy")
     rows = pd.DataFrame(saved[:, :4], columns=model.feature_names_in_)
@@ -50,6 +51,17 @@ def test_a_released_checkpoint_whose_pairs_were_cut_to_fit_the_memory_resumes(tm
     assert run(f"resume={tmp_path}", "+trainer.max_steps=-1")["stress_is_estimate"]
     with np.load(FIXTURES / "positions.npz") as positions:
         assert_near(embedding(tmp_path), positions["cramped_mds_run"], 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_of_format_2_resumes(name, tmp_path):
+    folder = FIXTURES.with_name("format_2")
+    shutil.copytree(folder / f"{name}_run", tmp_path, dirs_exist_ok=True)
+    assert read_state(tmp_path / "last.ckpt")["solver"]["done"] == (name == "pca")
+    run(f"resume={tmp_path}", f"data.path={folder / 'rows.csv'}", "+trainer.max_steps=-1")
+    # UMAP's last epochs are taken with today's rate and repulsion.
+    assert_near(embedding(tmp_path), np.load(folder / f"{name}_run.npy"), 0.06 if name == "umap" else 3e-3)
 
 
 class Trap:
