@@ -173,7 +173,7 @@ def search(x: np.ndarray, k: int, metric: str = "euclidean", with_peer: bool = T
     return Case(
         x,
         "true neighbours found",
-        lambda found: measures.overlap(measures.neighbours(_as_points(x, metric), rows, k), found[rows]),
+        lambda found: measures.overlap(measures.neighbors(_as_points(x, metric), rows, k), found[rows]),
         {
             name: partial(find, k=k, metric=metric)
             for name, find in ({"torchreduce": who.search} | peers).items()

@@ -18,7 +18,7 @@ MOST_QUERIES = 70_000
 ISLAND_RADIUS, TORN_LENGTH = 0.04, 0.1  # of a map's width
 
 
-def neighbours(x: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
+def neighbors(x: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
     return NearestNeighbors(n_neighbors=k + 1).fit(x).kneighbors(x[rows], return_distance=False)[:, 1:]
 
 
@@ -32,7 +32,7 @@ def queries(n: int, most: int = MOST_QUERIES) -> np.ndarray:
 
 def recall(x: np.ndarray, z: np.ndarray, most_queries: int = MOST_QUERIES) -> float:
     """The share of each row's 10 nearest neighbours in the data that are among its 10 nearest on the map."""
-    return overlap(*(neighbours(points, queries(len(x), most_queries), 10) for points in (x, z)))
+    return overlap(*(neighbors(points, queries(len(x), most_queries), 10) for points in (x, z)))
 
 
 def islands(z: np.ndarray) -> int:
@@ -48,7 +48,7 @@ def islands(z: np.ndarray) -> int:
 def torn_edges(x: np.ndarray, z: np.ndarray) -> float:
     """The share of each row's 10 nearest neighbours that are drawn over a tenth of the map's width away."""
     rows = queries(len(x))
-    lengths = np.linalg.norm(z[rows, None] - z[neighbours(x, rows, 10)], axis=2)
+    lengths = np.linalg.norm(z[rows, None] - z[neighbors(x, rows, 10)], axis=2)
     return float((lengths > TORN_LENGTH * np.ptp(z, axis=0).max()).mean())
 
 

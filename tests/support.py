@@ -105,5 +105,5 @@ def fuzzy_graph(d, n_neighbors=15):
 def umap_cross_entropy(d, z):
     w, (a, b) = fuzzy_graph(d), fit_curve(0.1, 1.0)
     closeness = 1 / (1 + a * (squareform(pdist(numpy(z))) ** 2 + 1e-4) ** b)
-    strangers = -(np.log(1 - closeness) * (1 - np.eye(len(w)))).sum(1) / (len(w) - 1)
-    return (-(w * np.log(closeness)).sum() + REPULSION * w.sum(1) @ strangers) / w.sum()
+    negative_samples = -(np.log(1 - closeness) * (1 - np.eye(len(w)))).sum(1) / (len(w) - 1)
+    return (-(w * np.log(closeness)).sum() + REPULSION * w.sum(1) @ negative_samples) / w.sum()

@@ -7,7 +7,7 @@ import torch
 from benchmarks import synthetic
 from tests.gpu.traffic import bytes_of_search
 from torchreduce.dissimilarities.spaces import euclidean_space
-from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.graph.search import find_neighbors
 from torchreduce.ops.search import candidates
 from torchreduce.ops.search.sieve import SieveIndex
 
@@ -61,7 +61,7 @@ def test_rows_of_any_width(width, gpu):
 
 def test_nearby_parts_alone_give_the_recall_that_is_reported(gpu):
     x = torch.from_numpy(synthetic.dense(30_000, 40)).to(gpu)
-    found = find_neighbours(euclidean_space(x), 10)
+    found = find_neighbors(euclidean_space(x), 10)
     rows = found.order[::50]
     true = torch.cdist(x[rows], x).topk(11, largest=False).indices[:, 1:]
     recall = (found.indices[::50, :, None] == true[:, None]).any(2).float().mean().item()

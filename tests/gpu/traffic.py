@@ -5,7 +5,7 @@ from unittest import mock
 import torch
 
 from torchreduce.dissimilarities.spaces import euclidean_space
-from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.graph.search import find_neighbors
 from torchreduce.ops.search import candidates, sieve
 
 
@@ -37,5 +37,5 @@ def bytes_of_search(x, k, meter):
         mock.patch.object(candidates, "rough_products", rough_products),
     ):
         tally = meter.reset()
-        recall = find_neighbours(space, k).recall
+        recall = find_neighbors(space, k).recall
     return tally.bytes_moved + sum(read), recall

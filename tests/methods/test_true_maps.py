@@ -130,7 +130,10 @@ def assert_apart(places, z):
 @pytest.mark.parametrize("metric", ["jaccard", "cosine", "precomputed"])
 def test_rows_that_share_nothing_are_set_apart_and_named(name, metric, device):
     families, strangers = families_and_strangers()
-    everyone, new = np.r_[families, strangers], np.r_[strangers, families[:5] + 0.1 * families[5:10]]
+    everyone, new = (
+        np.r_[families, strangers],
+        np.r_[strangers, families[:5] + 0.1 * families[5:10]],
+    )
     if metric == "precomputed":
         everyone, new = cdist(everyone, everyone, "jaccard"), cdist(new, families, "jaccard")[11:]
         families = everyone[:180, :180]

@@ -11,7 +11,7 @@ from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonne
 from torchreduce.ops.algebra.matrices import SparseRows, take_rows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, potential_grid, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, rough_isotonic, stress
-from torchreduce.ops.search import affinities, candidates, duplicates, neighbours, paths
+from torchreduce.ops.search import affinities, candidates, duplicates, neighbors, paths
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -63,13 +63,13 @@ def force_cases():
 
 
 def sampled_cases():
-    laws = (sampled_forces.UMAP_LAW, sampled_forces.PACMAP_LAW, sampled_forces.LOCALMAP_LAW)
-    for (m, n, width), law in itertools.product(((1, 2, 2), (37, 261, 2), (9, 20, 6)), laws):
+    laws = (sampled_forces.UMAP_FORCE, sampled_forces.PACMAP_FORCE, sampled_forces.LOCALMAP_FORCE)
+    for (m, n, width), force_kind in itertools.product(((1, 2, 2), (37, 261, 2), (9, 20, 6)), laws):
         y, edges, order = 12 * rand(n, width), sparse_rows(m, n), torch.arange(n + sampled_forces.RUN) * 7 % n
-        edges = edges._replace(values=50 * edges.values - 0.2 * bool(law))
+        edges = edges._replace(values=50 * edges.values - 0.2 * bool(force_kind))
         epoch, extra = (
-            sampled_forces.Epoch(law, 1.5, 0.9, 3, 2**31 - 5, 0.5, 0.7, 0.9),
-            rand(m, width) if law else None,
+            sampled_forces.Epoch(force_kind, 1.5, 0.9, 3, 2**31 - 5, 0.5, 0.7, 0.9),
+            rand(m, width) if force_kind else None,
         )
         yield sampled_forces.transposed_rows, (y, order)
         yield (
@@ -180,9 +180,9 @@ CASES = [
 
 def thread_cases():
     """Large enough to be cut into shares, or for kernels that are compared with something else."""
-    near = neighbours.build_index.definition(rand(300, 4), 300).search(12)[1]
-    edges = SparseRows.from_neighbours(near, rand(300, 12))
-    yield neighbours.build_index, (rand(2500, 40), 2500)
+    near = neighbors.build_index.definition(rand(300, 4), 300).search(12)[1]
+    edges = SparseRows.from_neighbors(near, rand(300, 12))
+    yield neighbors.build_index, (rand(2500, 40), 2500)
     yield affinities.reversed_edges, (near, rand(300, 12), 5, slice(20, 200))
     back = affinities.reversed_edges(near, rand(300, 12), 0, slice(0, 300))
     yield affinities.merged_edges, (edges.starts, edges, back, 300, True)

@@ -27,7 +27,7 @@ from tests.ops.cases import (
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout import forces, momentum_step, repulsion_plan
 from torchreduce.ops.pairs import isotonic
-from torchreduce.ops.search import affinities, neighbours, neighbours_cpu
+from torchreduce.ops.search import affinities, neighbors, neighbors_cpu
 from torchreduce.runtime import dispatch, threads
 
 
@@ -80,12 +80,12 @@ def test_a_faulty_triton_kernel_is_tried_once_and_replaced(fault, monkeypatch):
 
 @pytest.mark.parametrize(("n", "p", "k"), [(2, 1, 1), (129, 3, 128), (700, 11, 15), (2500, 43, 30)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("as_bytes", sorted({False, neighbours_cpu.MULTIPLIES_BYTES}))
+@pytest.mark.parametrize("as_bytes", sorted({False, neighbors_cpu.MULTIPLIES_BYTES}))
 def test_neighbours_are_exact(n, p, k, dtype, as_bytes, device, monkeypatch):
-    monkeypatch.setattr(neighbours_cpu, "MULTIPLIES_BYTES", as_bytes)
+    monkeypatch.setattr(neighbors_cpu, "MULTIPLIES_BYTES", as_bytes)
     x = (rand(n, p, dtype=dtype) / torch.arange(1, p + 1)).to(device)
     for queries in (None, x[:77] * 1.1):
-        found, indices = neighbours.build_index(x, n).search(k, queries=queries)
+        found, indices = neighbors.build_index(x, n).search(k, queries=queries)
         everything = torch.cdist((x if queries is None else queries).double(), x.double())
         if queries is None:
             everything.fill_diagonal_(torch.inf)
@@ -93,7 +93,7 @@ def test_neighbours_are_exact(n, p, k, dtype, as_bytes, device, monkeypatch):
         torch.testing.assert_close(found, everything.topk(k, largest=False).values, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(found, everything.gather(1, indices.long()), rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(
-            found, neighbours.build_index.definition(x, n).search(k, queries=queries)[0], rtol=1e-4, atol=1e-6
+            found, neighbors.build_index.definition(x, n).search(k, queries=queries)[0], rtol=1e-4, atol=1e-6
         )
 
 
@@ -122,7 +122,7 @@ def test_probabilities_have_the_perplexity(device):
 def test_weights_are_made_symmetric(route, is_fuzzy, device):
     near, weights = rand(300, 300).argsort()[:, :30].to(device), rand(300, 30).to(device)
     one_way = weights.new_zeros(300, 300).scatter_(1, near, weights)
-    edges = SparseRows.from_neighbours(near.int(), weights)
+    edges = SparseRows.from_neighbors(near.int(), weights)
     back = getattr(affinities.reversed_edges, route)(near.int(), weights, 0, slice(0, 300))
     both = getattr(affinities.merged_edges, route)(edges.starts, edges, back, 300, is_fuzzy)
     dense = torch.zeros_like(one_way).index_put_(
@@ -194,8 +194,8 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
             ]  # some are written to
             written = [part for part in own if isinstance(part, torch.Tensor)]
             result = on_threads(count, operation.cpu_kernel, *own)
-            if operation is neighbours.build_index:
-                result = result.search(9), result.search(9, reach=0.2)
+            if operation is neighbors.build_index:
+                result = result.search(9), result.search(9, probe_radius=0.2)
             results.append([result, written])
         for other in results[1:]:
             torch.testing.assert_close(

@@ -206,11 +206,11 @@ def test_the_submitit_launcher_runs_the_jobs(tmp_path):
 
 
 def test_a_comparison_searches_once(tmp_path, monkeypatch):
-    counts, search = [], neighbor_graph.find_neighbours
-    monkeypatch.delattr("torchreduce.core.graph_based.find_neighbours")
+    counts, search = [], neighbor_graph.find_neighbors
+    monkeypatch.delattr("torchreduce.core.neighbor_search.find_neighbors")
     monkeypatch.setattr(
         neighbor_graph,
-        "find_neighbours",
+        "find_neighbors",
         lambda space, k, **more: counts.append(k) or search(space, k, **more),
     )
     scores = run(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchreduce.inputs.ids import aligned
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.rules import FLAG
 from torchreduce.inputs.tables import as_matrix, like_input
 from torchreduce.runtime.precision import full_precision
@@ -21,7 +21,7 @@ def align(z: Any, reference: Any, *, scale: bool = True) -> Any:
     """
     FLAG.check("scale", scale)
     with full_precision():
-        own, target, dtype = _pair(z := understood(z), reference)
+        own, target, dtype = _pair(z := coerce_input(z), reference)
         own, centre = own - own.mean(0), target.mean(0)
         left, agreements, right = torch.linalg.svd(own.T @ (target - centre))
         factor = agreements.sum() / own.square().sum() if scale else 1

@@ -8,7 +8,7 @@ out at the border.
 
 import numpy as np
 
-NEIGHBOURS = 15
+NEIGHBORS = 15
 ROWS_PER_LINK = 3  # a row of a small island has few true neighbours
 INNER_CUTS = (0.25, 0.5)  # the shares of an island's rows that they leave on the border's side
 THIN_BORDER, THICK_BORDER = 0.08, 1.25  # times the links across those
@@ -39,7 +39,7 @@ class _Borders:
     def __init__(self, distances: np.ndarray, islands: np.ndarray) -> None:
         self.distances = np.nan_to_num(distances, copy=False, nan=2 * np.nanmax(distances))
         np.fill_diagonal(distances, np.inf)
-        k = min(NEIGHBOURS, len(islands) - 1)
+        k = min(NEIGHBORS, len(islands) - 1)
         some = distances.argpartition(k - 1)[:, :k]
         lengths = np.take_along_axis(distances, some, 1)
         self.nearest, self.radii = np.take_along_axis(some, lengths.argsort(), 1), lengths.mean(1)
@@ -57,7 +57,7 @@ class _Borders:
         crossing = np.where(np.arange(len(sizes)) == group, 0, outward + inward)
         for other in np.argsort(-crossing, kind="stable")[: np.count_nonzero(crossing)]:
             # A dense cluster holds the nearest rows of much that is not near it. Only links both ways count.
-            has_all_links = sizes[[group, other]].min() >= ROWS_PER_LINK * NEIGHBOURS
+            has_all_links = sizes[[group, other]].min() >= ROWS_PER_LINK * NEIGHBORS
             border = 2 * min(outward[other], inward[other]) if has_all_links else crossing[other]
             if is_leaky or self._touch(owners == group, owners == other, border, starts, ends):
                 return int(other)
@@ -69,7 +69,7 @@ class _Borders:
         margins, inner = np.zeros(len(one)), []  # how much farther the other side is than a row's own
         for own, far in ((one, other), (other, one)):
             margins[own] = self._gaps(own, far) - self._gaps(own, own)
-            cuts = np.quantile(margins[own], [min(2 * NEIGHBOURS / own.sum(), INNER_CUTS[0]), *INNER_CUTS])
+            cuts = np.quantile(margins[own], [min(2 * NEIGHBORS / own.sum(), INNER_CUTS[0]), *INNER_CUTS])
             is_inside = own[starts] & own[ends]
             first, second = (margins[rows[is_inside]] < cuts[:, None] for rows in (starts, ends))
             inner.append((first != second).sum(1))

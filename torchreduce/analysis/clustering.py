@@ -211,9 +211,9 @@ def _hdbscan(points: np.ndarray, least: int, order: np.ndarray) -> Landmarks:
             f"For {len(points):,} rows, min_cluster_size must be at least {enough}. For less, use Leiden."
         )
     leaves, size = _leaves(points, order, count), max(2, round(least * count / len(points)))
-    neighbours = min(size, 15, count)
-    clusters = HDBSCAN(size, neighbours, copy=True).fit_predict(leaves)
-    cores = NearestNeighbors(n_neighbors=neighbours).fit(leaves).kneighbors(leaves)[0][:, -1]
+    neighbors = min(size, 15, count)
+    clusters = HDBSCAN(size, neighbors, copy=True).fit_predict(leaves)
+    cores = NearestNeighbors(n_neighbors=neighbors).fit(leaves).kneighbors(leaves)[0][:, -1]
     # The rows that the sample missed reach farther into a cluster's tail than its own did.
     return Landmarks(leaves, clusters, 2 * pd.Series(cores).groupby(clusters).transform("max").to_numpy())
 

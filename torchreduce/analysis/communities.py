@@ -18,7 +18,7 @@ from torchreduce.io.parts import optional
 from torchreduce.ops.search.duplicates import fingerprints
 from torchreduce.runtime.shard import ALONE
 
-LEIDEN_NEIGHBOURS = 15
+LEIDEN_NEIGHBORS = 15
 _GENERATOR_LOCK = threading.Lock()  # igraph has one generator for the whole process
 
 
@@ -26,7 +26,7 @@ def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int, ids: pd
     """Each row's community, by modularity on UMAP's weights, as in scanpy."""
     igraph, n = optional("igraph", "leiden"), len(points)
     graph = (
-        neighbors(as_features(points), min(LEIDEN_NEIGHBOURS, n - 1), random_state=seed, device="cpu")
+        neighbors(as_features(points), min(LEIDEN_NEIGHBORS, n - 1), random_state=seed, device="cpu")
         if graph is None
         else graph
     )

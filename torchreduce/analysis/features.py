@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 
 from torchreduce.inputs.ids import aligned, as_classes
-from torchreduce.inputs.objects import column_names, names_of, understood
+from torchreduce.inputs.objects import coerce_input, column_names, names_of
 from torchreduce.inputs.tables import as_matrix, like_input
 from torchreduce.ops.algebra.matrices import is_sparse, take_rows
 from torchreduce.runtime.tiles import row_tiles
@@ -20,7 +20,7 @@ def feature_scores(x: Any, z: Any, *, features: Sequence[Any] | None = None) -> 
     These are the species scores of an ordination. The frame has a row for each feature and the columns `z1`,
     `z2` and so on. A feature that is always 0 has NaN. `features` names the columns, if `x` does not.
     """
-    x, z = aligned(x=understood(x), z=z)
+    x, z = aligned(x=coerce_input(x), z=z)
     with names_of(x):
         weights = as_matrix(x, sparse=True, non_negative_for="feature_scores").detach().cpu()
     places = as_matrix(z).detach().cpu().double().numpy()
@@ -40,7 +40,7 @@ def markers(x: Any, groups: Any, *, features: Sequence[Any] | None = None) -> pd
     `share_elsewhere` count the rows that are not 0. Rows with no group are left out. There are no p-values,
     since groups that were found in the same data would make them far too small.
     """
-    x, groups = aligned(x=understood(x), groups=groups)
+    x, groups = aligned(x=coerce_input(x), groups=groups)
     with names_of(x):
         values = as_matrix(x, sparse=True).detach().cpu()
     classes, codes = as_classes(groups, values.shape[0])

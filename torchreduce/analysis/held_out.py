@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import takes_pair_matrix
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import pick_rows
@@ -71,7 +71,7 @@ def _last_step(model: Any, x: Any) -> tuple[Any, Any]:
 
 def _as_rows(method: Any, x: Any) -> Any:
     """A frame or a tensor."""
-    if isinstance(x := understood(x), pd.DataFrame) and not takes_pair_matrix(method):
+    if isinstance(x := coerce_input(x), pd.DataFrame) and not takes_pair_matrix(method):
         return x.reset_index(drop=True)
     if takes_pair_matrix(method) and (np.ndim(x) == 1 or np.shape(x)[0] == np.shape(x)[1]):
         return as_square(x, "The matrix", missing=True)

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 PIXELS = 200
 BLUR = 0.012  # of the map's width, or more if the points are few
-CLOSE_NEIGHBOUR, MOST_ROWS = 5, 20_000
+CLOSE_NEIGHBOR, MOST_ROWS = 5, 20_000
 SURROUNDINGS = 5  # times the blur
 SHORE = 0.2  # of the greatest density in the surroundings
 FEWEST_ROWS, LEAST_SHARE = 6, 0.01  # of an island
@@ -24,7 +24,7 @@ def islands_on(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if len(points) == len(rows)
         else points[np.random.default_rng(0).permutation(len(z))[:MOST_ROWS]]
     )
-    spacing = np.median(KDTree(drawn).query(points[rows], CLOSE_NEIGHBOUR + 1)[0][:, -1])
+    spacing = np.median(KDTree(drawn).query(points[rows], CLOSE_NEIGHBOR + 1)[0][:, -1])
     blur = max(BLUR, 0.8 * spacing)
     pixels, ink = tuple((drawn * (PIXELS - 1)).round().astype(int).T), np.zeros((PIXELS, PIXELS))
     np.add.at(ink, pixels, 1)

@@ -27,7 +27,7 @@ from torchreduce.analysis.votes import label_scores
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
-from torchreduce.graph.neighbor_graph import neighbours_by_row
+from torchreduce.graph.neighbor_graph import neighbors_by_row
 from torchreduce.inputs.ids import aligned
 from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
@@ -131,7 +131,7 @@ def point_recall(
     integer(1).check("k", k)
     spaces = data_and_map(x, z, metric, types, device)
     k = max(1, min(k, (spaces[0].n - 1) // 2))
-    near, drawn = (neighbours_by_row(space, k, "auto", random_state).indices for space in spaces)
+    near, drawn = (neighbors_by_row(space, k, "auto", random_state).indices for space in spaces)
     kept = (torch.cat([near, drawn], 1).sort().values.diff() == 0).sum(1)
     return kept.cpu().numpy() / k
 

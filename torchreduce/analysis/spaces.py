@@ -13,7 +13,7 @@ from torch import Tensor
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, euclidean_space, space_of
 from torchreduce.inputs.ids import aligned
-from torchreduce.inputs.objects import Named, understood
+from torchreduce.inputs.objects import Named, coerce_input
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
@@ -45,7 +45,7 @@ def on_its_device(analysis: Callable[P, R]) -> Callable[P, R]:
 def data_space(x: Any, metric: str, types: Mapping[Any, Any] | None, device: Any) -> Space:
     if isinstance(x, Space):
         return x
-    x = understood(x)
+    x = coerce_input(x)
     METRIC_RULES["metric"].check("metric", metric)
     is_plain = (
         metric == "euclidean" and not types and scipy.sparse.issparse(x.values if isinstance(x, Named) else x)

@@ -14,14 +14,14 @@ from torchreduce.analysis.shuffling import Grouping, Shuffler, Units
 from torchreduce.analysis.spaces import nearest_first, on_its_device, to_others
 from torchreduce.dissimilarities.spaces import euclidean_space
 from torchreduce.inputs.ids import aligned, are_classes, as_classes, as_labels
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.ops.algebra.matrices import csr
 from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.waiting import shown_if_slow
 
-NEIGHBOURS, LOCAL_ROWS = 10, 2000
+NEIGHBORS, LOCAL_ROWS = 10, 2000
 
 
 @shown_if_slow("Fitting the variables")
@@ -51,7 +51,7 @@ def fit_variables(
     cannot be tested has NaN, as does text that is different in most rows.
     """
     z, frame, subjects = aligned(z=z, frame=frame, subjects=subjects)
-    frame = pd.DataFrame(frame if isinstance(frame, Mapping) else understood(frame)).infer_objects()
+    frame = pd.DataFrame(frame if isinstance(frame, Mapping) else coerce_input(frame)).infer_objects()
     points = as_matrix(z).detach().to(device, torch.float64)
     if len(frame) != len(points):
         raise ValueError(f"frame has {len(frame)} rows, but the map has {len(points)}.")
@@ -101,7 +101,7 @@ def _centres(centred: Tensor, units: Units, test: Shuffler) -> dict[str, float]:
 
 def _patches(points: Tensor, units: Units, is_number: bool, test: Shuffler) -> dict[str, float]:
     """Moran's I for a number. For classes, the neighbours that share a class, beyond chance."""
-    n, k = len(points), max(1, min(NEIGHBOURS, len(points) // 5))
+    n, k = len(points), max(1, min(NEIGHBORS, len(points) // 5))
     rows = torch.arange(n + 1, device=points.device)
     near = units.of_row[nearest_first(to_others(euclidean_space(points), rows[:-1]), k)]
     links = csr(rows * k, near.flatten(), points.new_ones(n * k), (n, units.count))

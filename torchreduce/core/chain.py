@@ -10,14 +10,14 @@ from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
 from torchreduce.inputs.ids import index_of
-from torchreduce.inputs.objects import Named, understood
+from torchreduce.inputs.objects import Named, coerce_input
 
 
 class Chain(nn.Sequential):
     """Takes raw rows through every step. Fitted attributes are those of the last step."""
 
     def transform(self, X: Any) -> Any:
-        X = understood(X)
+        X = coerce_input(X)
         for step in self.steps():
             result = step.transform(X)
             # The rows keep their names, for the next step's messages.

@@ -13,7 +13,7 @@ from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.matching import refuse_other_order, verified
 from torchreduce.graph.neighbor_graph import checked_graph, require_graph_memory
-from torchreduce.graph.neighbours import Neighbours, find_neighbours
+from torchreduce.graph.search import Neighbors, find_neighbors
 from torchreduce.graph.unrelated import Limits, lies_on_ring, on_ring, warn_of_unrelated
 from torchreduce.inputs.ids import ids_in
 from torchreduce.ops.algebra.matrices import pick_rows
@@ -22,15 +22,15 @@ from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.shard import Shard
 
 
-def _checked_graph(graph: Any, problem: Problem) -> Neighbours:
+def _checked_graph(graph: Any, problem: Problem) -> Neighbors:
     x = problem.x
-    neighbours = checked_graph(graph, x.shape[0], problem.learned["coding_"]["metric"], x.device)
+    neighbors = checked_graph(graph, x.shape[0], problem.learned["coding_"]["metric"], x.device)
     refuse_other_order(graph, fingerprints(x), ids_in(problem.index))
-    return neighbours
+    return neighbors
 
 
 class GraphReducer(PairwiseReducer):
-    """A method defines `neighbours_needed` and `_place_among`. Its solver calls `neighbours_for`."""
+    """A method defines `neighbors_needed` and `_place_among`. Its solver calls `neighbors_for`."""
 
     extra_inputs: ClassVar[dict[str, Any]] = {"graph": _checked_graph}
     keeps_sparse = True
@@ -39,7 +39,7 @@ class GraphReducer(PairwiseReducer):
     limits_: list[float]
     unrelated_rows_: Tensor
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         """For each row, without the row itself."""
         raise NotImplementedError
 
@@ -47,11 +47,11 @@ class GraphReducer(PairwiseReducer):
         """New rows' positions, from their nearest training rows. Those at infinity do not count."""
         raise NotImplementedError
 
-    def _bytes_per_neighbour(self) -> int:
+    def _bytes_per_neighbor(self) -> int:
         return 36
 
     def solver_for(self, problem: Problem) -> Solver:
-        given, needed = problem.extras.get("graph"), min(self.neighbours_needed(), problem.x.shape[0] - 1)
+        given, needed = problem.extras.get("graph"), min(self.neighbors_needed(), problem.x.shape[0] - 1)
         if given and given.indices.shape[1] < needed:
             raise ValueError(
                 f"graph has {given.indices.shape[1]} neighbours a row, and this method needs {needed}."
@@ -60,7 +60,7 @@ class GraphReducer(PairwiseReducer):
         require_graph_memory(
             problem.space,
             needed,
-            self._bytes_per_neighbour(),
+            self._bytes_per_neighbor(),
             type(self).__name__,
             max(1, problem.shard.world - 1),
         )
@@ -112,10 +112,10 @@ class GraphReducer(PairwiseReducer):
         return _without_rows(self.tensors.embedding_, self._unrelated_rows)
 
 
-def neighbours_for(problem: Problem, k: int, shard: Shard, exact: Any = "auto") -> Neighbours:
+def neighbors_for(problem: Problem, k: int, shard: Shard, exact: Any = "auto") -> Neighbors:
     """From the user's graph, if there is one. Rows that are unrelated are at infinity."""
     if (given := problem.extras.get("graph")) is None:
-        found = find_neighbours(problem.space, k, shard, exact, problem.seed)
+        found = find_neighbors(problem.space, k, shard, exact, problem.seed)
     else:
         own = given.order[shard.share(problem.space.n)]
         found = given._replace(

@@ -12,7 +12,7 @@ from torchreduce.core.search import SearchReducer
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
-from torchreduce.graph.neighbours import nearest_rows, with_far_gaps
+from torchreduce.graph.search import nearest_rows, with_far_gaps
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
@@ -95,7 +95,7 @@ class PairwiseReducer(SearchReducer):
         positions = self.tensors.embedding_[known]
         if len(new := (known < 0).nonzero()[:, 0]):
             space = self._space()
-            indices, distances = nearest_rows(space, self.neighbours_to_place, pick_rows(x, new))
+            indices, distances = nearest_rows(space, self.neighbors_to_place, pick_rows(x, new))
             gaps, nearest = distances[:, 0], indices[:, 0]
             if gaps.isinf().any():
                 raise ValueError(
@@ -109,7 +109,7 @@ class PairwiseReducer(SearchReducer):
         return positions
 
     @property
-    def neighbours_to_place(self) -> int:
+    def neighbors_to_place(self) -> int:
         return 1
 
     def _space(self) -> Space:

@@ -25,7 +25,7 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
-from torchreduce.inputs.objects import column_names, is_from_torch, names_of, understood
+from torchreduce.inputs.objects import coerce_input, column_names, is_from_torch, names_of
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
 from torchreduce.ops.algebra.matrices import cells_in_a_row, is_sparse, take_rows
@@ -122,13 +122,13 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
-        X = understood(X)
+        X = coerce_input(X)
         with self._shown_if_slow():
             return self._as_output(self.training_positions(self._solve_anywhere(X, y=y, **extras)), X)
 
     def transform(self, X: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
-        X = understood(X)
+        X = coerce_input(X)
         with self._shown_if_slow():
             return self._as_output(self._positions(X), X)
 
@@ -157,7 +157,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
             raise TypeError(f"{type(self).__name__}.fit takes no {tables.listing(unknown)}.")
         seed = getattr(self, "random_state", 0)
         seed = shard.from_first(secrets.randbits(62)) if seed is None else int(seed)
-        x, learned = understood(x), dict[str, Any]()
+        x, learned = coerce_input(x), dict[str, Any]()
         with full_precision(), names_of(x):
             rows = self._read(x, learned).detach()
             tables.check_fittable(rows)

@@ -12,7 +12,7 @@ from torchreduce.dissimilarities.coding import FUNCTION, METRIC_RULES, METRICS, 
 from torchreduce.dissimilarities.mixed import as_frame, stack_frames
 from torchreduce.dissimilarities.spaces import TableSpace, space_of_rows
 from torchreduce.inputs.ids import ids_of, index_of
-from torchreduce.inputs.objects import column_names, understood
+from torchreduce.inputs.objects import coerce_input, column_names
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import one_of
@@ -44,7 +44,7 @@ def dissimilarity(
     (one_of(*METRICS) | FUNCTION).check("metric", metric)
     METRIC_RULES["types"].check("types", types)
     DEVICE.check("device", device)
-    x, y = understood(x), None if y is None else understood(y)
+    x, y = coerce_input(x), None if y is None else coerce_input(y)
     needs_grad = torch.is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in (x, y))
     with full_precision(needs_grad):
         table, split = (x, None) if y is None else _stack(x, y, metric)

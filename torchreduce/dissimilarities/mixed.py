@@ -10,7 +10,7 @@ import scipy.sparse
 from torchreduce.dissimilarities import numeric_blocks
 from torchreduce.dissimilarities.numeric_blocks import Column
 from torchreduce.exceptions import UnseenLevelWarning
-from torchreduce.inputs.objects import Named, column_names, is_from_torch, understood
+from torchreduce.inputs.objects import Named, coerce_input, column_names, is_from_torch
 from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_shape, listing, name_cell
 from torchreduce.ops.pairs import distances
@@ -27,7 +27,7 @@ TYPE = one_of(*RULES) | Rule("a list of levels in order", lambda v: isinstance(v
 
 
 def as_frame(x: Any) -> pd.DataFrame:
-    if isinstance(x := understood(x), Named):
+    if isinstance(x := coerce_input(x), Named):
         return as_frame(x.values).set_axis(x.index).rename(columns=dict(enumerate(column_names(x) or ())))
     if is_from_torch(x) or scipy.sparse.issparse(x):
         x = as_matrix(x, missing=True).detach().cpu().numpy()

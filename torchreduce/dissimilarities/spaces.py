@@ -22,7 +22,7 @@ from torchreduce.ops.algebra.sparse import row_sums, sparse_product
 from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
 from torchreduce.ops.search.index import Index
-from torchreduce.ops.search.neighbours import build_index
+from torchreduce.ops.search.neighbors import build_index
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
@@ -37,7 +37,7 @@ class Space(abc.ABC):
     rows: Tensor
     unit: float
     n: int
-    known_to: torch.dtype  # the precision of the input, whatever the precision of `rows`
+    input_dtype: torch.dtype  # the precision of the input, whatever the precision of `rows`
     dtype: torch.dtype  # of the dissimilarities
     is_euclidean = False  # the dissimilarities are the distances between `rows`
     has_coordinates = False  # `rows` are points whose distances order the dissimilarities
@@ -85,7 +85,7 @@ class TableSpace(Space):
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
         self.rows, self.n, self.rules = rows, len(rows), coding.rules(rows)
-        self.known_to = self.dtype = rows.dtype
+        self.input_dtype = self.dtype = rows.dtype
         self.is_euclidean, self.is_angular = coding.metric in EUCLIDEAN, coding.metric in ANGULAR
         self.has_coordinates = self.is_euclidean or self.is_angular
         has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
@@ -156,7 +156,7 @@ class MatrixSpace(Space):
 
     def __init__(self, rows: Tensor, unit: float | None = None) -> None:
         self.rows, self.n = rows, rows.shape[1]
-        self.known_to = self.dtype = rows.dtype
+        self.input_dtype = self.dtype = rows.dtype
         self.unit = unit or float(power_of_two_unit(max(t.nan_to_num().max() for t in rows.split(256))))
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
@@ -190,7 +190,7 @@ class FunctionSpace(Space):
 
     def __init__(self, rows: Tensor, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.rows, self.n, self.compare = rows, len(rows), compare
-        self.known_to = self.dtype = rows.dtype
+        self.input_dtype = self.dtype = rows.dtype
         self.unit = float(
             power_of_two_unit(compare(rows[:1], rows[:: max(1, len(rows) // 256)]).nan_to_num().max())
         )
@@ -209,7 +209,7 @@ class SparseSpace(Space):
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
         self.rows, self.n, self.coding = rows, rows.shape[0], coding
-        self.known_to = self.dtype = rows.dtype
+        self.input_dtype = self.dtype = rows.dtype
         self._squares = row_sums(with_values(rows, rows.values().double().square()))
         self.is_euclidean = coding.metric == "euclidean"
         has_units = coding.metric in ("euclidean", "manhattan")

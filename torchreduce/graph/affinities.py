@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.search.affinities import (
     conditional_probabilities,
@@ -34,26 +34,26 @@ def check_perplexity(perplexity: float, n: int) -> None:
         )
 
 
-def neighbour_count(perplexity: float) -> int:
+def neighbor_count(perplexity: float) -> int:
     return math.ceil(3 * perplexity)
 
 
-def perplexity_affinities(neighbours: Neighbours, perplexities: Sequence[float], shard: Shard) -> Affinities:
+def perplexity_affinities(neighbors: Neighbors, perplexities: Sequence[float], shard: Shard) -> Affinities:
     """t-SNE's P. With several perplexities, the mean of theirs."""
-    distances, n = neighbours.distances, len(neighbours.order)
+    distances, n = neighbors.distances, len(neighbors.order)
     conditional = conditional_probabilities(distances, float(perplexities[0]), n)
     for perplexity in perplexities[1:]:
         conditional += conditional_probabilities(distances, float(perplexity), n)
-    return symmetric(neighbours.order, neighbours.indices, conditional.div_(2 * n * len(perplexities)), shard)
+    return symmetric(neighbors.order, neighbors.indices, conditional.div_(2 * n * len(perplexities)), shard)
 
 
-def fuzzy_affinities(neighbours: Neighbours, shard: Shard) -> Affinities:
+def fuzzy_affinities(neighbors: Neighbors, shard: Shard) -> Affinities:
     """UMAP's graph."""
-    distances = neighbours.distances
+    distances = neighbors.distances
     weights = torch.empty_like(distances, dtype=torch.float32)
     for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
         weights[tile] = memberships(distances[tile])
-    return symmetric(neighbours.order, neighbours.indices, weights, shard, is_fuzzy=True)
+    return symmetric(neighbors.order, neighbors.indices, weights, shard, is_fuzzy=True)
 
 
 def symmetric(
@@ -68,7 +68,7 @@ def symmetric(
         more = reversed_edges(targets, values, first, shard.share(n))
         incoming = more if incoming is None else merged_edges(incoming.starts, incoming, more, n, False)
     assert incoming
-    outgoing = SparseRows.from_neighbours(indices, weights)
+    outgoing = SparseRows.from_neighbors(indices, weights)
     return Affinities(order, merged_edges(outgoing.starts, outgoing, incoming, n, is_fuzzy))
 
 

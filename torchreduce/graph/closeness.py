@@ -6,7 +6,7 @@ import numpy as np
 import scipy.optimize
 from torch import Tensor
 
-# The weight of a point's strangers, for each unit of the weight of its edges. It is that of five negative
+# The weight of a point's negative samples, for each unit of the weight of its edges. It is that of five negative
 # samples an edge. More would keep more neighbours, but would tear curves and sheets into false clusters.
 REPULSION = 2.5
 
@@ -23,6 +23,6 @@ def fit_curve(min_dist: float, spread: float) -> tuple[float, float]:
 
 
 def pair_costs(squares: Tensor, a: float, b: float) -> tuple[Tensor, Tensor]:
-    """What these squared gaps cost between neighbours, -log φ, and between strangers, -log(1 - φ)."""
+    """What these squared gaps cost between neighbours, -log φ, and between negative samples, -log(1 - φ)."""
     powers = a * (squares + 1e-4) ** b
     return powers.log1p(), REPULSION * (1 / powers).log1p()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import row_tiles
@@ -37,7 +37,7 @@ def refuse_other_order(graph: Any, fingerprints: Tensor, ids: pd.Index | None) -
         )
 
 
-def verified(graph: Neighbours, space: Space) -> tuple[float, bool]:
+def verified(graph: Neighbors, space: Space) -> tuple[float, bool]:
     """The share of the true neighbours that the graph holds, and whether its distances are the data's.
 
     A graph of other rows is refused. One may come from another form of the same rows, as scanpy's comes from
@@ -74,7 +74,7 @@ def verified(graph: Neighbours, space: Space) -> tuple[float, bool]:
     return recall, bool(errors.median() <= SAME)
 
 
-def _measured(graph: Neighbours, space: Space, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _measured(graph: Neighbors, space: Space, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The dissimilarities of the listed neighbours and of the true ones, and the rank of the first listed."""
     to_all = space.to_rows(space.take(rows)).nan_to_num_(torch.inf).scatter_(1, rows[:, None], torch.inf)
     measured = to_all.gather(1, graph.indices[rows].long())

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
-from torchreduce.graph.neighbours import Neighbours, find_neighbours
+from torchreduce.graph.search import Neighbors, find_neighbors
 from torchreduce.inputs.ids import ids_of
-from torchreduce.inputs.objects import names_of, understood
+from torchreduce.inputs.objects import coerce_input, names_of
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, integer
 from torchreduce.inputs.tables import float_type, like_input
@@ -123,15 +123,15 @@ def neighbors(
     given = {"metric": metric, "types": types, "n_neighbors": n_neighbors, "exact": exact}
     for name, value in (given | {"random_state": random_state, "device": device}).items():
         rules[name].check(name, value)
-    with full_precision(), names_of(x := understood(x)):
+    with full_precision(), names_of(x := coerce_input(x)):
         coding = Coding.learn(x, metric, types)
         rows = coding.encode_all(x, sparse=True).detach()
         if n_neighbors >= (n := rows.shape[0]):
             raise ValueError(f"n_neighbors must be at most {n - 1} for {n} rows; got {n_neighbors}.")
 
-        def search(device: torch.device) -> Neighbours:
+        def search(device: torch.device) -> Neighbors:
             space = space_of_rows(moved(rows, device), coding)
-            return neighbours_by_row(
+            return neighbors_by_row(
                 space, n_neighbors, exact if exact == "auto" else bool(exact), random_state
             )
 
@@ -141,10 +141,10 @@ def neighbors(
     return NeighborGraph(*parts, found.recall, coding.metric, fingerprints(rows).cpu(), ids_of(x))
 
 
-def neighbours_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbours:
+def neighbors_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbors:
     """As `checked_graph` gives them: of every row, in the rows' own order and units."""
     require_graph_memory(space, k, 32, "The neighbour graph")
-    found = find_neighbours(space, k, exact=exact, seed=seed)
+    found = find_neighbors(space, k, exact=exact, seed=seed)
     back = found.order.argsort()
     distances = found.distances.index_select(0, back).mul_(space.unit)
     return found._replace(indices=found.indices.index_select(0, back), distances=distances)
@@ -158,7 +158,7 @@ def require_graph_memory(space: Space, k: int, bytes_each: float, task: str, wor
     require_memory(needed, space.rows.device, f"{task} of {space.n:,} rows", "Use fewer rows or neighbours.")
 
 
-def checked_graph(graph: Any, n: int, metric: str, device: torch.device) -> Neighbours:
+def checked_graph(graph: Any, n: int, metric: str, device: torch.device) -> Neighbors:
     """A user's graph, once it is safe for kernels to index with."""
     graph = NeighborGraph.from_scipy(graph) if scipy.sparse.issparse(graph) else graph
     if not isinstance(graph, NeighborGraph):
@@ -195,6 +195,6 @@ def checked_graph(graph: Any, n: int, metric: str, device: torch.device) -> Neig
         if wrong.any():
             raise ValueError(f"Row {row_name(wrong.nonzero()[0, 0])} of graph holds {fault}.")
     indices = indices.where(~absent, (rows + 1) % n).int()
-    return Neighbours(
+    return Neighbors(
         locality_order(indices) if indices.numel() else rows[:, 0], indices, distances, graph.recall
     )

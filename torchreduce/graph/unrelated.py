@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import UnrelatedRowsWarning
-from torchreduce.graph.neighbours import Neighbours, nearest_rows
+from torchreduce.graph.search import Neighbors, nearest_rows
 from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn
@@ -59,19 +59,19 @@ class Limits(NamedTuple):
     def below_ceiling(self, distances: Tensor) -> Tensor:
         return distances if math.isinf(self.ceiling) else distances.where(distances < self.ceiling, torch.inf)
 
-    def related(self, neighbours: Neighbours, shard: Shard) -> Neighbours:
+    def related(self, neighbors: Neighbors, shard: Shard) -> Neighbors:
         """With infinity for each pair that has nothing in common, and for each edge of a far row."""
-        order, indices, distances, _ = neighbours
+        order, indices, distances, _ = neighbors
         n, distances = len(order), self.below_ceiling(distances)
         is_own_far = distances[:, 0] >= self.far
         if not (is_far := shard.gather(is_own_far, n)).any():
-            return neighbours._replace(distances=distances)
+            return neighbors._replace(distances=distances)
         places = order.argsort()
         company = is_far[places[indices[:, :COMPANIONS]]].sum(1)
         is_own_cut = is_own_far & (2 * company <= COMPANIONS)
         is_cut = shard.gather(is_own_cut, n)[places[indices]] | is_own_cut[:, None]
         distances, ranking = distances.masked_fill(is_cut, torch.inf).sort(stable=True)
-        return neighbours._replace(indices=indices.gather(1, ranking), distances=distances)
+        return neighbors._replace(indices=indices.gather(1, ranking), distances=distances)
 
     def are_unrelated(self, space: Space, nearest: Tensor, gaps: Tensor, unrelated_rows: Tensor) -> Tensor:
         """For new rows, from each one's nearest training row and the gap to that."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from torchreduce.inputs.objects import Named, understood
+from torchreduce.inputs.objects import Named, coerce_input
 from torchreduce.inputs.tables import listing
 
 
@@ -110,7 +110,7 @@ def _natural_key(label: Any) -> tuple[Any, ...]:
 def _with_index(given: Any) -> Any:
     """Labels may be of any kind, and only some kinds of data can have ids."""
     return (
-        understood(given)
+        coerce_input(given)
         if any(hasattr(type(given), name) for name in ("obs_names", "to_pandas", "named"))
         else given
     )

@@ -35,7 +35,7 @@ class Named:
         return len(self.shape)
 
 
-def understood(x: Any) -> Any:
+def coerce_input(x: Any) -> Any:
     """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, `Batches` or lists."""
     if isinstance(x, np.ndarray):
         return pd.DataFrame(x) if x.dtype.names and x.ndim == 1 else x
@@ -74,7 +74,7 @@ def as_features(x: Any) -> Named:
 
     Anything that takes a metric would otherwise stop, since the table may hold dissimilarities.
     """
-    if isinstance(x := understood(x), Named):
+    if isinstance(x := coerce_input(x), Named):
         return replace(x, is_pair_matrix=False, is_features=True)
     if isinstance(x, pd.DataFrame):
         return Named(x.to_numpy(), x.index, x.columns, is_features=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import matching_rows
-from torchreduce.inputs.objects import Named, column_names, understood
+from torchreduce.inputs.objects import Named, coerce_input, column_names
 from torchreduce.inputs.tables import as_matrix, name_cell
 from torchreduce.ops.algebra.matrices import is_sparse
 from torchreduce.runtime.memory import require_memory
@@ -79,7 +79,7 @@ def as_pair_weights(x: Any, n: int, index: pd.Index | None) -> Tensor:
 def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
     """A new symmetric matrix. A vector is read as the upper triangle, row by row, as scipy's."""
     _refuse_sparse(x)
-    x = np.asarray(x) if isinstance(x := understood(x), list | tuple) else x
+    x = np.asarray(x) if isinstance(x := coerce_input(x), list | tuple) else x
     x = x.rows if isinstance(x, Batches) else x
     if x.ndim == 1:
         condensed = x.to_frame() if isinstance(x, pd.Series) else x[:, None]

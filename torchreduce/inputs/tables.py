@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.inputs.batches import Batches, refuse_unclear_axes
-from torchreduce.inputs.objects import Named, column_names, is_pair_matrix, names_of, understood
+from torchreduce.inputs.objects import Named, coerce_input, column_names, is_pair_matrix, names_of
 from torchreduce.ops.algebra.matrices import csr, dense_rows, is_sparse, stored_values
 from torchreduce.runtime.devices import within_reach
 from torchreduce.runtime.memory import require_memory
@@ -33,7 +33,7 @@ def as_matrix(
     With `sparse`, sparse input stays so, as CSR. With `missing`, NaN is allowed.
     `non_negative_for` names whatever cannot take negative values.
     """
-    if is_pair_matrix(x := understood(x)):
+    if is_pair_matrix(x := coerce_input(x)):
         raise ValueError(
             "This is a matrix of dissimilarities, not a table. Give it to an MDS or to a graph method."
         )

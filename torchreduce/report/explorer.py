@@ -14,7 +14,7 @@ from torchreduce.analysis.scores import is_quick_to_search, point_recall, qualit
 from torchreduce.analysis.spaces import fitted_space
 from torchreduce.core.chain import Chain
 from torchreduce.inputs.ids import aligned, as_labels, ids_of
-from torchreduce.inputs.objects import Named, column_names, understood
+from torchreduce.inputs.objects import Named, coerce_input, column_names
 from torchreduce.inputs.tables import as_matrix, like_input
 from torchreduce.io.files import atomic_path
 from torchreduce.io.table import Table
@@ -82,7 +82,7 @@ def explore(
     inputs = {f"the map {name!r}" if name else "z": points for name, points in given.items()}
     *maps, data, labels, names = aligned(**inputs, data=data, labels=labels, names=names)
     data, arrays = (
-        None if data is None else understood(data),
+        None if data is None else coerce_input(data),
         [as_array(as_matrix(points)) for points in maps],
     )
     n, values = len(arrays[0]), _values_of(data, len(arrays[0]))

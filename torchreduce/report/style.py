@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import figure
 from torch import Tensor
 
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import coerce_input
 from torchreduce.report.colours import PALETTE
 
 QUIET = "#555555"
@@ -74,5 +74,5 @@ def literal(text: Any, longest: int = 40) -> str:
 
 
 def as_array(values: Any) -> np.ndarray:
-    values = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else understood(values)
+    values = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else coerce_input(values)
     return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)

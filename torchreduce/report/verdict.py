@@ -10,7 +10,7 @@ import scipy.stats
 from torchreduce.inputs.tables import listing
 
 # The least score of each kind that earns trust, and the least that earns some.
-NEIGHBOURS, ISLANDS = (0.95, 0.85), (0.85, 0.6)
+NEIGHBORS, ISLANDS = (0.95, 0.85), (0.85, 0.6)
 ERRORS_SAVED = (0.85, 0.6)  # by the vote, of those that the commonest label would make
 PROPORTIONS = (1 / 1.35, 1 / 2)  # of one over a distortion
 LUCK = 0.001  # the greatest chance that guessing does as well as a trusted vote
@@ -29,7 +29,7 @@ def verdict(scores: Mapping[str, Any], dominant_columns: Sequence[str] = ()) -> 
         if isinstance(value, int | float) and math.isfinite(value)
     }
     claims = {
-        "trustworthiness": _neighbours,
+        "trustworthiness": _neighbors,
         "islands_apart": _islands,
         "gap_distortion": _gaps,
         "size_distortion": _sizes,
@@ -58,8 +58,8 @@ def dominance_words(columns: Sequence[str]) -> str:
     )
 
 
-def _neighbours(scores: Mapping[str, Any]) -> Finding:
-    trust = _grade(scores["trustworthiness"], NEIGHBOURS)
+def _neighbors(scores: Mapping[str, Any]) -> Finding:
+    trust = _grade(scores["trustworthiness"], NEIGHBORS)
     how = {TRUSTED: "Nearly all are", IN_PART: "Most are", NOT: "Many are not"}[trust]
     kept = f"{scores['neighbour_recall']:.0%} of each row's {scores['neighbours']} nearest stay its nearest"
     return Finding(trust, f"that points which are close on the map are alike. {how}, and {kept}.")

@@ -29,7 +29,7 @@ class Purpose(enum.IntEnum):
     HELD_OUT_ROWS = 16
     BATCHES = 17
     LAYERS = 18
-    BATCH_NEIGHBOURS = 19
+    BATCH_NEIGHBORS = 19
     SCORED_ROWS = 20
     SHUFFLED_COLUMNS = 21
     CONSENSUS_ROWS = 22

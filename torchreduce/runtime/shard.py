@@ -15,21 +15,21 @@ class Shard:
 
     rank = 0
     world = 1
-    burden = 0.0  # work that the first process has to itself, relative to all the shared work
+    first_rank_load = 0.0  # work that the first process has to itself, relative to all the shared work
 
     def share(self, n: int) -> slice:
         """This process's range of `n` items. It may be empty."""
         return slice(*self.edges(n)[self.rank : self.rank + 2])
 
     def edges(self, n: int) -> list[int]:
-        if not self.burden or self.world == 1:
+        if not self.first_rank_load or self.world == 1:
             return [n * rank // self.world for rank in range(self.world + 1)]
-        first = int(n * max(0, (1 + self.burden) / self.world - self.burden))
+        first = int(n * max(0, (1 + self.first_rank_load) / self.world - self.first_rank_load))
         return [0, *(first + (n - first) * rank // (self.world - 1) for rank in range(self.world))]
 
-    def with_burden(self, burden: float) -> Self:
+    def with_first_rank_load(self, first_rank_load: float) -> Self:
         other = copy.copy(self)
-        other.burden = burden
+        other.first_rank_load = first_rank_load
         return other
 
     def each(self, part: Tensor) -> Iterator[Tensor]:

@@ -12,7 +12,7 @@ from torchreduce.core.reducer import facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.inputs.batches import Batches, refuse_unclear_axes
-from torchreduce.inputs.objects import understood
+from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import FLAG, SHARE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix, flat_rows
@@ -98,7 +98,7 @@ class PCA(ClosedFormReducer):
 
     def fit(self, X: Any, y: Any = None, **extras: Any) -> Self:
         """As for every method. A `Dataset` or a `DataLoader` is read once, a part at a time."""
-        if extras or not isinstance(X := understood(X), Batches):
+        if extras or not isinstance(X := coerce_input(X), Batches):
             return super().fit(X, y, **extras)
         self.check_parameters()
         with full_precision():
@@ -120,7 +120,7 @@ class PCA(ClosedFormReducer):
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
-        if isinstance(X := understood(X), Batches):
+        if isinstance(X := coerce_input(X), Batches):
             return self.fit(X, y, **extras).transform(X)
         return super().fit_transform(X, y, **extras)
 
@@ -130,7 +130,7 @@ class PCA(ClosedFormReducer):
         It keeps a (p, p) triangle at most. Until enough rows have come, later components are zero.
         """
         self.check_parameters()
-        X, started = understood(X), self.__sklearn_is_fitted__()
+        X, started = coerce_input(X), self.__sklearn_is_fitted__()
         if started and not hasattr(self, "triangle_"):
             raise ValueError(
                 "This PCA came from fit, which keeps too little of large data to add rows to. "

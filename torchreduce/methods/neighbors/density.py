@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import CLIP
@@ -14,16 +14,16 @@ DENSITY_EPOCHS, DENSITY_SHARE = 200, 0.3  # the epochs that it adds, and the las
 STRENGTH, VARIANCE_SHIFT = 2.0, 0.1
 
 
-def log_radii(neighbours: Neighbours, affinities: Affinities, shard: Shard) -> Tensor:
+def log_radii(neighbors: Neighbors, affinities: Affinities, shard: Shard) -> Tensor:
     """Each point's standardised log of Σ w d² / Σ w."""
     order, edges = affinities
-    squares = neighbours.distances.nan_to_num(posinf=0).double().square()
+    squares = neighbors.distances.nan_to_num(posinf=0).double().square()
     squares = (
         squares / shard.max(squares.max() if len(squares) else squares.sum()).clamp_min(1e-300)
     ).float() + 1e-30
     # An edge may come from either end or from both, so the sum of its squares needs their count.
     sums, counts = (
-        symmetric(order, neighbours.indices, part, shard).weights
+        symmetric(order, neighbors.indices, part, shard).weights
         for part in (squares, torch.ones_like(squares))
     )
     keys, by_key = (sums.rows() * len(order) + sums.columns).sort()

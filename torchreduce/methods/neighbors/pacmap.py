@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbours_for
+from torchreduce.core.graph_based import GraphReducer, neighbors_for
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.neighbours import Neighbours, with_far_gaps
+from torchreduce.graph.search import Neighbors, with_far_gaps
 from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
-from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbours
+from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors
 from torchreduce.methods.neighbors.starts import (
     is_spectral,
     nearest_graph,
@@ -22,7 +22,7 @@ from torchreduce.methods.neighbors.starts import (
     spectral_start,
 )
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.ops.layout.sampled_forces import LOCALMAP_LAW, PACMAP_LAW, Epoch
+from torchreduce.ops.layout.sampled_forces import LOCALMAP_FORCE, PACMAP_FORCE, Epoch
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 EXTRA_CANDIDATES = 50
@@ -72,7 +72,7 @@ class PaCMAP(GraphReducer):
         "init": one_of("spectral", "pca", "random") | ARRAY,
     }
     advice = Advice(pca_first=50)
-    neighbours_to_place = 10
+    neighbors_to_place = 10
 
     n_iter_: int
 
@@ -93,7 +93,7 @@ class PaCMAP(GraphReducer):
         self.n_neighbors, self.metric, self.types, self.local = n_neighbors, metric, types, local
         self.init, self.random_state = init, random_state
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         return self.n_neighbors + EXTRA_CANDIDATES
 
     def diagnostics(self) -> Iterator[Diagnostic]:
@@ -104,7 +104,7 @@ class PaCMAP(GraphReducer):
         return PaCMAPSolver(self, problem)
 
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
-        return place_among_neighbours(self.tensors.embedding_.float(), indices, distances, spread=2.0)
+        return place_among_neighbors(self.tensors.embedding_.float(), indices, distances, spread=2.0)
 
 
 class PaCMAPSolver(SampledLayout):
@@ -125,16 +125,16 @@ class PaCMAPSolver(SampledLayout):
         super().step()
 
     def epoch(self, salt: int) -> Epoch:
-        law, runs, early = PACMAP_LAW, 2, self.iteration / PHASES[0]
+        force_kind, runs, early = PACMAP_FORCE, 2, self.iteration / PHASES[0]
         near, mid_near = (2.0, 1000 * (1 - early) + 3 * early) if early < 1 else (3.0, 3.0)
         if self.iteration >= PHASES[1]:
             near, mid_near = 1.0, 0.0
-            law, runs = (LOCALMAP_LAW, 6) if self.pacmap.local else (law, runs)
+            force_kind, runs = (LOCALMAP_FORCE, 6) if self.pacmap.local else (force_kind, runs)
         # Fresh far pairs keep the points astir, so the rate must fall for them to settle.
         rate = min(1.0, (PHASES[2] - self.iteration) / 150)
-        return Epoch(law, near, mid_near, runs, salt, rate, 0.9, 0.999)
+        return Epoch(force_kind, near, mid_near, runs, salt, rate, 0.9, 0.999)
 
-    def push(self) -> Tensor:
+    def repulsion(self) -> Tensor:
         return self.y.new_full((self.own.stop - self.own.start,), 2 * FAR_SHARE * self.near_count)
 
     def result(self) -> Fitted:
@@ -143,11 +143,11 @@ class PaCMAPSolver(SampledLayout):
     def _begin(self) -> None:
         pacmap, problem, shard = self.pacmap, self.problem, self.shard
         start = plain_start(pacmap.init, problem, pacmap.n_components)
-        neighbours = neighbours_for(problem, pacmap.neighbours_needed(), shard)
+        neighbors = neighbors_for(problem, pacmap.neighbors_needed(), shard)
         if is_spectral(pacmap.init):
-            start = spectral_start(nearest_graph(neighbours, shard), start, problem.seed, shard)
-        order, self.recall = neighbours.order, neighbours.recall
-        near, weights = self._near_pairs(neighbours)
+            start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
+        order, self.recall = neighbors.order, neighbors.recall
+        near, weights = self._near_pairs(neighbors)
         mid_near = self._mid_near_pairs(order)
         near_edges = symmetric(order, near, weights, shard).weights
         mid_edges = symmetric(order, mid_near, -torch.ones_like(mid_near, dtype=torch.float32), shard).weights
@@ -155,16 +155,16 @@ class PaCMAPSolver(SampledLayout):
             Affinities(order, _side_by_side(near_edges, mid_edges)), scaled(start[order], 0.01, problem.seed)
         )
 
-    def _near_pairs(self, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+    def _near_pairs(self, neighbors: Neighbors) -> tuple[Tensor, Tensor]:
         """The nearest by d² / σᵢσⱼ, where σ is the mean distance to the fourth to sixth neighbours."""
-        d = with_far_gaps(neighbours.distances)
+        d = with_far_gaps(neighbors.distances)
         scales = self.shard.gather(d[:, min(3, d.shape[1] - 1) : 6].mean(1), self.n)[
-            neighbours.order.argsort()
+            neighbors.order.argsort()
         ]
         scales = scales.maximum(1e-6 * d.new_tensor(float(scales.median()) or 1))
-        costs = (d / scales.index_select(0, neighbours.indices.flatten()).view_as(d)).mul_(d)
+        costs = (d / scales.index_select(0, neighbors.indices.flatten()).view_as(d)).mul_(d)
         best = costs.topk(self.near_count, largest=False).indices
-        return neighbours.indices.gather(1, best), neighbours.distances.gather(1, best).isfinite().float()
+        return neighbors.indices.gather(1, best), neighbors.distances.gather(1, best).isfinite().float()
 
     def _mid_near_pairs(self, order: Tensor) -> Tensor:
         """Each is the second nearest of six random rows."""

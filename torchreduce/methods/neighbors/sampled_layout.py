@@ -1,4 +1,4 @@
-"""The layout that UMAP and PaCMAP share: Adam on neighbours' pulls and on pushes from sampled strangers."""
+"""The layout that UMAP and PaCMAP share: Adam on neighbours' pulls and on pushes from negative samples."""
 
 import abc
 import functools
@@ -24,7 +24,7 @@ EPOCHS_PER_STEP = 10
 
 
 class SampledLayout(GraphLayout):
-    """After `begin`, each step takes ten epochs. A method defines `epoch` and `push`."""
+    """After `begin`, each step takes ten epochs. A method defines `epoch` and `repulsion`."""
 
     log_every = 5
     moments: Saved[Tensor]
@@ -38,8 +38,8 @@ class SampledLayout(GraphLayout):
         """The settings for the present iteration, with its rate before Adam's correction."""
 
     @abc.abstractmethod
-    def push(self) -> Tensor:
-        """For each of this process's points, the weight of all its strangers together."""
+    def repulsion(self) -> Tensor:
+        """For each of this process's points, the weight of all its negative samples together."""
 
     def extra_gradient(self) -> Tensor | None:
         return None
@@ -51,7 +51,7 @@ class SampledLayout(GraphLayout):
         self.moments, self.iteration = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1]), 0
 
     def step(self) -> None:
-        edges, push = SparseRows(*self.edges), self._push
+        edges, repulsion = SparseRows(*self.edges), self._repulsion
         for _ in range(min(EPOCHS_PER_STEP, self.epochs - self.iteration)):
             epoch, count = self.epoch(self._salts[self.iteration]), self.iteration + 1
             epoch = epoch._replace(
@@ -59,7 +59,7 @@ class SampledLayout(GraphLayout):
             )
             shuffled = transposed_rows(self.y, self._shuffle)
             moved, self.moments = sampled_step(
-                self.y, shuffled, self.own.start, edges, push, self.extra_gradient(), self.moments, epoch
+                self.y, shuffled, self.own.start, edges, repulsion, self.extra_gradient(), self.moments, epoch
             )
             self.y, self.iteration = self.shard.gather(moved, self.n), count
         self.done = self.iteration == self.epochs
@@ -82,8 +82,8 @@ class SampledLayout(GraphLayout):
         self.moments = self.moments[self.own].contiguous()
 
     @functools.cached_property
-    def _push(self) -> Tensor:
-        return self.push()
+    def _repulsion(self) -> Tensor:
+        return self.repulsion()
 
     @functools.cached_property
     def _shuffle(self) -> Tensor:
@@ -99,7 +99,7 @@ class SampledLayout(GraphLayout):
         )
 
 
-def place_among_neighbours(frozen: Tensor, indices: Tensor, distances: Tensor, spread: float) -> Tensor:
+def place_among_neighbors(frozen: Tensor, indices: Tensor, distances: Tensor, spread: float) -> Tensor:
     """Each new row at the heart of its neighbours on the map, where `spread` is a small gap.
 
     No other row counts, and there is no repulsion, which would ring the clusters with new rows.

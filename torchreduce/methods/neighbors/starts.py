@@ -11,8 +11,8 @@ from torchreduce.core.pairwise import given_start
 from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities, whole_graph
-from torchreduce.graph.neighbours import Neighbours
 from torchreduce.graph.pieces import pieces_of
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
@@ -23,7 +23,7 @@ from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-START_NEIGHBOURS = 14
+START_NEIGHBORS = 14
 MOST_MODES, MODE_TOLERANCE = 10, 1e-2
 SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
 WEAKEST_EDGE = 1e-4  # across a weaker one, each side would shrink to a dot
@@ -55,7 +55,7 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
     size = min(SAMPLE_ROWS, max(256 + 2 * k, SAMPLE_CELLS // rows.shape[1]))
     sample = space.take(RandomStream(seed).subset(space.n, size, rows.device)).to_dense()
     data = Centred(sample.double())
-    data.known_to = sample.dtype
+    data.input_dtype = sample.dtype
     axes = principal_axes(data, k, seed=seed)
     if axes.rank < min(k, rows.shape[1]) and size < space.n:  # rare rows may hold the other axes
         return classical_start(space, k, seed, ALONE, is_rough=True)
@@ -77,10 +77,10 @@ def is_spectral(init: Any) -> bool:
     return isinstance(init, str) and init == "spectral"
 
 
-def nearest_graph(neighbours: Neighbours, shard: Shard) -> Affinities:
+def nearest_graph(neighbors: Neighbors, shard: Shard) -> Affinities:
     """UMAP's usual graph, for the start of a method whose own has far more edges."""
-    indices, distances = (part[:, :START_NEIGHBOURS].contiguous() for part in neighbours[1:3])
-    return fuzzy_affinities(neighbours._replace(indices=indices, distances=distances), shard)
+    indices, distances = (part[:, :START_NEIGHBORS].contiguous() for part in neighbors[1:3])
+    return fuzzy_affinities(neighbors._replace(indices=indices, distances=distances), shard)
 
 
 def spectral_start(affinities: Affinities, classical: Tensor, seed: int, shard: Shard) -> Tensor:

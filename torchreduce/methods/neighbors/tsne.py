@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Wording, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts, with_unrelated_apart
+from torchreduce.core.graph_based import GraphReducer, neighbors_for, search_facts, with_unrelated_apart
 from torchreduce.core.pairwise import first_duplicates
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.graph.affinities import check_perplexity, neighbour_count, perplexity_affinities
+from torchreduce.graph.affinities import check_perplexity, neighbor_count, perplexity_affinities
 from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.methods.neighbors.starts import is_spectral, nearest_graph, plain_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import (
@@ -92,7 +92,7 @@ class TSNE(GraphReducer):
         "learning_rate": AUTO | POSITIVE,
     }
     advice = Advice(pca_first=50)
-    neighbours_to_place = neighbour_count(PLACEMENT_PERPLEXITY)
+    neighbors_to_place = neighbor_count(PLACEMENT_PERPLEXITY)
 
     kl_divergence_: Tensor
     perplexity_: float
@@ -125,8 +125,8 @@ class TSNE(GraphReducer):
         yield Score("kl_divergence", float(self.kl_divergence_), meaning)
         yield iteration_count(self.n_iter_)
 
-    def neighbours_needed(self) -> int:
-        return neighbour_count(max(self.perplexities))
+    def neighbors_needed(self) -> int:
+        return neighbor_count(max(self.perplexities))
 
     @property
     def perplexities(self) -> list[float]:
@@ -149,13 +149,13 @@ class TSNE(GraphReducer):
         """Minimise each row's own KL divergence against the frozen map."""
         frozen = at_least_two_columns(self.tensors.embedding_.float())
         perplexity = min(PLACEMENT_PERPLEXITY, self.perplexity_)
-        indices, distances = (part[:, : neighbour_count(perplexity)] for part in (indices, distances))
+        indices, distances = (part[:, : neighbor_count(perplexity)] for part in (indices, distances))
         p = conditional_probabilities(distances, perplexity)
         # Start on the neighbour that suits the others best: their mean may lie between clusters.
         near = frozen[indices]
         costs = [(p * (near - spot[:, None]).square().sum(2).log1p()).sum(1) for spot in near.unbind(1)]
         y = frozen[indices.gather(1, torch.stack(costs, 1).argmin(1, keepdim=True))[:, 0]]
-        affinities, active = SparseRows.from_neighbours(indices, p), frozen.any(0)
+        affinities, active = SparseRows.from_neighbors(indices, p), frozen.any(0)
         field = plan_repulsion(frozen, PLACEMENT_BORDER).field_of(frozen)
         velocity = torch.zeros_like(y)
         for _ in range(PLACEMENT_ITERATIONS):
@@ -181,14 +181,14 @@ class TSNESolver(TSNELayout):
             return super().step()
         tsne, problem, shard = self.tsne, self.problem, self.shard
         start = plain_start(tsne.init, problem, tsne.n_components)
-        neighbours = neighbours_for(problem, tsne.neighbours_needed(), shard)
+        neighbors = neighbors_for(problem, tsne.neighbors_needed(), shard)
         if is_spectral(tsne.init):
-            start = spectral_start(nearest_graph(neighbours, shard), start, problem.seed, shard)
+            start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
         goes_on = not isinstance(tsne.init, str) and tsne.early_iter == 0
         start = start - start.mean(0) if goes_on else shrunken_start(start, problem.seed)
-        self.recall = neighbours.recall
+        self.recall = neighbors.recall
         self.begin(
-            perplexity_affinities(neighbours, tsne.perplexities, shard), start[first_duplicates(problem)]
+            perplexity_affinities(neighbors, tsne.perplexities, shard), start[first_duplicates(problem)]
         )
 
     def result(self) -> Fitted:

@@ -25,7 +25,7 @@ START_SPREAD = 1e-4
 MOMENTUM = 0.8
 LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
-GRID_BURDEN, FEWEST_GRID_ROWS = 0.7, 5000  # the grid's usual cost, relative to all the attraction
+GRID_LOAD, FEWEST_GRID_ROWS = 0.7, 5000  # the grid's usual cost, relative to all the attraction
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class TSNELayout(GraphLayout):
 
     def __init__(self, schedule: Schedule, problem: Problem, n_components: int) -> None:
         has_grid = n_components < 3 and problem.x.shape[0] >= FEWEST_GRID_ROWS
-        super().__init__(problem, problem.shard.with_burden(GRID_BURDEN * has_grid))
+        super().__init__(problem, problem.shard.with_first_rank_load(GRID_LOAD * has_grid))
         self.schedule = schedule
         self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbours_for
+from torchreduce.core.graph_based import GraphReducer, neighbors_for
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
@@ -26,7 +26,7 @@ from torchreduce.inputs.rules import (
 )
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
-from torchreduce.methods.neighbors.sampled_layout import place_among_neighbours
+from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors
 from torchreduce.methods.neighbors.starts import is_spectral, plain_start
 from torchreduce.methods.neighbors.supervision import checked_targets, supervised
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
@@ -95,7 +95,7 @@ class UMAP(GraphReducer):
     }
     extra_inputs: ClassVar[dict[str, Any]] = GraphReducer.extra_inputs | {"y": lambda y, problem: y}
     advice = Advice(pca_first=50)
-    neighbours_to_place = 15
+    neighbors_to_place = 15
 
     n_iter_: int
 
@@ -139,16 +139,16 @@ class UMAP(GraphReducer):
     def uses_labels(self) -> bool:
         return bool(self.supervised)
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         return self.n_neighbors - 1
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
         yield iteration_count(self.n_iter_)
 
-    def _bytes_per_neighbour(self) -> int:
+    def _bytes_per_neighbor(self) -> int:
         start = 24 if is_spectral(self.init) else 0  # the graph again, in float64
-        return super()._bytes_per_neighbour() + start + 100 * bool(self.densmap)
+        return super()._bytes_per_neighbor() + start + 100 * bool(self.densmap)
 
     def _solver(self, problem: Problem) -> Solver:
         if self.min_dist > self.spread:
@@ -157,7 +157,7 @@ class UMAP(GraphReducer):
 
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         indices, distances = indices[:, : self.n_neighbors], distances[:, : self.n_neighbors]
-        return place_among_neighbours(self.tensors.embedding_.float(), indices, distances, self.spread)
+        return place_among_neighbors(self.tensors.embedding_.float(), indices, distances, self.spread)
 
 
 class UMAPSolver(UMAPLayout):
@@ -180,12 +180,12 @@ class UMAPSolver(UMAPLayout):
             return super().step()
         umap, problem, shard = self.umap, self.problem, self.shard
         start = plain_start(umap.init, problem, umap.n_components)
-        neighbours = neighbours_for(problem, umap.neighbours_needed(), shard)
-        affinities = fuzzy_affinities(neighbours, shard)
+        neighbors = neighbors_for(problem, umap.neighbors_needed(), shard)
+        affinities = fuzzy_affinities(neighbors, shard)
         if self.targets is not None:
             affinities = supervised(affinities, self.targets, umap.target_weight, shard)
-        self.recall = neighbours.recall
-        self.radii = log_radii(neighbours, affinities, shard) if umap.densmap else None
+        self.recall = neighbors.recall
+        self.radii = log_radii(neighbors, affinities, shard) if umap.densmap else None
         self.begin_from(affinities, start, is_spectral(umap.init))
 
     def extra_gradient(self) -> Tensor | None:

@@ -8,9 +8,9 @@ from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout
 from torchreduce.methods.neighbors.starts import scaled, spectral_start
 from torchreduce.ops.algebra.sparse import sums_between
-from torchreduce.ops.layout.sampled_forces import UMAP_LAW, Epoch
+from torchreduce.ops.layout.sampled_forces import UMAP_FORCE, Epoch
 
-RUNS = 2  # of strangers, for each point and epoch
+RUNS = 2  # of negative samples, for each point and epoch
 # About the size of the finished map. From a wider start, or by longer steps, a sheet tears as it settles.
 START_DEVIATION, FIRST_RATE = 4.0, 0.6
 
@@ -36,8 +36,8 @@ class UMAPLayout(SampledLayout):
 
     def epoch(self, salt: int) -> Epoch:
         rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 1.5
-        return Epoch(UMAP_LAW, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
+        return Epoch(UMAP_FORCE, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
 
-    def push(self) -> Tensor:
+    def repulsion(self) -> Tensor:
         starts, _, weights = self.edges
         return REPULSION * sums_between(weights, starts).float()

@@ -14,13 +14,13 @@ from torchreduce.dissimilarities.spaces import Space, space_of
 from torchreduce.graph.affinities import (
     check_perplexity,
     fuzzy_affinities,
-    neighbour_count,
+    neighbor_count,
     perplexity_affinities,
     whole_graph,
 )
 from torchreduce.graph.closeness import fit_curve, pair_costs
 from torchreduce.graph.neighbor_graph import require_graph_memory
-from torchreduce.graph.neighbours import find_neighbours
+from torchreduce.graph.search import find_neighbors
 from torchreduce.graph.unrelated import Limits
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
@@ -156,7 +156,7 @@ class ParametricMap(NetworkReducer):
 
     def _solver(self, problem: Problem) -> Solver:
         space = self._space(problem.x, problem.learned["column_names_"])
-        return (NeighbourSolver if self.loss in ("tsne", "umap") else StressNetworkSolver)(
+        return (NeighborSolver if self.loss in ("tsne", "umap") else StressNetworkSolver)(
             self, problem, space
         )
 
@@ -217,7 +217,7 @@ class StressNetworkSolver(PairSolver):
         return sent(self.space.to_rows(self.space.rows[rows], rows), self.device)
 
 
-class NeighbourSolver(PairSolver):
+class NeighborSolver(PairSolver):
     """Each row of a batch brings one of its true neighbours, drawn by P, wherever that lies in the data.
 
     Those pairs estimate the attraction -Σ p log w without bias, and the batch's other pairs estimate
@@ -231,7 +231,7 @@ class NeighbourSolver(PairSolver):
     def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
         if network.loss == "tsne":
             check_perplexity(network.perplexity, space.n)
-        count = network.n_neighbors if network.loss == "umap" else neighbour_count(network.perplexity)
+        count = network.n_neighbors if network.loss == "umap" else neighbor_count(network.perplexity)
         require_graph_memory(space, count, 48, "The neighbour graph")
         super().__init__(network, problem, space)
         self.graph, self.guide = [], None
@@ -239,11 +239,11 @@ class NeighbourSolver(PairSolver):
     def extras_of(self, rows: Tensor) -> tuple[Tensor | None, float]:
         """Random numbers that choose the partners, unless the guide is being copied; and the exaggeration."""
         if not self.graph:
-            self._find_neighbours()
+            self._find_neighbors()
         progress, problem = self.iteration / self.iterations, self.problem
         if self.guide is not None and progress < GUIDED_SHARE:
             return None, 1
-        stream = RandomStream(problem.seed, Purpose.BATCH_NEIGHBOURS, self.iteration, problem.shard.rank)
+        stream = RandomStream(problem.seed, Purpose.BATCH_NEIGHBORS, self.iteration, problem.shard.rank)
         is_early = self.guide is None and progress < EXAGGERATED_SHARE
         return stream.uniform(len(rows), like=self.graph[-1]), EXAGGERATION if is_early else 1
 
@@ -259,16 +259,16 @@ class NeighbourSolver(PairSolver):
         both, m = torch.cat([rows, partners]), len(rows)
         code, reconstruction = self.encode(both)
         y, both, weights = code.T * MAP_GAIN, sent(both, self.device), sent(weights, self.device)
-        spreads, strangers = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), both[:m, None] != both
-        strangers.diagonal(m).fill_(False)
+        spreads, negative_samples = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), both[:m, None] != both
+        negative_samples.diagonal(m).fill_(False)
         if self.network.loss == "umap":
             pulls, pushes = pair_costs(spreads - 1, *fit_curve(self.network.min_dist, 1.0))
-            repulsion = (pushes * strangers).sum() / strangers.sum().clamp_min(1)
+            repulsion = (pushes * negative_samples).sum() / negative_samples.sum().clamp_min(1)
             return (weights * pulls.diagonal(m)).mean() + repulsion + reconstruction
         attraction = exaggeration * (weights * spreads.diagonal(m).log()).mean()
         return (
             attraction
-            + ((strangers / spreads).sum() / strangers.sum().clamp_min(1) + 1e-30).log()
+            + ((negative_samples / spreads).sum() / negative_samples.sum().clamp_min(1) + 1e-30).log()
             + reconstruction
         )
 
@@ -277,25 +277,25 @@ class NeighbourSolver(PairSolver):
         super().load_state_dict(state | {"graph": [], "guide": None})
         self.graph, self.guide = on_device([state["graph"], state["guide"]], self.problem.x.device)
 
-    def _find_neighbours(self) -> None:
+    def _find_neighbors(self) -> None:
         k, n, problem = self.network.n_components, self.space.n, self.problem
         network, layout = self.network, self._layout()
         is_umap = network.loss == "umap"
         with full_precision():
-            count = network.n_neighbors - 1 if is_umap else neighbour_count(network.perplexity)
-            neighbours = find_neighbours(self.space, count, layout.shard, seed=problem.seed)
-            neighbours = Limits.of(self.space, str(network.metric)).related(neighbours, layout.shard)
+            count = network.n_neighbors - 1 if is_umap else neighbor_count(network.perplexity)
+            neighbors = find_neighbors(self.space, count, layout.shard, seed=problem.seed)
+            neighbors = Limits.of(self.space, str(network.metric)).related(neighbors, layout.shard)
             if is_umap:
-                affinities = fuzzy_affinities(neighbours, layout.shard)
+                affinities = fuzzy_affinities(neighbors, layout.shard)
             else:
-                affinities = perplexity_affinities(neighbours, [network.perplexity], layout.shard)
+                affinities = perplexity_affinities(neighbors, [network.perplexity], layout.shard)
             if n >= GUIDED_ROWS and (k <= 3 or is_umap):
                 start = rough_start(self.space, k, problem.seed)
                 if isinstance(layout, UMAPLayout):
                     layout.begin_from(affinities, start, is_spectral=True)
                 else:
                     start = spectral_start(
-                        nearest_graph(neighbours, layout.shard), start, problem.seed, layout.shard
+                        nearest_graph(neighbors, layout.shard), start, problem.seed, layout.shard
                     )
                     hashes = fingerprints(self.space.rows)
                     layout.begin(affinities, shrunken_start(start, problem.seed)[first_match(hashes, hashes)])

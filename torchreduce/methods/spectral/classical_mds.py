@@ -196,7 +196,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         }
 
     def _by_eigenvectors(self, space: Space, problem: Problem) -> Fitted:
-        n, k, noise, wide = space.n, self.n_components, NOISE[space.known_to], space.as_type(torch.float64)
+        n, k, noise, wide = space.n, self.n_components, NOISE[space.input_dtype], space.as_type(torch.float64)
         everyone = torch.arange(n, device=problem.x.device)
 
         def dissimilarities(rows: Rows, among: Rows) -> Tensor:

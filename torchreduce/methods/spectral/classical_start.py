@@ -46,7 +46,7 @@ def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: boo
     inner = among.double().square().mul_(-0.5)
     means, centred = inner.mean(0), double_centred(inner)
     values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
-    real = values > NOISE[space.known_to] * values[0].abs()
+    real = values > NOISE[space.input_dtype] * values[0].abs()
     weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
     start = weights.new_empty(space.n, k)
     for tile in row_tiles(space.n, len(landmarks), means.device):

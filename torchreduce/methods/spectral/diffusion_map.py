@@ -13,7 +13,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities
 from torchreduce.graph.diffusion import rescaled, walk_modes
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.rules import FROM_0_TO_1, Rule, at_least, integer
 from torchreduce.inputs.tables import like_input
 from torchreduce.methods.spectral.laplacian import LEAST_EIGENVALUE
@@ -118,7 +118,7 @@ class DiffusionMap(PiecewiseReducer):
         times = (times / (float(times.nan_to_num().max()) or 1)).to(fitted.embedding_.dtype)
         return like_input(times, None) if self.gives_arrays_ else times
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         return self.n_neighbors - 1
 
     def axis_strengths(self) -> Tensor:
@@ -129,8 +129,8 @@ class DiffusionMap(PiecewiseReducer):
         caption = "How slowly the walk forgets each component. The slowest mark the main trends."
         yield Spectrum(self.axis_strengths(), "steps that it lasts", caption)
 
-    def _edges(self, neighbours: Neighbours) -> Affinities:
-        return fuzzy_affinities(neighbours, ALONE)
+    def _edges(self, neighbors: Neighbors) -> Affinities:
+        return fuzzy_affinities(neighbors, ALONE)
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
         discounts = graph.sum(1).clip(1e-300) ** -self.alpha

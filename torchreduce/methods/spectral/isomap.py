@@ -10,7 +10,7 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Spectrum
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.rules import AUTO, Rule, integer
 from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
@@ -100,7 +100,7 @@ class Isomap(PiecewiseReducer):
         )
         self.landmarks = landmarks
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         return self.n_neighbors
 
     def axis_strengths(self) -> Tensor:
@@ -127,9 +127,9 @@ class Isomap(PiecewiseReducer):
         usual = n if n <= MOST_EXACT_ROWS else max(USUAL_LANDMARKS, 2 * self.n_components)
         return min(n, usual if self.landmarks == "auto" else self.landmarks)
 
-    def _edges(self, neighbours: Neighbours) -> Affinities:
+    def _edges(self, neighbors: Neighbors) -> Affinities:
         """An edge that both its ends chose is summed twice, so it is divided by its count."""
-        order, indices, distances, _ = neighbours
+        order, indices, distances, _ = neighbors
         lengths = distances.float().clamp_min(SHORTEST_EDGE).nan_to_num(posinf=0)
         sums, counts = (
             symmetric(order, indices, values, ALONE).weights for values in (lengths, lengths.sign())

@@ -11,7 +11,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities, symmetric
 from torchreduce.graph.diffusion import walk_modes
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.rules import Rule, integer, one_of
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
 from torchreduce.ops.algebra.multigrid import Graph
@@ -91,7 +91,7 @@ class SpectralEmbedding(PiecewiseReducer):
         )
         self.affinity = affinity
 
-    def neighbours_needed(self) -> int:
+    def neighbors_needed(self) -> int:
         return self.n_neighbors - 1
 
     def axis_strengths(self) -> Tensor:
@@ -105,11 +105,11 @@ class SpectralEmbedding(PiecewiseReducer):
     def _weights(self, distances: Tensor) -> Tensor:
         return memberships(distances) if self.affinity == "umap" else distances.isfinite() / 2
 
-    def _edges(self, neighbours: Neighbours) -> Affinities:
+    def _edges(self, neighbors: Neighbors) -> Affinities:
         if self.affinity == "umap":
-            return fuzzy_affinities(neighbours, ALONE)
+            return fuzzy_affinities(neighbors, ALONE)
         return symmetric(
-            neighbours.order, neighbours.indices, self._weights(neighbours.distances).float(), ALONE
+            neighbors.order, neighbors.indices, self._weights(neighbors.distances).float(), ALONE
         )
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchreduce.core.diagnostics import Diagnostic, Score
-from torchreduce.core.graph_based import GraphReducer, neighbours_for, search_facts, with_unrelated_apart
+from torchreduce.core.graph_based import GraphReducer, neighbors_for, search_facts, with_unrelated_apart
 from torchreduce.core.pairwise import first_duplicates
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.exceptions import DisconnectedGraphWarning
 from torchreduce.graph.affinities import Affinities
-from torchreduce.graph.neighbours import Neighbours
 from torchreduce.graph.pieces import pieces_of, side_by_side
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.neighbors.starts import rough_start
 from torchreduce.ops.algebra.multigrid import Graph
@@ -49,8 +49,8 @@ class PiecewiseReducer(GraphReducer):
     places_: Tensor
     origins_: Tensor
 
-    def _edges(self, neighbours: Neighbours) -> Affinities:
-        """The symmetric graph. `neighbours` are those of every row."""
+    def _edges(self, neighbors: Neighbors) -> Affinities:
+        """The symmetric graph. `neighbors` are those of every row."""
         raise NotImplementedError
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
@@ -74,7 +74,7 @@ class PiecewiseReducer(GraphReducer):
         n, k = space.n, int(rough_start(space, asked, problem.seed).any(0).sum())
         warn_of_rank(k, asked)
         exact = n**2 * (space.rows.shape[1] + 20) <= EXACT_WORK or "auto"
-        found = neighbours_for(problem, self.neighbours_needed(), shard, exact)
+        found = neighbors_for(problem, self.neighbors_needed(), shard, exact)
         found = found._replace(
             indices=shard.gather(found.indices, n), distances=shard.gather(found.distances, n)
         )
@@ -129,8 +129,8 @@ class PiecewiseReducer(GraphReducer):
         return [z + shift for z, shift in zip(maps + single_rows, origins, strict=True)], origins
 
     @property
-    def neighbours_to_place(self) -> int:
-        return self.neighbours_needed()
+    def neighbors_to_place(self) -> int:
+        return self.neighbors_needed()
 
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         """A new row joins the piece of its nearest training row."""

@@ -14,9 +14,9 @@ from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.exceptions import CollapseWarning
 from torchreduce.inputs.rules import Rule, one_of
 from torchreduce.methods.stress.estimator import StressMDS
+from torchreduce.methods.stress.multi_start import MultiStart
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs
-from torchreduce.methods.stress.scouts import Scouts
 from torchreduce.methods.stress.solver import StressSolver
 from torchreduce.ops.pairs import distances, rough_isotonic
 from torchreduce.ops.pairs.isotonic import TIE_SLACK, Ranking
@@ -24,7 +24,7 @@ from torchreduce.ops.pairs.rough_isotonic import RoughRanking
 from torchreduce.runtime.devices import CPU, fetched
 
 KNOTS = 512
-RUNS, SCOUTS_RUNS = 2**13, 2**9  # of the rough fits
+RUNS, MULTI_START_RUNS = 2**13, 2**9  # of the rough fits
 
 
 class NonmetricStress(Stress):
@@ -48,18 +48,18 @@ class NonmetricStress(Stress):
     def rough(self, y: Tensor) -> tuple[Tensor, Tensor]:
         return self._with_gradient(y, *self._fit_disparities(y, self._rough_ranking))
 
-    def scouts(self) -> Scouts:
+    def multi_start(self) -> MultiStart:
         d, w = self.pairs.as_matrices()
         weights = None if self.pairs.weights is None else w.float()
         ranking = RoughRanking(
-            Ranking(d.where(w > 0, torch.nan), weights, self.ranking.ties), d.numel(), SCOUTS_RUNS
+            Ranking(d.where(w > 0, torch.nan), weights, self.ranking.ties), d.numel(), MULTI_START_RUNS
         )
 
         def refit(lengths: Tensor) -> Tensor:
             ranking.fit(lengths.flatten(1), lengths.flatten(1))
             return lengths
 
-        return Scouts(d, w, refit)
+        return MultiStart(d, w, refit)
 
     @functools.cached_property
     def _rough_ranking(self) -> RoughRanking:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.solver import Fitted
+from torchreduce.methods.stress.multi_start import MultiStart
 from torchreduce.methods.stress.pairs import Pairs
-from torchreduce.methods.stress.scouts import Scouts
 from torchreduce.ops.pairs.stress import point_totals, sammon_weights, stress_and_gradient
 
 
@@ -49,9 +49,9 @@ class Stress:
         """What `tol` is a share of."""
         return loss
 
-    def scouts(self) -> Scouts:
+    def multi_start(self) -> MultiStart:
         d, w = self.pairs.as_matrices()
-        return Scouts(d, w * sammon_weights(d) if self.sammon else w)
+        return MultiStart(d, w * sammon_weights(d) if self.sammon else w)
 
     def conclude(self, y: Tensor) -> tuple[Tensor, float, Fitted]:
         """The final map, its loss, and whatever else was learned."""

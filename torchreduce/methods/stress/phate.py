@@ -14,7 +14,7 @@ from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.exceptions import RankWarning
 from torchreduce.graph.affinities import Affinities, symmetric
 from torchreduce.graph.diffusion import as_chances, through_landmarks
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.rules import AUTO, POSITIVE, Rule, integer
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer
 from torchreduce.methods.stress.metric import MetricMDS
@@ -26,7 +26,7 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import ALONE
 from torchreduce.runtime.warning import muted
 
-SEARCHED_PER_NEIGHBOUR = 6
+SEARCHED_PER_NEIGHBOR = 6
 WEAKEST_WEIGHT, LEAST_CHANCE = 1e-4, 1e-7
 NEGLIGIBLE = 1e-15  # products of smaller chances would leave float32's range, and be slow
 LANDMARKS, MOST_STEPS = 2000, 100
@@ -105,8 +105,8 @@ class PHATE(PiecewiseReducer):
         )
         self.decay, self.t = decay, t
 
-    def neighbours_needed(self) -> int:
-        return SEARCHED_PER_NEIGHBOUR * self.n_neighbors
+    def neighbors_needed(self) -> int:
+        return SEARCHED_PER_NEIGHBOR * self.n_neighbors
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
@@ -130,9 +130,9 @@ class PHATE(PiecewiseReducer):
         weights = (distances / reach).pow_(self.decay).clamp_max_(20).neg_().exp_()
         return weights.where(weights >= WEAKEST_WEIGHT, 0)
 
-    def _edges(self, neighbours: Neighbours) -> Affinities:
+    def _edges(self, neighbors: Neighbors) -> Affinities:
         return symmetric(
-            neighbours.order, neighbours.indices, self._weights(neighbours.distances).float() / 2, ALONE
+            neighbors.order, neighbors.indices, self._weights(neighbors.distances).float() / 2, ALONE
         )
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:

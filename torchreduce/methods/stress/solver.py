@@ -12,7 +12,7 @@ from torchreduce.core.solver import Fitted, Problem, Saved, Solver, warn_unconve
 from torchreduce.dissimilarities.spaces import MatrixSpace
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start
-from torchreduce.methods.stress import scouts
+from torchreduce.methods.stress import multi_start
 from torchreduce.methods.stress.budget import FEWEST_OFFSETS, count_offsets, has_room_for_pairs, working_type
 from torchreduce.methods.stress.objective import Stress
 from torchreduce.methods.stress.pairs import Pairs
@@ -25,7 +25,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 WINDOW = 10  # iterations over which progress is judged
 EXACT = 1e-20  # a squared stress that is rounding alone
 ROUGHNESS = 1e-3  # a rough stress that ends this near the true one needs no finishing
-SCOUTING_ROUNDS, SCOUTED_CELLS = 2, 2**22
+MULTI_START_ROUNDS, MULTI_START_CELLS = 2, 2**22
 ANCHORS = 2048  # training rows against which new rows are placed
 
 
@@ -186,14 +186,14 @@ class StressSolver(Solver):
         if self.start == 0:
             return self._first_start()[self.pairs.order]
         best = self.best["y"]
-        if self.space.n > scouts.MOST_ROWS or self.starts <= 2:
+        if self.space.n > multi_start.MOST_ROWS or self.starts <= 2:
             return self._variation(best, self.start)
         # Later rounds vary the best of the earlier ones. The first map of each round is the one to beat.
-        team, numbers, has_gained = self.objective.scouts(), range(self.start, self.starts), False
-        size = min(-(-len(numbers) // SCOUTING_ROUNDS), max(1, SCOUTED_CELLS // self.space.n**2))
+        starts, numbers, has_gained = self.objective.multi_start(), range(self.start, self.starts), False
+        size = min(-(-len(numbers) // MULTI_START_ROUNDS), max(1, MULTI_START_CELLS // self.space.n**2))
         for first in range(0, len(numbers), size):
             variations = [self._variation(best, number) for number in numbers[first : first + size]]
-            winner, found = team.best_of(torch.stack([best, *variations]))
+            winner, found = starts.best_of(torch.stack([best, *variations]))
             if winner:
                 best, has_gained = found.to(best.dtype) * self.active_axes, True
         self.start = self.starts - 1

@@ -59,7 +59,7 @@ class Centred:
     ) -> None:
         self.x, self.shard, self.n, self.device = x, shard, x.shape[0], device or x.device
         self.own = take_rows(x, shard.share(self.n))
-        self.known_to = x.dtype  # the precision that the values came in
+        self.input_dtype = x.dtype  # the precision that the values came in
         origin, sums, squares = self._sparse_moments() if is_sparse(x) else self._dense_moments()
         variance = (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
         self._set_scale(origin + sums / self.n, variance, standardize)

@@ -24,7 +24,7 @@ class SparseRows(NamedTuple):
     values: Tensor  # float32
 
     @classmethod
-    def from_neighbours(cls, indices: Tensor, values: Tensor) -> "SparseRows":
+    def from_neighbors(cls, indices: Tensor, values: Tensor) -> "SparseRows":
         starts = torch.arange(len(indices) + 1, device=indices.device) * indices.shape[1]
         return cls(starts, indices.flatten().int(), values.flatten())
 

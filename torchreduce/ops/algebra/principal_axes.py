@@ -139,4 +139,4 @@ def _rounding_noise(data: Centred) -> Tensor:
     """
     spread = data.deviation[data.columns] / data.scale
     size = torch.hypot(spread, data.mean[data.columns] / data.scale)
-    return torch.minimum(4 * torch.finfo(data.known_to).eps * size, 1e-4 * spread)
+    return torch.minimum(4 * torch.finfo(data.input_dtype).eps * size, 1e-4 * spread)

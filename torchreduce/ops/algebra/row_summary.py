@@ -37,7 +37,7 @@ class StreamedRows(Centred):
 
     def __init__(self, summary: RowSummary, standardize: bool, dtype: torch.dtype) -> None:
         self.triangle, self.n, self.shard = summary.triangle, summary.rows, ALONE
-        self.x, self.known_to, self.device = summary.triangle[:0].to(dtype), dtype, summary.triangle.device
+        self.x, self.input_dtype, self.device = summary.triangle[:0].to(dtype), dtype, summary.triangle.device
         self._set_scale(summary.mean, summary.triangle.square().sum(0) / max(1, self.n - 1), standardize)
 
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:

@@ -13,7 +13,7 @@ from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
 
 RUN = 16
-UMAP_LAW, PACMAP_LAW, LOCALMAP_LAW = 0, 1, 2
+UMAP_FORCE, PACMAP_FORCE, LOCALMAP_FORCE = 0, 1, 2
 CLIP = 4.0  # on each coordinate of each of UMAP's terms
 LOCAL_RANGE = 10.0  # LocalMAP's τ
 EPSILON = 1e-7
@@ -29,7 +29,7 @@ class Epoch(NamedTuple):
     | LocalMAP | PaCMAP's, times τ / 2√q | PaCMAP's, among those within τ alone |
     """
 
-    law: int
+    force_kind: int
     a: float
     b: float
     runs: int
@@ -57,7 +57,7 @@ def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
         y[:19, 0].contiguous(),
         None,
         moments,
-        Epoch(UMAP_LAW, 1.5, 0.9, 2, 77, 0.5, 0.5, 0.9),
+        Epoch(UMAP_FORCE, 1.5, 0.9, 2, 77, 0.5, 0.5, 0.9),
     )
 
 
@@ -71,7 +71,7 @@ def sampled_step(
     shuffled: Tensor,
     first: int,
     edges: SparseRows,
-    push: Tensor,
+    repulsion: Tensor,
     extra: Tensor | None,
     moments: Tensor,
     epoch: Epoch,
@@ -79,9 +79,9 @@ def sampled_step(
     """The positions and Adam's moments, (m, 2, k), of the m points from `first` on, after one step.
 
     `y` has an even number of columns. `shuffled` is its transpose in another order, with `RUN` points
-    repeated at the end. `push` is the weight of all a point's strangers, and `extra` any further gradient.
+    repeated at the end. `repulsion` is the weight of all a point's negative samples, and `extra` any further gradient.
     """
-    m, n = len(push), len(y)
+    m, n = len(repulsion), len(y)
     own = y[first : first + m]
     gaps = own[edges.rows()] - y[edges.columns]
     pulls = (
@@ -91,16 +91,22 @@ def sampled_step(
     counters = (torch.arange(first, first + m, device=y.device)[:, None] * epoch.runs) + torch.arange(
         epoch.runs, device=y.device
     )
-    strangers = (hashed(counters, epoch.salt) * n >> 32)[..., None] + torch.arange(RUN, device=y.device)
-    gaps = own[:, None] - shuffled.T[strangers.flatten(1)]
+    negative_samples = (hashed(counters, epoch.salt) * n >> 32)[..., None] + torch.arange(
+        RUN, device=y.device
+    )
+    gaps = own[:, None] - shuffled.T[negative_samples.flatten(1)]
     s = gaps.square().sum(2)
-    counted = s < LOCAL_RANGE**2 if epoch.law == LOCALMAP_LAW else torch.ones_like(s, dtype=torch.bool)
+    counted = (
+        s < LOCAL_RANGE**2 if epoch.force_kind == LOCALMAP_FORCE else torch.ones_like(s, dtype=torch.bool)
+    )
     factors = (
         2 * epoch.b / ((0.001 + s) * (1 + epoch.a * s**epoch.b))
-        if epoch.law == UMAP_LAW
+        if epoch.force_kind == UMAP_FORCE
         else 2 / (2 + s) ** 2
     )
-    gradient -= _terms(gaps, factors * counted, epoch).sum(1) * (push / counted.sum(1).clamp_min(1))[:, None]
+    gradient -= (
+        _terms(gaps, factors * counted, epoch).sum(1) * (repulsion / counted.sum(1).clamp_min(1))[:, None]
+    )
     gradient = gradient if extra is None else gradient + extra
     mean, size = (
         gradient.lerp(moments[:, 0], epoch.momentum),
@@ -118,18 +124,21 @@ def hashed(counters: Tensor, salt: int) -> Tensor:
 
 
 def _pull(s: Tensor, weights: Tensor, epoch: Epoch) -> Tensor:
-    if epoch.law == UMAP_LAW:
+    if epoch.force_kind == UMAP_FORCE:
         power = epoch.a * (s + 1e-12) ** epoch.b
         return 2 * epoch.b * power / ((s + 1e-12) * (1 + power))
     near = (
-        20 * epoch.a / (11 + s) ** 2 * (LOCAL_RANGE / 2 * (1 + s).rsqrt() if epoch.law == LOCALMAP_LAW else 1)
+        20
+        * epoch.a
+        / (11 + s) ** 2
+        * (LOCAL_RANGE / 2 * (1 + s).rsqrt() if epoch.force_kind == LOCALMAP_FORCE else 1)
     )
     return near.where(weights > 0, 2e4 * epoch.b / (10_001 + s) ** 2)
 
 
 def _terms(gaps: Tensor, factors: Tensor, epoch: Epoch) -> Tensor:
     terms = gaps * factors[..., None]
-    return terms.clamp(-CLIP, CLIP) if epoch.law == UMAP_LAW else terms
+    return terms.clamp(-CLIP, CLIP) if epoch.force_kind == UMAP_FORCE else terms
 
 
 @operation(cpu=_is_large)

@@ -12,10 +12,10 @@ from torchreduce.ops.layout.sampled_forces import (
     CLIP,
     EPSILON,
     LOCAL_RANGE,
-    LOCALMAP_LAW,
+    LOCALMAP_FORCE,
     MIXERS,
     RUN,
-    UMAP_LAW,
+    UMAP_FORCE,
     Epoch,
 )
 from torchreduce.runtime.compiling import array, inline, kernel
@@ -46,25 +46,28 @@ def sampled_step(
     shuffled: Tensor,
     first: int,
     edges: SparseRows,
-    push: Tensor,
+    repulsion: Tensor,
     extra: Tensor | None,
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    moved, updated = y.new_empty(len(push), y.shape[1]), torch.empty_like(moments)
+    moved, updated = y.new_empty(len(repulsion), y.shape[1]), torch.empty_like(moments)
     given = (
         array(y),
         array(shuffled),
         first,
         *map(array, edges),
-        array(push),
+        array(repulsion),
         array(y[:0] if extra is None else extra),
     )
-    whole, real = (epoch.law, epoch.runs, epoch.salt), tuple(map(np.float32, (epoch.a, epoch.b, *epoch[5:])))
-    cost = (len(edges.values) + RUN * epoch.runs * len(push)) * y.shape[1] / 2
+    whole, real = (
+        (epoch.force_kind, epoch.runs, epoch.salt),
+        tuple(map(np.float32, (epoch.a, epoch.b, *epoch[5:]))),
+    )
+    cost = (len(edges.values) + RUN * epoch.runs * len(repulsion)) * y.shape[1] / 2
     in_parallel(
         _step,
-        len(push),
+        len(repulsion),
         cost,
         (*given, array(moments), array(moved), array(updated), _LANE_NUMBERS),
         whole,
@@ -76,15 +79,17 @@ def sampled_step(
 @kernel
 def _step(start: int, stop: int, arrays: Any, whole: Any, real: Any) -> None:
     # Constants let the compiler keep a plane's sums in registers, and drop the other laws.
-    if arrays[0].shape[1] == 2 and whole[0] == UMAP_LAW:
-        _move(start, stop, arrays, whole, real, UMAP_LAW, 2)
+    if arrays[0].shape[1] == 2 and whole[0] == UMAP_FORCE:
+        _move(start, stop, arrays, whole, real, UMAP_FORCE, 2)
     else:
         _move(start, stop, arrays, whole, real, whole[0], arrays[0].shape[1])
 
 
 @inline
-def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, law: int, width: int) -> None:
-    y, shuffled, first, starts, columns, values, push, extra, moments, moved, updated, lane_numbers = arrays
+def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind: int, width: int) -> None:
+    y, shuffled, first, starts, columns, values, repulsion, extra, moments, moved, updated, lane_numbers = (
+        arrays
+    )
     (_, runs, salt), (a, b, rate, momentum, memory) = whole, real
     stride, one = shuffled.shape[1], np.float32(1)
     gaps, sums = (
@@ -112,10 +117,13 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, law: int, w
                 s = _further_gaps(y, at, width, last_columns, 0, gaps)
             weights = if_positive(np.float32(end - entry) - wide_load(lane_numbers, 0), weights)
             u, v = x0 - u, x1 - v
-            factors, weights = _pull(u * u + v * v + s, weights, law, a, b), absolute(weights)
-            pull0, pull1 = pull0 + weights * _term(u, factors, law), pull1 + weights * _term(v, factors, law)
+            factors, weights = _pull(u * u + v * v + s, weights, force_kind, a, b), absolute(weights)
+            pull0, pull1 = (
+                pull0 + weights * _term(u, factors, force_kind),
+                pull1 + weights * _term(v, factors, force_kind),
+            )
             for axis in range(2, width):
-                term = weights * _term(wide_load(gaps, axis * WIDE), factors, law)
+                term = weights * _term(wide_load(gaps, axis * WIDE), factors, force_kind)
                 store(sums, axis * WIDE, wide_load(sums, axis * WIDE) + term)
         for run in range(runs):
             place = _hashed((first + row) * runs + run, salt) * len(y) >> 32
@@ -124,21 +132,23 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, law: int, w
             for axis in range(2, width):
                 gap = cell(y, at + axis) - wide_load(shuffled, axis * stride + place)
                 s += gap * gap
-            if law == UMAP_LAW:
+            if force_kind == UMAP_FORCE:
                 factors = 2 * b / ((0.001 + s) * (1 + a * _power(s + 1e-12, b)))
             else:
                 factors = 2 / ((2 + s) * (2 + s))
-                if law == LOCALMAP_LAW:
+                if force_kind == LOCALMAP_FORCE:
                     factors, counted = (
                         if_positive(LOCAL_RANGE**2 - s, factors),
                         counted + if_positive(LOCAL_RANGE**2 - s, 1),
                     )
-            push0, push1 = push0 + _term(u, factors, law), push1 + _term(v, factors, law)
+            push0, push1 = push0 + _term(u, factors, force_kind), push1 + _term(v, factors, force_kind)
             for axis in range(2, width):
-                term = _term(cell(y, at + axis) - wide_load(shuffled, axis * stride + place), factors, law)
+                term = _term(
+                    cell(y, at + axis) - wide_load(shuffled, axis * stride + place), factors, force_kind
+                )
                 store(sums, (width + axis) * WIDE, wide_load(sums, (width + axis) * WIDE) + term)
-        share = cell(push, row) / (
-            max(total(counted), one) if law == LOCALMAP_LAW else np.float32(RUN * runs)
+        share = cell(repulsion, row) / (
+            max(total(counted), one) if force_kind == LOCALMAP_FORCE else np.float32(RUN * runs)
         )
         updated[row, 0, 0], updated[row, 0, 1] = total(pull0 - share * push0), total(pull1 - share * push1)
         for axis in range(2, width):
@@ -174,18 +184,18 @@ def _further_gaps(
 
 
 @inline
-def _pull(s: Any, weights: Any, law: int, a: float, b: float) -> Any:
-    if law == UMAP_LAW:
+def _pull(s: Any, weights: Any, force_kind: int, a: float, b: float) -> Any:
+    if force_kind == UMAP_FORCE:
         power = a * _power(s + 1e-12, b)
         return 2 * b * power / ((s + 1e-12) * (1 + power))
     spread, near = 11 + s + if_positive(0 - weights, 9990), if_positive(weights, 20 * a)
-    near = near * (LOCAL_RANGE / 2) / root(1 + s) if law == LOCALMAP_LAW else near
+    near = near * (LOCAL_RANGE / 2) / root(1 + s) if force_kind == LOCALMAP_FORCE else near
     return (near + if_positive(0 - weights, 2e4 * b)) / (spread * spread)
 
 
 @inline
-def _term(gaps: Any, factors: Any, law: int) -> Any:
-    return minimum(maximum(gaps * factors, -CLIP), CLIP) if law == UMAP_LAW else gaps * factors
+def _term(gaps: Any, factors: Any, force_kind: int) -> Any:
+    return minimum(maximum(gaps * factors, -CLIP), CLIP) if force_kind == UMAP_FORCE else gaps * factors
 
 
 @inline

@@ -11,7 +11,10 @@ from torchreduce.ops.layout.sampled_forces import Epoch
 from torchreduce.runtime.gpu_kernels import launched
 
 RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP, sampled_forces.EPSILON))
-UMAP_LAW, LOCALMAP_LAW = tl.constexpr(sampled_forces.UMAP_LAW), tl.constexpr(sampled_forces.LOCALMAP_LAW)
+UMAP_FORCE, LOCALMAP_FORCE = (
+    tl.constexpr(sampled_forces.UMAP_FORCE),
+    tl.constexpr(sampled_forces.LOCALMAP_FORCE),
+)
 LOCAL_RANGE = tl.constexpr(sampled_forces.LOCAL_RANGE)
 SPREADER, FIRST_MIXER, SECOND_MIXER = map(tl.constexpr, sampled_forces.MIXERS)
 
@@ -21,18 +24,18 @@ def sampled_step(
     shuffled: Tensor,
     first: int,
     edges: SparseRows,
-    push: Tensor,
+    repulsion: Tensor,
     extra: Tensor | None,
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    (n, width), m = y.shape, len(push)
+    (n, width), m = y.shape, len(repulsion)
     moved, updated = y.new_empty(m, width), torch.empty_like(moments)
     tensors = (
         y.contiguous(),
         shuffled,
         *edges,
-        push,
+        repulsion,
         moved if extra is None else extra.contiguous(),
         moments,
         moved,
@@ -42,7 +45,7 @@ def sampled_step(
         first,
         n,
         int(extra is not None),
-        epoch.law,
+        epoch.force_kind,
         epoch.runs,
         epoch.salt,
         *map(float, (epoch.a, epoch.b, *epoch[5:])),
@@ -54,9 +57,9 @@ def sampled_step(
 
 
 @triton.jit
-def _terms(gaps: tl.tensor, factors: tl.tensor, law: int) -> tl.tensor:
+def _terms(gaps: tl.tensor, factors: tl.tensor, force_kind: int) -> tl.tensor:
     terms = gaps * factors[:, None]
-    if law == UMAP_LAW:
+    if force_kind == UMAP_FORCE:
         terms = tl.minimum(tl.maximum(terms, -CLIP), CLIP)
     return terms
 
@@ -68,7 +71,7 @@ def _step(
     starts: tl.tensor,
     columns: tl.tensor,
     values: tl.tensor,
-    push: tl.tensor,
+    repulsion: tl.tensor,
     extra: tl.tensor,
     moments: tl.tensor,
     moved: tl.tensor,
@@ -76,7 +79,7 @@ def _step(
     first: int,
     n: int,
     has_extra: int,
-    law: int,
+    force_kind: int,
     runs: int,
     salt: int,
     a: float,
@@ -101,15 +104,15 @@ def _step(
         others = tl.load(columns + entry + lanes, entry + lanes < end, 0).to(tl.int64)
         gaps = own[None, :] - tl.load(y + others[:, None] * width + axis[None, :], real[None, :], 0)
         s = tl.sum(gaps * gaps, 1)
-        if law == UMAP_LAW:
+        if force_kind == UMAP_FORCE:
             power = a * tl.exp2(b * tl.log2(s + 1e-12))
             factors = 2 * b * power / ((s + 1e-12) * (1 + power))
         else:
             factors = 20 * a / ((11 + s) * (11 + s))
-            if law == LOCALMAP_LAW:
+            if force_kind == LOCALMAP_FORCE:
                 factors *= LOCAL_RANGE / 2 / tl.sqrt(1 + s)
             factors = tl.where(weights > 0, factors, 2e4 * b / ((10001 + s) * (10001 + s)))
-        pulls += tl.abs(weights)[:, None] * _terms(gaps, factors, law)
+        pulls += tl.abs(weights)[:, None] * _terms(gaps, factors, force_kind)
         entry += RUN
     for run in range(runs):
         bits = (((first + row) * runs + run) * SPREADER + salt) & 0xFFFFFFFF
@@ -120,16 +123,18 @@ def _step(
             shuffled + axis[None, :] * (n + RUN) + places[:, None], real[None, :], 0
         )
         s = tl.sum(gaps * gaps, 1)
-        if law == UMAP_LAW:
+        if force_kind == UMAP_FORCE:
             factors = 2 * b / ((0.001 + s) * (1 + a * tl.exp2(b * tl.log2(s + 1e-12))))
         else:
             factors = 2 / ((2 + s) * (2 + s))
         counts = tl.full((RUN,), 1, tl.float32)
-        if law == LOCALMAP_LAW:
+        if force_kind == LOCALMAP_FORCE:
             counts = tl.where(s < LOCAL_RANGE * LOCAL_RANGE, counts, 0)
-        pushes += _terms(gaps, factors * counts, law)
+        pushes += _terms(gaps, factors * counts, force_kind)
         counted += counts
-    gradient = tl.sum(pulls, 0) - tl.sum(pushes, 0) * (tl.load(push + row) / tl.maximum(tl.sum(counted), 1))
+    gradient = tl.sum(pulls, 0) - tl.sum(pushes, 0) * (
+        tl.load(repulsion + row) / tl.maximum(tl.sum(counted), 1)
+    )
     gradient += tl.load(extra + row * width + axis, real & (has_extra != 0), 0)
     at = 2 * row * width + axis
     mean = momentum * tl.load(moments + at, real, 0) + (1 - momentum) * gradient

@@ -146,6 +146,6 @@ def _merge(
 @interruptible
 def locality_order(indices: Tensor) -> Tensor:
     nearest = indices[:, :10]
-    starts, columns, values = map(array, SparseRows.from_neighbours(nearest, torch.ones_like(nearest)))
+    starts, columns, values = map(array, SparseRows.from_neighbors(nearest, torch.ones_like(nearest)))
     graph = scipy.sparse.csr_array((values, columns, starts), shape=(len(indices),) * 2)
     return torch.from_numpy(reverse_cuthill_mckee(graph).astype(np.int64))

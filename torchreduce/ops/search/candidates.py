@@ -31,10 +31,10 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor, order: Tensor, sizes: Tensor, centres: Tensor) -> "Parts":
-        centres, homes = padded(centres), torch.repeat_interleave(sizes, output_size=len(x))
+        centres, cell_ids = padded(centres), torch.repeat_interleave(sizes, output_size=len(x))
         offsets = x.new_zeros(len(x) + SIDE, centres.shape[1], dtype=torch.float32)
         for tile in tiles_of(offsets[:-SIDE]):
-            offsets[tile] = padded(x[order[tile]]).sub_(centres[homes[tile]])
+            offsets[tile] = padded(x[order[tile]]).sub_(centres[cell_ids[tile]])
         return cls(pad(sizes.cumsum(0), (1, 0)), centres, offsets, squared_lengths(offsets))
 
 
@@ -43,7 +43,7 @@ class Route(NamedTuple):
 
     visits: Tensor  # (blocks, parts), int32: nearest first
     squares: Tensor  # (blocks, parts, SIDE), float32: from each query to the part's centre
-    borders: Tensor  # likewise: no row of the part is nearer to the query than this
+    lower_bounds: Tensor  # likewise: no row of the part is nearer to the query than this
 
 
 def padded_width(width: int) -> int:
@@ -89,7 +89,10 @@ def collect(
     reached, starts = progress.tolist(), parts.starts.tolist()
     for slot, block in enumerate(blocks.tolist()):
         (visit, place), counts = reached[slot], blocks.new_zeros(SIDE)
-        visits, in_reach = route.visits[block].tolist(), (route.borders[block] <= radii[slot]).any(1).tolist()
+        visits, in_reach = (
+            route.visits[block].tolist(),
+            (route.lower_bounds[block] <= radii[slot]).any(1).tolist(),
+        )
         while visit < len(visits) and counts.max() <= room - SIDE:
             part = visits[visit]
             rows = slice(starts[part] + place, starts[part + 1])

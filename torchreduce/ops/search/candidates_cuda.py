@@ -92,7 +92,7 @@ def _collect(
     row_squares: tl.tensor,
     visits: tl.tensor,
     query_squares: tl.tensor,
-    borders: tl.tensor,
+    lower_bounds: tl.tensor,
     blocks: tl.tensor,
     progress: tl.tensor,
     limits: tl.tensor,
@@ -118,7 +118,7 @@ def _collect(
             tl.load(starts + part + 1),
             (block * parts + part) * SIDE + lanes,
         )
-        if tl.max((tl.load(borders + at) <= radius).to(tl.int32)) > 0:
+        if tl.max((tl.load(lower_bounds + at) <= radius).to(tl.int32)) > 0:
             centre = centres + part * width
             if width == depth:
                 whole = _from_centre(queries, block, centre, 0, width, depth)

@@ -22,11 +22,11 @@ class Index:
         self.order, self.like, self.distances_from = torch.arange(n, device=like.device), like, distances_from
 
     def search(
-        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, probe_radius: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         """Distances and int32 indices, nearest first: of `queries`, or else of `rows` among the other rows.
 
-        A `reach` below 1 allows an approximate search.
+        A `probe_radius` below 1 allows an approximate search.
         """
         if rows is None:
             rows = torch.arange(
@@ -45,6 +45,6 @@ class Index:
         """That range of `order`, widened until an approximate search finds what it would among all of it."""
         return share
 
-    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
+    def probe_radius_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
         """The reach that finds this share of the true neighbours of `rows`; 1 if all are as quickly found."""
         return 1.0

@@ -16,7 +16,7 @@ ROUNDING = 1e-5  # of a square, at most
 
 
 class PartitionedIndex(Index):
-    """A subclass defines `search`. `homes` gives each row's part, and `order` lists the parts in turn."""
+    """A subclass defines `search`. `cell_ids` gives each row's part, and `order` lists the parts in turn."""
 
     part_rows: int  # on average, or 0.7 √n if that is more
 
@@ -24,27 +24,27 @@ class PartitionedIndex(Index):
         self.x, n = x.contiguous(), len(x)
         count = max(1, n // max(self.part_rows, int(0.7 * math.sqrt(n))))
         self._find_centres(count if query_count > 2 * count else 1)
-        self.homes = self._homes_of(self.x)
+        self.cell_ids = self._homes_of(self.x)
         self.order, self.sizes = (
-            self.homes.argsort(stable=True),
-            self.homes.bincount(minlength=len(self.centres)),
+            self.cell_ids.argsort(stable=True),
+            self.cell_ids.bincount(minlength=len(self.centres)),
         )
         self.apart = euclidean(self.centres, self.centres)
 
-    def reach_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
+    def probe_radius_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
         needed = (self._borders_met_by(rows) / distances[:, -1:]).nan_to_num_(0, 2)
-        reach = float(needed.gather(1, self.homes[indices]).quantile(recall))
-        approximate, exact = (((needed <= limit) * self.sizes).sum() for limit in (reach, 1))
-        return reach if exact > 2 * approximate + 2000 * len(rows) else 1.0
+        probe_radius = float(needed.gather(1, self.cell_ids[indices]).quantile(recall))
+        approximate, exact = (((needed <= limit) * self.sizes).sum() for limit in (probe_radius, 1))
+        return probe_radius if exact > 2 * approximate + 2000 * len(rows) else 1.0
 
-    def _borders(self, squares: Tensor, homes: Tensor) -> Tensor:
+    def _borders(self, squares: Tensor, cell_ids: Tensor) -> Tensor:
         """From squares to the centres, the distance to the plane half way between home and each part."""
-        beyond = squares.sub_(squares.gather(1, homes[:, None]), alpha=1 + 2 * ROUNDING)
-        return beyond.div_(self.apart[homes]).div_(2).nan_to_num_(0, 0, 0)  # equal centres give no bound
+        beyond = squares.sub_(squares.gather(1, cell_ids[:, None]), alpha=1 + 2 * ROUNDING)
+        return beyond.div_(self.apart[cell_ids]).div_(2).nan_to_num_(0, 0, 0)  # equal centres give no bound
 
     def _borders_met_by(self, rows: Tensor) -> Tensor:
         """Those that decide which parts a search for each row looks into."""
-        return self._borders(euclidean(self.x[rows], self.centres).square_(), self.homes[rows])
+        return self._borders(euclidean(self.x[rows], self.centres).square_(), self.cell_ids[rows])
 
     def _find_centres(self, count: int) -> None:
         sample = self.x[

@@ -122,34 +122,34 @@ def scan_parts(
     rows: np.ndarray,
     skip_self: bool,
     to_centres: np.ndarray,
-    homes: np.ndarray,
+    cell_ids: np.ndarray,
     visits: np.ndarray,
     index: Any,
-    reach: float,
+    probe_radius: float,
     squares: np.ndarray,
     indices: np.ndarray,
 ) -> None:
     """Fill each query's heap from its home part, and then from the others in the order of `visits`.
 
     No row of a part is nearer than the plane halfway between its centre and the query's home centre. A part
-    is passed over if that plane is farther than `reach` times the distance of the farthest neighbour so far.
+    is passed over if that plane is farther than `probe_radius` times the distance of the farthest neighbour so far.
     """
     centres, apart = index[1], index[2]
     m, width = len(rows), asked.shape[1]
     active, (offset, codes) = np.empty(m + 1, np.int64), _buffers(width, index[4][1])
     found, facts = np.empty((GROUP, BROAD), codes.dtype), np.empty((GROUP, 3), np.float32)
     # Errors of rounding all but cancel, so an approximate search need not allow for the worst.
-    caution = np.float32(1 if reach >= 1 else min(1, 3 / math.sqrt(width)))
+    caution = np.float32(1 if probe_radius >= 1 else min(1, 3 / math.sqrt(width)))
     floors, radii = np.empty(m), np.empty(m)
     for turn in range(len(visits)):
         part, count, is_home_round = visits[turn], 0, turn < len(visits) - len(centres)
         for query in range(m):
             active[count] = query
             if is_home_round:
-                count += homes[query] == part
+                count += cell_ids[query] == part
             else:
                 gap = to_centres[query, part] * (1 - ASSIGNMENT_ERROR) - floors[query]
-                count += (homes[query] != part) & (not gap > radii[query] * apart[part, homes[query]])
+                count += (cell_ids[query] != part) & (not gap > radii[query] * apart[part, cell_ids[query]])
         for first in range(0, count, GROUP):
             group = active[first : min(first + GROUP, count)]
             for member in range(len(group)):
@@ -159,10 +159,10 @@ def scan_parts(
                 )
             _scan(asked, rows, skip_self, group, part, index, caution, codes, facts, found, squares, indices)
             for query in group:
-                home, worst = to_centres[query, homes[query]], squares[query, 0]
+                home, worst = to_centres[query, cell_ids[query]], squares[query, 0]
                 floors[query], radii[query] = (
                     home + 2 * ASSIGNMENT_ERROR * (home + worst),
-                    2 * reach * math.sqrt(worst),
+                    2 * probe_radius * math.sqrt(worst),
                 )
     for query in range(m):  # heap sort
         for size in range(squares.shape[1] - 1, 0, -1):

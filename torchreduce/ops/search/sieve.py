@@ -35,20 +35,22 @@ class SieveIndex(PartitionedIndex):
         self.parts = Parts.of(self.x, self.order, self.sizes, self.centres)
 
     def search(
-        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, probe_radius: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         asked = self.x if queries is None else queries
         rows = torch.arange(len(asked), device=asked.device) if rows is None else rows
-        homes = self.homes[rows] if queries is None else self._homes_of(asked[rows])
+        cell_ids = self.cell_ids[rows] if queries is None else self._homes_of(asked[rows])
         distances, indices = asked.new_empty(len(rows), k), asked.new_empty(len(rows), k, dtype=torch.int32)
-        blocks, room = _in_blocks(homes), SIDE * (3 + k // SIDE)
+        blocks, room = _in_blocks(cell_ids), SIDE * (3 + k // SIDE)
         cells = SIDE * (2 * len(self.centres) + 8 * (room + k) + 2 * self.parts.centres.shape[1])
         for places in blocks.split(_blocks_at_once(cells * asked.element_size(), asked.device)):
             points, selves = (
                 asked[rows[places]],
                 rows[places] if queries is None else torch.full_like(places, -1),
             )
-            keys = self._best_keys(points, selves, self._route(points, homes[places]), k, room, reach)
+            keys = self._best_keys(
+                points, selves, self._route(points, cell_ids[places]), k, room, probe_radius
+            )
             # A query that pads its block has the same answer twice.
             distances[places.flatten()], indices[places.flatten()] = self._unpacked(
                 keys.flatten(0, 1), points.flatten(0, 1)
@@ -56,28 +58,31 @@ class SieveIndex(PartitionedIndex):
         return distances, indices
 
     def whole_blocks(self, share: slice) -> slice:
-        borders = torch.nn.functional.pad(self.sizes.cumsum(0), (1, 0))
-        return slice(int(borders[borders <= share.start][-1]), int(borders[borders >= share.stop][0]))
+        lower_bounds = torch.nn.functional.pad(self.sizes.cumsum(0), (1, 0))
+        return slice(
+            int(lower_bounds[lower_bounds <= share.start][-1]),
+            int(lower_bounds[lower_bounds >= share.stop][0]),
+        )
 
-    def _route(self, points: Tensor, homes: Tensor) -> Route:
+    def _route(self, points: Tensor, cell_ids: Tensor) -> Route:
         tables = points.new_empty(2, len(points), len(self.centres), SIDE, dtype=torch.float32)
         for tile in row_tiles(len(points), SIDE * max(self.centres.shape), points.device):
             squares = euclidean(points[tile].flatten(0, 1), self.centres).square_()
             tables[0, tile] = squares.unflatten(0, (-1, SIDE)).mT
-            tables[1, tile] = self._borders(squares, homes[tile].flatten()).unflatten(0, (-1, SIDE)).mT
+            tables[1, tile] = self._borders(squares, cell_ids[tile].flatten()).unflatten(0, (-1, SIDE)).mT
         return Route(tables[0].mean(2).argsort(stable=True).int(), *tables)
 
     def _borders_met_by(self, rows: Tensor) -> Tensor:
         """A row also sees every part that another in its block asks for."""
-        blocks = _in_blocks(self.homes)
-        block_of = torch.empty_like(self.homes)
+        blocks = _in_blocks(self.cell_ids)
+        block_of = torch.empty_like(self.cell_ids)
         block_of[blocks] = torch.arange(len(blocks), device=rows.device)[:, None]
         mates, own = blocks[block_of[rows]], super()._borders_met_by
         tiles = row_tiles(len(rows), SIDE * max(len(self.centres), self.x.shape[1]), rows.device)
         return torch.cat([own(mates[tile].flatten()).unflatten(0, (-1, SIDE)).amin(1) for tile in tiles])
 
     def _best_keys(
-        self, points: Tensor, selves: Tensor, route: Route, k: int, room: int, reach: float
+        self, points: Tensor, selves: Tensor, route: Route, k: int, room: int, probe_radius: float
     ) -> Tensor:
         best = points.new_full((len(points), SIDE, k), NO_ROW, dtype=torch.int64)
         busy, progress = (
@@ -88,7 +93,7 @@ class SieveIndex(PartitionedIndex):
         while len(busy):
             limits = squares_in(best[busy, :, -1]) * (1 + ROUNDING)  # so that ties come in too
             is_settled = limits == 0
-            radii = limits.sqrt().mul_(max(reach, 1e-30)).masked_fill_(is_settled, -torch.inf)
+            radii = limits.sqrt().mul_(max(probe_radius, 1e-30)).masked_fill_(is_settled, -torch.inf)
             limits.masked_fill_(is_settled, -torch.inf)
             found, progress = collect(queries, self.parts, route, busy, progress, limits, radii, room)
             keys = torch.cat([best[busy], exact_keys(points, selves, self.x, self.order, busy, found)], dim=2)
@@ -113,11 +118,11 @@ def _blocks_at_once(bytes_each: int, device: torch.device) -> int:
     return int(max(1, min(BLOCKS_AT_ONCE, free_memory(device) / 4 / bytes_each)))
 
 
-def _in_blocks(homes: Tensor) -> Tensor:
-    """Places in `homes`, (blocks, SIDE). A block is from one part, whose last query repeats to fill it."""
-    sizes = homes.bincount()
+def _in_blocks(cell_ids: Tensor) -> Tensor:
+    """Places in `cell_ids`, (blocks, SIDE). A block is from one part, whose last query repeats to fill it."""
+    sizes = cell_ids.bincount()
     counts, ends = -(-sizes // SIDE), sizes.cumsum(0)
     part = torch.repeat_interleave(counts)
-    within = torch.arange(len(part), device=homes.device) - (counts.cumsum(0) - counts)[part]
-    places = ((ends - sizes)[part] + SIDE * within)[:, None] + torch.arange(SIDE, device=homes.device)
-    return homes.argsort(stable=True)[places.minimum(ends[part, None] - 1)]
+    within = torch.arange(len(part), device=cell_ids.device) - (counts.cumsum(0) - counts)[part]
+    places = ((ends - sizes)[part] + SIDE * within)[:, None] + torch.arange(SIDE, device=cell_ids.device)
+    return cell_ids.argsort(stable=True)[places.minimum(ends[part, None] - 1)]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torchreduce import analysis, plot
-from torchreduce.analysis.communities import LEIDEN_NEIGHBOURS
+from torchreduce.analysis.communities import LEIDEN_NEIGHBORS
 from torchreduce.analysis.dominance import SAMPLE_ROWS, dominant_columns
 from torchreduce.analysis.held_out import Fold, folds_of, saw_labels
 from torchreduce.analysis.scores import is_quick_to_search
@@ -122,13 +122,13 @@ class Findings:
         """The neighbours among the rows that the method saw, after PCA if they are wide."""
         settings, seed = self.method.get_params(), self.run.config["seed"]
         x, metric = self._narrow_rows, settings.get("metric", "euclidean")
-        count = min(settings.get("n_neighbors", LEIDEN_NEIGHBOURS), len(self.z) - 1)
+        count = min(settings.get("n_neighbors", LEIDEN_NEIGHBORS), len(self.z) - 1)
         return neighbors(
             x, count, metric, types=settings.get("types"), random_state=seed, device=self.run.wanted_device
         )
 
     @property
-    def searches_neighbours(self) -> bool:
+    def searches_neighbors(self) -> bool:
         return isinstance(self.method, GraphReducer)
 
     @property
@@ -160,14 +160,14 @@ class Findings:
             return Named(self.principal_components[1], pd.Index(self.run.table.ids), None, is_features=True)
         return self._prepared_rows
 
-    def neighbours_kept(self) -> np.ndarray | None:
+    def neighbors_kept(self) -> np.ndarray | None:
         """`point_recall`, if that is quick. Large data is searched as for Leiden."""
         n, device = len(self.z), self.run.wanted_device
         if n <= 2 or not self.scores.get("neighbours"):
             return None
         if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
             return self.analyser(self.rows)(analysis.point_recall, self.z)
-        is_plain = getattr(self.method, "metric", None) == "euclidean" and self.searches_neighbours
+        is_plain = getattr(self.method, "metric", None) == "euclidean" and self.searches_neighbors
         return (
             analysis.point_recall(self._narrow_rows, self.z, device=device)
             if is_plain and n <= MOST_SEARCHED_ROWS
@@ -244,7 +244,7 @@ class Findings:
                     plot.confusion(confusion),
                     "The rows of each label in each cluster.",
                 )
-        if (kept := self.neighbours_kept()) is not None:
+        if (kept := self.neighbors_kept()) is not None:
             report.points.colourings.append(("neighbours kept", Numbers(kept)))
 
     def components(self) -> np.ndarray | None:

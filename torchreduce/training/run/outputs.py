@@ -54,7 +54,7 @@ def _stages(findings: Findings, method_name: str) -> Stages:
         stages.variable_features = findings.features
     if len(table) <= 2 or (takes_pair_matrix(findings.method) and not findings.is_training_data):
         return stages
-    if findings.run.config["cluster"]["method"] == "leiden" or findings.searches_neighbours:
+    if findings.run.config["cluster"]["method"] == "leiden" or findings.searches_neighbors:
         graph = findings.data_graph
         weights = scipy.sparse.csr_matrix(fuzzy_graph(graph, len(table)))
         stages.graph = Graph(graph.to_scipy(), weights, graph.indices.shape[1] + 1, graph.metric or "")

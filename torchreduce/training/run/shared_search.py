@@ -5,8 +5,8 @@ import time
 from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Problem
-from torchreduce.graph.neighbor_graph import neighbours_by_row
-from torchreduce.graph.neighbours import Neighbours
+from torchreduce.graph.neighbor_graph import neighbors_by_row
+from torchreduce.graph.search import Neighbors
 from torchreduce.runtime.precision import full_precision
 
 
@@ -14,7 +14,7 @@ class SharedSearch:
     """Methods that see the same columns under the same metric get the same graph."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.found = count, dict[str, tuple[Neighbours, float]]()
+        self.count, self.found = count, dict[str, tuple[Neighbors, float]]()
 
     def supply(self, method: Reducer, problem: Problem) -> float:
         """Give `problem` its graph. Returns the seconds that an earlier search has spared it."""
@@ -27,7 +27,7 @@ class SharedSearch:
             return spared
         started = time.monotonic()
         with full_precision(), problem.naming():
-            problem.extras["graph"] = graph = neighbours_by_row(
+            problem.extras["graph"] = graph = neighbors_by_row(
                 problem.space, self.count, "auto", problem.seed
             )
         self.found[key] = graph, time.monotonic() - started

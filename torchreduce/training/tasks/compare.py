@@ -64,7 +64,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         run.begin()
         report, rows, maps, kept = run.report(f"Methods compared on {run.data_name}"), [], {}, []
         search, clusters = (
-            SharedSearch(_most_neighbours(names, job.config["method"], settings)),
+            SharedSearch(_most_neighbors(names, job.config["method"], settings)),
             dict[str, Any](),
         )
         for name in dict.fromkeys(names):
@@ -134,12 +134,12 @@ def _build(name: str, chosen: dict[str, Any], own: dict[str, Any]) -> Reducer:
     )
 
 
-def _most_neighbours(names: list[str], chosen: dict[str, Any], settings: dict[str, Any]) -> int:
+def _most_neighbors(names: list[str], chosen: dict[str, Any], settings: dict[str, Any]) -> int:
     counts = [1]
     for name in names:
         with contextlib.suppress(ValueError, TypeError):  # reported when that method's turn comes
             (method := _build(name, chosen, settings.get(name, {}))).check_parameters()
-            counts += [method.neighbours_needed()] if isinstance(method, GraphReducer) else []
+            counts += [method.neighbors_needed()] if isinstance(method, GraphReducer) else []
     return max(counts)
 
 

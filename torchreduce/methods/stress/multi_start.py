@@ -15,7 +15,7 @@ BETWEEN_REFITS = 8
 Refit = Callable[[Tensor], Tensor]  # the targets that suit the distances of some maps, (maps, n, n)
 
 
-class Scouts:
+class MultiStart:
     """For Σ w(e - d)², given symmetric matrices. With `refit`, the targets d follow each map."""
 
     def __init__(self, d: Tensor, w: Tensor, refit: Refit | None = None) -> None:

@@ -41,20 +41,20 @@ class ScanIndex(PartitionedIndex):
         self._packed = rows, centres, array(self.apart), starts, packed
 
     def search(
-        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, reach: float = 1.0
+        self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, probe_radius: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         asked = self.x if queries is None else queries.contiguous()
         rows = torch.arange(len(asked), device="cpu") if rows is None else rows
-        homes = self.homes[rows] if queries is None else self._homes_of(asked)
-        turns, m, count = homes.argsort(stable=True), len(rows), len(self.centres)
-        chosen, parts = array(rows[turns]), array(homes[turns])
+        cell_ids = self.cell_ids[rows] if queries is None else self._homes_of(asked)
+        turns, m, count = cell_ids.argsort(stable=True), len(rows), len(self.centres)
+        chosen, parts = array(rows[turns]), array(cell_ids[turns])
         squares, indices = (
             asked.new_full((m, k), torch.inf),
             asked.new_full((m, k), len(self.x), dtype=torch.int32),
         )
         heaps = array(squares), array(indices)
         # What an approximate search finds depends on its blocks, so those must not depend on the threads.
-        size = BLOCK if reach < 1 else max(GROUP, min(BLOCK, -(-m // torch.get_num_threads())))
+        size = BLOCK if probe_radius < 1 else max(GROUP, min(BLOCK, -(-m // torch.get_num_threads())))
 
         def search_blocks(start: int, stop: int) -> None:
             for block in (slice(size * place, size * (place + 1)) for place in range(start, stop)):
@@ -69,11 +69,11 @@ class ScanIndex(PartitionedIndex):
                     parts[block],
                     visits,
                     self._packed,
-                    reach,
+                    probe_radius,
                     *found,
                 )
 
-        in_parallel(search_blocks, -(-m // size), m * (100 * k + reach * self.x.numel() / 50))
+        in_parallel(search_blocks, -(-m // size), m * (100 * k + probe_radius * self.x.numel() / 50))
         if not (turns.diff() > 0).all():
             back = turns.argsort()
             squares, indices = squares.index_select(0, back), indices.index_select(0, back)
@@ -92,12 +92,12 @@ class ScanIndex(PartitionedIndex):
         return squares
 
     def _homes_of(self, asked: Tensor) -> Tensor:
-        homes, count = np.zeros(len(asked), np.int64), len(self.centres)
+        cell_ids, count = np.zeros(len(asked), np.int64), len(self.centres)
 
         def assign(start: int, stop: int) -> None:
             for first in range(start, stop, BLOCK):
                 rows = np.arange(first, min(first + BLOCK, stop))
-                homes[rows] = self._squares_to_centres(asked, rows)[:, :count].argmin(1)
+                cell_ids[rows] = self._squares_to_centres(asked, rows)[:, :count].argmin(1)
 
         in_parallel(assign, len(asked) * (count > 1), asked.numel() * count / 30)
-        return torch.from_numpy(homes)
+        return torch.from_numpy(cell_ids)

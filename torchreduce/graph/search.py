@@ -13,11 +13,11 @@ from torchreduce.runtime.shard import ALONE, Shard
 
 LEAST_RECALL, AIMED_RECALL = 0.95, 0.962
 RECALL_SAMPLE = 384
-FIRST_BAND, COMPARED_NEIGHBOURS = 256, 5  # of the search for outliers
+FIRST_BAND, COMPARED_NEIGHBORS = 256, 5  # of the search for outliers
 QUICK_WORK = 2e9  # n² (p + 20), below which an exact search takes no longer than planning another
 
 
-class Neighbours(NamedTuple):
+class Neighbors(NamedTuple):
     """Of this process's share of the rows in `order`, which keeps neighbours near each other in memory."""
 
     order: Tensor
@@ -26,36 +26,38 @@ class Neighbours(NamedTuple):
     recall: float = 1.0
 
 
-def find_neighbours(
+def find_neighbors(
     space: Space, k: int, shard: Shard = ALONE, exact: Any = "auto", seed: int = 0
-) -> Neighbours:
+) -> Neighbors:
     """Approximate where that saves time, with more effort until a sample shows a recall of 0.95.
 
     The result does not depend on the number of processes.
     """
-    index, k, reach = space.index(space.n), min(k, space.n - 1), 1.0
+    index, k, probe_radius = space.index(space.n), min(k, space.n - 1), 1.0
     order, share = shard.agreed(index.order), shard.share(space.n)
     is_large = exact is False or space.n**2 * (space.rows.shape[1] + 20) > QUICK_WORK
     if exact is not True and is_large and space.has_coordinates:
         places = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(space.n, RECALL_SAMPLE, order.device)
         truth = index.search(k, order[places])
-        reach = shard.from_first(index.reach_for(AIMED_RECALL, order[places], *truth))
-    while reach < 1:
+        probe_radius = shard.from_first(index.probe_radius_for(AIMED_RECALL, order[places], *truth))
+    while probe_radius < 1:
         blocks = index.whole_blocks(share)
         wanted = slice(share.start - blocks.start, share.stop - blocks.start)
-        distances, indices = (part[wanted] for part in index.search(k, order[blocks], reach=reach))
-        found = Neighbours(order, indices, distances)
+        distances, indices = (
+            part[wanted] for part in index.search(k, order[blocks], probe_radius=probe_radius)
+        )
+        found = Neighbors(order, indices, distances)
         _search_outliers_again(index, found, shard)
         is_own = (places >= share.start) & (places < share.stop)
         right = _count_right(distances[places[is_own] - share.start], truth[0][is_own], shard)
         if (recall := right / truth[0].numel()) >= LEAST_RECALL:
             return found._replace(distances=space.from_index(distances), recall=recall)
-        reach = min(1.0, 1.3 * reach + 0.01)
+        probe_radius = min(1.0, 1.3 * probe_radius + 0.01)
     distances, indices = index.search(k, order[share])
-    return Neighbours(order, indices, _refusing_strays(space.from_index(distances), order[share]))
+    return Neighbors(order, indices, _refusing_strays(space.from_index(distances), order[share]))
 
 
-def _search_outliers_again(index: Index, found: Neighbours, shard: Shard) -> None:
+def _search_outliers_again(index: Index, found: Neighbors, shard: Shard) -> None:
     """An outlier's neighbours are all at the edge of its reach, and outliers are too few to show in a sample.
 
     The rows with the widest neighbourhoods, in themselves or beside those of their neighbours, are searched
@@ -64,7 +66,7 @@ def _search_outliers_again(index: Index, found: Neighbours, shard: Shard) -> Non
     order, indices, distances, _ = found
     (n, k), share = (len(order), indices.shape[1]), shard.share(len(order))
     radii = shard.gather(distances[:, -1].contiguous(), n)
-    around = radii[order.argsort()][indices[:, :COMPARED_NEIGHBOURS]].amin(1)
+    around = radii[order.argsort()][indices[:, :COMPARED_NEIGHBORS]].amin(1)
     ratios = shard.gather((distances[:, -1] / around).nan_to_num(0), n)
     ranks = torch.minimum(*(s.argsort(descending=True, stable=True).argsort() for s in (radii, ratios)))
     done, limit = 0, max(FIRST_BAND, n // 400)
