@@ -7,7 +7,6 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.isotonic import IsotonicRegression
 from sklearn.neighbors import NearestNeighbors
 
-from torchreduce.core.graph_based import GraphReducer
 from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods import METHODS
 
@@ -25,7 +24,7 @@ QUICK = {
     "parametric": {"max_epochs": 20, "hidden": (16,), "perplexity": 3},
 }
 
-GRAPH_METHODS = [name for name, kind in METHODS.items() if issubclass(kind, GraphReducer)]
+GRAPH_METHODS = [name for name, kind in METHODS.items() if "graph" in kind.side_inputs]
 
 
 def quick(name, **params):

@@ -62,7 +62,7 @@ def test_the_outermost_rows_get_their_neighbours_too():
 
 
 def test_a_search_that_falls_short_is_repeated_with_more_effort(monkeypatch):
-    monkeypatch.setattr(PartitionedIndex, "reach_for", lambda *_: 0.05)
+    monkeypatch.setattr(PartitionedIndex, "probe_radius_for", lambda *_: 0.05)
     x = np.random.default_rng(0).random((10_000, 14))
     assert true_recall(x, tr.neighbors(x, 10, device="cpu")) > 0.94
 
@@ -100,7 +100,7 @@ def test_a_given_graph_is_used_in_place_of_a_search(name, monkeypatch):
     """It is of the same rows, without their columns of noise."""
     signal = np.random.default_rng(0).random((90, 2))
     graph, x = tr.neighbors(signal, 60), np.c_[signal, np.random.default_rng(1).random((90, 8))]
-    monkeypatch.delattr("torchreduce.core.graph_based.find_neighbours")
+    monkeypatch.delattr("torchreduce.core.neighbor_search.find_neighbors")
     z = (model := quick(name)).fit_transform(x, graph=graph)
     assert recall(signal, z) > 2 * recall(x, z)
     assert model.neighbor_recall_ < 0.9

@@ -10,7 +10,7 @@ import torchreduce as tr
 from tests.support import blobs, quick
 from torchreduce.core.solver import DirectSolver
 from torchreduce.methods.neighbors.tsne_layout import TSNELayout
-from torchreduce.runtime import waiting
+from torchreduce.runtime import progress
 
 
 class Screen(io.StringIO):
@@ -32,8 +32,8 @@ class Screen(io.StringIO):
 
 
 def impatient_screen(monkeypatch, is_terminal=True):
-    monkeypatch.setattr(waiting, "PATIENCE", 0)
-    monkeypatch.setattr(waiting, "SECONDS_BETWEEN_DRAWINGS", 0.01)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_DRAWINGS", 0.01)
     monkeypatch.setattr(sys, "stdout", Screen(is_terminal))
     return sys.stdout
 

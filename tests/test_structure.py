@@ -71,6 +71,28 @@ def test_no_files_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(needs).prepare()
 
 
+@pytest.mark.parametrize("kind", [*METHODS.values(), tr.Preprocess], ids=lambda kind: kind.__name__)
+def test_a_method_has_at_most_four_ancestors(kind):
+    assert len([base for base in kind.__mro__[1:] if base.__module__.startswith("torchreduce.")]) <= 4
+
+
+def test_nothing_above_or_below_the_methods_names_their_classes():
+    """Whatever else must know of a method, the method declares."""
+    defined = {
+        node.name
+        for path in (PACKAGE / "methods").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ClassDef)
+    }
+    kinds = {base.__name__ for kind in [*METHODS.values(), tr.Preprocess] for base in kind.__mro__} & defined
+    assert {"PCA", "StressMDS"} <= kinds
+    for path in PACKAGE.rglob("*.py"):
+        if path.relative_to(PACKAGE).parts[0] not in ("methods", "__init__.py"):
+            nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            named = {getattr(node, field, None) for node in nodes for field in ("id", "attr", "name")}
+            assert not named & kinds, path
+
+
 def test_reading_a_file_needs_no_lightning(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
     script = """

@@ -20,13 +20,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchreduce import analysis, plot
 from torchreduce.inputs.batches import BATCH_ROWS, rows_and_labels
 from torchreduce.inputs.rules import NONE, integer
-from torchreduce.methods import TSNE
+from torchreduce.methods import METHODS
 from torchreduce.ops.search.duplicates import fingerprints
 from torchreduce.training.activations import AXES, recording
 from torchreduce.training.run.tracking import log_figure
 
 SCORES = ("neighbour_recall", "trustworthiness", "continuity", "distance_correlation", "knn_accuracy")
-FURTHER_ITERATIONS = 250  # of a t-SNE that goes on from the last map
 AS_GOOD = {"trustworthiness": 0.005, "neighbour_recall": 0.02}  # what such a map may lose to a fresh one
 
 
@@ -127,7 +126,8 @@ class EmbeddingMonitor(Callback):
         scores = {name: found[name] for name in SCORES if name in found}
         if (last := self._last_map(z)) is not None:
             z = last if digest == self._last_digest else self._continued(x, last, z, found)
-            z, scores["disparity"] = analysis.align(z, last, scale=False), analysis.disparity(z, last)
+            scores["disparity"] = analysis.disparity(z, last)
+            z = analysis.align(z, last, scale=False)
         self.maps[epoch], self.scores[epoch], self._last_digest = z, scores, digest
         self._log(trainer, epoch, model)
 
@@ -170,12 +170,15 @@ class EmbeddingMonitor(Callback):
         return x
 
     def _map(self, x: Tensor, start: np.ndarray | None = None) -> tuple[np.ndarray, Any]:
-        model = TSNE(perplexity=min(30, (len(x) - 1) / 3)) if self.method is None else clone(self.method)
+        model = (
+            METHODS["tsne"](perplexity=min(30, (len(x) - 1) / 3))
+            if self.method is None
+            else clone(self.method)
+        )
         settings: dict[str, Any] = {"verbose": False, "device": x.device if x.is_cuda else "cpu"}
         if start is not None:
             settings["init"] = start
-            if isinstance(model, TSNE):
-                settings |= {"early_iter": 0, "max_iter": FURTHER_ITERATIONS}
+            settings |= model.advice.warm_start
         return model.set_params(**settings).fit_transform(x).cpu().numpy(), model
 
     def _continued(

@@ -5,13 +5,13 @@ PYTHONPATH=. torchreduce --config-dir configs method=power
 
 import torch
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Loadings, Picture, Score
+from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Saved, Solver
 from torchreduce.runtime.random_streams import RandomStream
 
 
-class PowerPCA(ClosedFormReducer):
+class PowerPCA(Reducer):
     advice = Advice(pca_first=20)
 
     def __init__(self, n_components=2, steps=30, random_state=0, device="auto", verbose=False):
@@ -35,8 +35,9 @@ class PowerSolver(Solver):
     moves: Saved[list[float]]
 
     def __init__(self, problem, k, steps):
-        self.device, self.most_steps, self.mean = problem.x.device, steps, problem.x.mean(0)
-        self.centred = problem.x - self.mean
+        x = problem.rows.whole()
+        self.device, self.most_steps, self.mean = problem.device, steps, x.mean(0)
+        self.centred = x - self.mean
         self.axes, self.moves = RandomStream(problem.seed).normal(len(self.mean), k, like=self.mean), []
 
     def step(self):

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from tests.support import assert_near, blobs, quick
-from torchreduce.core.closed_form import ClosedFormReducer
+from torchreduce.core.placing import ByFormula
 from torchreduce.methods import METHODS
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, kind in METHODS.items() if issubclass(kind, ClosedFormReducer)]
+    "name", [name for name, kind in METHODS.items() if isinstance(kind().placing, ByFormula)]
 )
 def test_an_exported_model_gives_the_same_map(name, tmp_path):
     import onnxruntime

@@ -114,5 +114,17 @@ def test_streamed_batches_count_every_row(standardize, edges, device, tmp_path):
     assert_near(streamed.explained_variance_, whole.explained_variance_, 1e-8)
     assert_near(streamed.transform(x), whole.transform(x), 1e-6)
     assert_near(tr.PCA(3, standardize).fit(x[:50]).partial_fit(x[50:]).transform(x), whole.transform(x), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(60, 32), (60, 33), (60, 100), (3000, 100)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_rows_can_be_added_after_fit(shape, standardize):
+    x = blobs(*shape)
+    added = tr.PCA(3, standardize).fit(x[:-10]).partial_fit(x[-10:])
+    assert_near(added.transform(x), tr.PCA(3, standardize).fit(x).transform(x), 1e-6)
+
+
+def test_a_fit_that_formed_no_scatter_matrix_takes_no_more_rows():
+    x = np.random.default_rng(0).normal(size=(300, 5000))
     with pytest.raises(ValueError, match="came from fit"):
-        tr.PCA().fit(blobs(60, 40)).partial_fit(blobs(60, 40))
+        tr.PCA().fit(x).partial_fit(x)

@@ -53,7 +53,7 @@ def test_a_position_that_is_not_finite_is_never_handed_back(name, monkeypatch):
     model = quick(name).fit(blobs())
     wanted, kind = model.transform(blobs()), type(model)
     with monkeypatch.context() as patch:
-        patch.setattr(kind, "_map_all", lambda self, x: x.new_full((len(x), 2), torch.nan))
+        patch.setattr(kind, "_map_all", lambda self, rows, side: torch.full((len(rows), 2), torch.nan))
         with pytest.raises(ValueError, match="no finite position for row 0"):
             model.transform(blobs())
     problem = model.check_input(blobs())

@@ -117,7 +117,7 @@ def test_targets_count_only_when_asked_for(device):
     assert (
         np.corrcoef(numbers, numbers[NearestNeighbors().fit(z).kneighbors()[1]].mean(1))[0, 1] > 0.6
     )  # 0 without them
-    with pytest.raises(ValueError, match="needs the targets"):
+    with pytest.raises(ValueError, match="UMAP needs y"):
         model.fit(x)
 
 

@@ -58,6 +58,25 @@ def test_triton_kernels_without_a_gpu(mode):
     assert run.stdout.strip() == f"{len({operation for operation, _ in TRITON_CASES})} kernels"
 
 
+@pytest.mark.parametrize("fault", ["no numba", "fails to build"])
+def test_a_cpu_kernel_that_cannot_be_built_gives_way_to_its_definition(fault, monkeypatch):
+    from torchreduce.runtime.compiling import kernel
+
+    def beyond_numba(points):
+        return object()
+
+    def load(backend):
+        if fault == "no numba":
+            raise ImportError("No module named 'numba'")
+        return lambda points: kernel(beyond_numba)(points.numpy())
+
+    operation, points = dispatch.Operation(torch.sin, 0, None), torch.ones(3)
+    monkeypatch.setattr(operation, "_import", load)
+    with pytest.warns(dispatch.KernelFallbackWarning, match="CPU kernel for sin") as caught:
+        assert all(torch.equal(operation(points), points.sin()) for _ in range(2))
+    assert len(caught) == 1
+
+
 @pytest.mark.parametrize("fault", ["missing", "fails to build", "differs"])
 def test_a_faulty_triton_kernel_is_tried_once_and_replaced(fault, monkeypatch):
     operation, calls = dispatch.Operation(forces.repulsion.definition, 0, forces.repulsion.example), []

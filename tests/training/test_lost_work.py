@@ -37,10 +37,10 @@ def test_a_run_that_finishes_first_keeps_its_folder(tmp_path, monkeypatch):
 
     words, read_data = [*table_file(tmp_path), "method=pca", f"run_dir={tmp_path}/run"], Run.read_data
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.undo()
         run(*words, "method.n_components=3")
-        return read_data(*arguments)
+        return read_data(*arguments, **options)
 
     monkeypatch.setattr(Run, "read_data", overtaken)
     with pytest.raises(FileExistsError, match="already holds"):

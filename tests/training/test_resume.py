@@ -117,9 +117,9 @@ def test_one_task_of_an_array_requeues_itself_alone(tmp_path, monkeypatch):
 def test_slurms_signal_outside_the_fit_kills_nothing(stage, stops, tmp_path, monkeypatch):
     original, before = getattr(Run, stage), [signal.getsignal(number) for number in STOP_SIGNALS]
 
-    def signalled(*arguments):
+    def signalled(*arguments, **options):
         signal.raise_signal(signal.SIGUSR1)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(Run, stage, signalled)
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)

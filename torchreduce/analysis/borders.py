@@ -66,7 +66,8 @@ class _Borders:
     def _touch(
         self, one: np.ndarray, other: np.ndarray, border: int, starts: np.ndarray, ends: np.ndarray
     ) -> bool:
-        margins, inner = np.zeros(len(one)), []  # how much farther the other side is than a row's own
+        margins = np.zeros(len(one))  # how much farther the other side is than a row's own
+        inner = []
         for own, far in ((one, other), (other, one)):
             margins[own] = self._gaps(own, far) - self._gaps(own, own)
             cuts = np.quantile(margins[own], [min(2 * NEIGHBORS / own.sum(), INNER_CUTS[0]), *INNER_CUTS])

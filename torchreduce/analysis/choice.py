@@ -13,21 +13,17 @@ from sklearn.base import clone
 from torchreduce.analysis.chance import shuffled_variances
 from torchreduce.core.diagnostics import Advice, KeptDistances
 from torchreduce.core.registry import name_of
-from torchreduce.core.solver import warn_unconverged
 from torchreduce.dissimilarities.coding import EUCLIDEAN
 from torchreduce.exceptions import GaussianSourcesWarning, RankWarning
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.rules import integer, one_of
 from torchreduce.methods import METHODS
-from torchreduce.methods.linear.factorisation.solver import NMFSolver
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.devices import CPU, device_of, on_best_device
 from torchreduce.runtime.precision import full_precision
-from torchreduce.runtime.progress import counted
+from torchreduce.runtime.progress import counted, showing_progress
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.waiting import shown_if_slow
 from torchreduce.runtime.warning import muted
 
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
@@ -61,7 +57,7 @@ class Choice:
     rows: Any = None  # NMF: the rows that those two describe
 
 
-@shown_if_slow("Choosing k")
+@showing_progress("Choosing k")
 def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **params: Any) -> Choice:
     """Try numbers of components `ks` and suggest one.
 
@@ -78,8 +74,8 @@ def choose_k(x: Any, method: Any = "pca", ks: Iterable[int] | None = None, **par
     problem = model.check_input(x, device=device_of(x) if device_of(x).type == "cuda" else CPU)
     chooser, first, last = _CHOOSERS[model.advice.choose_k_by]
     most = min(
-        problem.x.shape[0] - 1,
-        problem.x.shape[1] if getattr(model, "metric", "euclidean") in EUCLIDEAN else last,
+        len(problem.rows) - 1,
+        problem.rows.shape[1] if getattr(model, "metric", "euclidean") in EUCLIDEAN else last,
     )
     ks = list(range(min(first, most), min(last, most) + 1) if ks is None else ks)
     for k in ks or [0]:
@@ -101,10 +97,10 @@ def elbow(ks: list[int], values: Any) -> int:
 def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     """Shuffling each column by itself keeps its variance and destroys its correlations."""
     problem, k = model.check_input(given), ks[-1]
-    x, draws = problem.x, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
+    x, draws = problem.rows, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
     check_component_count(k, x.shape)
     rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
-    sample = Centred(pick_rows(x, rows).to_dense(), model.standardize, device=problem.device)
+    sample = Centred(x.take(rows).to_dense(), model.standardize, device=problem.device)
     chance = shuffled_variances(sample, k, draws.generator.spawn(PERMUTATIONS)).max(0)
     fitted, every = clone(model).set_params(n_components=k).fit(given).tensors, list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
@@ -136,31 +132,26 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     """Brunet et al. (2004): how consistently random starts put two rows under the same component."""
     starts = CONSENSUS_STARTS if model.n_init == "auto" else model.n_init
     problem = model.check_input(given)
-    check_component_count(ks[-1], problem.x.shape)
+    check_component_count(ks[-1], problem.rows.shape)
     rows = (
         RandomStream(problem.seed, Purpose.CONSENSUS_ROWS)
-        .subset(problem.x.shape[0], CONSENSUS_ROWS, problem.x.device)
+        .subset(len(problem.rows), CONSENSUS_ROWS, problem.rows.device)
         .sort()
         .values
     )
-    problem.x = pick_rows(problem.x, rows)
+    sample = problem.rows.take(rows)
     choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
     for k in counted(ks):
         tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
-        solver = NMFSolver(
-            clone(model).set_params(n_components=k, n_init=starts, tol=tol), problem, keep_every_start=True
-        )
-        while not solver.done:
-            solver.step()
-        if solver.iteration >= model.max_iter:
-            warn_unconverged("NMF", model.max_iter)
-        groups = solver.coefficient_shares().argmax(2).cpu().numpy()
+        candidate = clone(model).set_params(n_components=k, n_init=starts, tol=tol, random_state=problem.seed)
+        components, loss = candidate.groups_in_each_start(sample)
+        groups = components.cpu().numpy()
         consensus = (groups[:, :, None] == groups[:, None]).mean(0)
         gaps = squareform(1 - consensus)
         tree = hierarchy.average(gaps)
         cophenetic = hierarchy.cophenet(tree, gaps)[0] if np.ptp(gaps) else np.nan
         choice.consensus[k], choice.clusters[k] = consensus, hierarchy.fcluster(tree, k, "maxclust") - 1
-        records.append((k, cophenetic, 4 * np.square(consensus - 0.5).mean(), solver.progress()["loss"]))
+        records.append((k, cophenetic, 4 * np.square(consensus - 0.5).mean(), loss))
     choice.table = table = pd.DataFrame(records, columns=["k", "cophenetic", "dispersion", "loss"])
     score = table.cophenetic.fillna(0)
     good = score >= score.max() - 0.005

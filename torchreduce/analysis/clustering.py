@@ -18,7 +18,7 @@ from torchreduce.inputs.ids import aligned, are_classes, as_labels, ids_of
 from torchreduce.inputs.rules import NONE, POSITIVE, integer, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns
 from torchreduce.io.parts import optional
-from torchreduce.runtime.waiting import shown_if_slow
+from torchreduce.runtime.progress import showing_progress
 
 TREE_LEAVES, MOST_TREE_LEAVES = 10_000, 100_000
 LEAVES_OF_A_CLUSTER = 5  # with fewer, HDBSCAN takes chance clumps for clusters
@@ -99,7 +99,7 @@ class Clustering:
         return self.landmarks.assign(points)
 
 
-@shown_if_slow("Clustering")
+@showing_progress("Clustering")
 def cluster(
     z: Any,
     k: int | None = None,

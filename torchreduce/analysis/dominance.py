@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchreduce.analysis.spaces import some_rows
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.dissimilarities.spaces import Space
 
 SAMPLE_ROWS, SAMPLE_CELLS, MOST_COLUMNS = 2000, 2**23, 3
@@ -21,7 +21,7 @@ def dominant_columns(space: Space, z: np.ndarray, model: Any) -> list[int]:
     `space` has the rows as `model` compares them. The list is empty if there are no such columns.
     """
     is_by_feature = space.rows.shape[1] == getattr(model, "n_features_in_", 0) > 1  # a whitened one is not
-    model = model[-1] if isinstance(model, Chain) else model
+    model = Stages.of(model).method
     settings = model.get_params()
     metric = getattr(model, "coding_", settings).get("metric", "euclidean")
     if metric not in UNSCALED or settings.get("kernel") == "precomputed" or not is_by_feature:

@@ -17,8 +17,8 @@ from torchreduce.inputs.ids import aligned, are_classes, as_classes, as_labels
 from torchreduce.inputs.objects import names_of
 from torchreduce.inputs.rules import AUTO, FLAG
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import joined, row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Permanova:
     groups: int | None
 
 
-@shown_if_slow("PERMANOVA")
+@showing_progress("PERMANOVA")
 @on_its_device
 def permanova(
     x: Any,
@@ -75,7 +75,8 @@ def permanova(
         units = Units(values, subjects, "groups", rows.device)
         if space.is_euclidean and space.has_coordinates and space.rows.shape[1] < n:
             points = space.rows[rows].double()
-            points, width = points - points.mean(0), points.shape[1]
+            points = points - points.mean(0)
+            width = points.shape[1]
             share = _share_along(points, units) if is_measurement else Grouping(units).share_between(points)
         else:
             squares, width = _squares(space, rows), n

@@ -1,6 +1,6 @@
 """Judging a method that was told the labels, on rows whose labels it was not told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.pair_matrices import as_square
@@ -30,25 +30,27 @@ class Fold(NamedTuple):
     is_held_out: np.ndarray
 
 
-def saw_labels(model: Any, x: Any) -> bool:
+def saw_labels(model: Any, x: Any, side: Mapping[str, Any]) -> bool:
     """Whether the model was fitted with labels, and may have been given those of the rows `x`."""
-    method, x = _last_step(model, x)
+    method = (stages := Stages.of(model)).method
     if not getattr(method, "uses_labels", False):
         return False
     if not hasattr(method.tensors, "embedding_"):
         return True
     # A training row gets its fitted position, and a new one all but never does.
-    x = _as_rows(method, x)
+    x = _as_rows(method, stages.before_method(x))
+    rows = np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS)
     with muted(UserWarning):
-        z = as_matrix(method.transform(_take(x, np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS))))
+        z = as_matrix(method.transform(_take(x, rows), **_side_at(method, side, rows, "transform")))
     known = fingerprints(method.tensors.embedding_.float()).to(z.device)
     return bool(torch.isin(fingerprints(z.float()), known).float().mean() > 0.05)
 
 
-def folds_of(model: Any, x: Any, labels: pd.Series, seed: int) -> Iterator[Fold]:
+def folds_of(model: Any, x: Any, labels: pd.Series, seed: int, side: Mapping[str, Any]) -> Iterator[Fold]:
     """The method is fitted again for each, without a quarter of the rows."""
-    method, x = _last_step(model, x)
-    x, is_square = _as_rows(method, x), takes_pair_matrix(method)
+    method = (stages := Stages.of(model)).method
+    x = _as_rows(method, stages.before_method(x))
+    is_square = takes_pair_matrix(method)
     rows = RandomStream(seed, Purpose.HELD_OUT_ROWS).generator.permutation(x.shape[0])[:MOST_ROWS]
     for fold in range(min(FOLDS, len(rows))):
         is_held_out = np.arange(len(rows)) % FOLDS == fold
@@ -58,15 +60,18 @@ def folds_of(model: Any, x: Any, labels: pd.Series, seed: int) -> Iterator[Fold]
             again.set_params(init=as_matrix(start)[taught])
         parts = [_take(x, some)[:, taught] if is_square else _take(x, some) for some in (taught, held_out)]
         with muted(UserWarning):  # the fit of all the rows has given the same warnings
-            maps = again.fit_transform(parts[0], labels.iloc[taught].array), again.transform(parts[1])
+            fitted = again.fit_transform(parts[0], **_side_at(method, {"y": labels, **side}, taught, "fit"))
+            maps = fitted, again.transform(parts[1], **_side_at(method, side, held_out, "transform"))
         z = np.concatenate([as_matrix(part).cpu().numpy() for part in maps])
         yield Fold(np.r_[taught, held_out], z, np.arange(len(rows)) >= len(taught))
 
 
-def _last_step(model: Any, x: Any) -> tuple[Any, Any]:
-    if not isinstance(model, Chain) or not getattr(model[-1], "uses_labels", False):
-        return model, x
-    return model[-1], Chain(*model.steps()[:-1]).transform(x)
+def _side_at(method: Any, side: Mapping[str, Any], rows: np.ndarray, call: str) -> dict[str, Any]:
+    return {
+        name: value.iloc[rows].reset_index(drop=True) if hasattr(value, "iloc") else np.asarray(value)[rows]
+        for name, value in side.items()
+        if call == "fit" or method.side_inputs[name].in_transform
+    }
 
 
 def _as_rows(method: Any, x: Any) -> Any:

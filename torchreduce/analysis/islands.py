@@ -9,7 +9,8 @@ BLUR = 0.012  # of the map's width, or more if the points are few
 CLOSE_NEIGHBOR, MOST_ROWS = 5, 20_000
 SURROUNDINGS = 5  # times the blur
 SHORE = 0.2  # of the greatest density in the surroundings
-FEWEST_ROWS, LEAST_SHARE = 6, 0.01  # of an island
+FEWEST_ROWS = 6  # in an island
+LEAST_SHARE = 0.01  # of all the rows, in an island
 
 
 def islands_on(z: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from torchreduce.analysis.spaces import data_and_map, on_its_device, pair_values
 from torchreduce.inputs.rules import one_of
 from torchreduce.ops.pairs.isotonic import Ranking
 from torchreduce.ops.pairs.stress import sammon_weights
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import cached_tiles, row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 
 class Shepard(NamedTuple):
@@ -23,7 +23,7 @@ class Shepard(NamedTuple):
     fitted: np.ndarray  # the increasing function that best gives the distances
 
 
-@shown_if_slow("Shepard diagram")
+@showing_progress("Shepard diagram")
 @on_its_device
 def shepard(
     x: Any,
@@ -43,7 +43,7 @@ def shepard(
     return Shepard(*(values[ranking.order].cpu().numpy() for values in (d, e, fitted)))
 
 
-@shown_if_slow("Each row's stress")
+@showing_progress("Each row's stress")
 @on_its_device
 def point_stress(
     x: Any,

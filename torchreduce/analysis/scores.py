@@ -24,7 +24,7 @@ from torchreduce.analysis.spaces import (
     to_others,
 )
 from torchreduce.analysis.votes import label_scores
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.graph.neighbor_graph import neighbors_by_row
@@ -33,14 +33,14 @@ from torchreduce.inputs.rules import integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.pairs.ranks import ranks_in_rows
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 PAIR_SAMPLE, LAYOUT_SAMPLE = 1000, 2000
 MOST_RESTORED_CELLS = 2**24
 
 
-@shown_if_slow("Scoring the map")
+@showing_progress("Scoring the map")
 @on_its_device
 def quality(
     x: Any,
@@ -48,6 +48,7 @@ def quality(
     labels: Any = None,
     *,
     model: Any = None,
+    side: Mapping[str, Any] | None = None,
     k: int = 10,
     metric: str | None = None,
     types: Mapping[Any, Any] | None = None,
@@ -60,7 +61,8 @@ def quality(
     Neighbour scores are means over `rows_scored` random rows, at most `sample`, each compared with
     every other row; `k` is kept below half the rows. `distance_correlation` is Spearman's, over all
     pairs of at most 1,000 rows. `knn_accuracy` needs `labels`, and leaves out rows that have none.
-    If `model` was fitted with labels, it is fitted again to score them on rows that are held out.
+    If `model` was fitted with labels, it is fitted again to score them on rows that are held out. `side`
+    has any other inputs of that fit, with a value for each row of `x` in order.
     `reconstruction_error` needs a `model` with an inverse: it is ‖x - x̂‖² over ‖x - mean‖².
 
     Without a `metric`, the rows are compared as the `model` compares them, or else by plain distance.
@@ -69,9 +71,9 @@ def quality(
     integer(1).check("k", k)
     x, z, labels = aligned(x=x, z=z, labels=labels)
     model = placed(model, torch.device(device))
-    if isinstance(model, Chain):
-        preparation, model = model.split()
-        x = preparation.transform(x)
+    if len((stages := Stages.of(model)).preparation):
+        x = stages.preparation.transform(x)
+    model = stages.reduction
     if metric is None and types is None and model is not None:
         data, drawn = data_and_map(fitted_space(model, x, device), z, "euclidean", None, device)
     else:
@@ -99,7 +101,7 @@ def quality(
     )
     scores |= _layout_scores(data, drawn, sample, random_state)
     if labels is not None:
-        scores |= label_scores(drawn, labels, k, sample, random_state, model, x)
+        scores |= label_scores(drawn, labels, k, sample, random_state, model, x, side or {})
     facts = {"components": drawn.rows.shape[1], "neighbours": k, "rows_scored": len(rows)}
     if _can_restore(model) and not isinstance(data, MatrixSpace):
         rows = rows[:: 1 + len(rows) * data.rows.shape[1] // MOST_RESTORED_CELLS]
@@ -112,7 +114,7 @@ def quality(
     return scores | facts
 
 
-@shown_if_slow("Each row's neighbours")
+@showing_progress("Each row's neighbours")
 @on_its_device
 def point_recall(
     x: Any,
@@ -142,14 +144,12 @@ def is_quick_to_search(rows: int, columns: int) -> bool:
 
 
 def _can_restore(model: Any) -> bool:
-    return all(
-        hasattr(step, "inverse_transform") for step in (model if isinstance(model, Chain) else [model])
-    )
+    return hasattr(Stages.of(model).method, "inverse_transform")
 
 
 def _reconstruction_error(given: Tensor, z: Tensor, model: Any) -> float:
     """Over the known cells, in the units that the model fitted them in."""
-    scale = getattr(model.tensors, "scale_", 1) if isinstance(model, Reducer) else 1
+    scale = model.column_units() if isinstance(model, Reducer) else 1
     scale = torch.as_tensor(scale, device=given.device)
     restored = torch.as_tensor(model.inverse_transform(z), device=given.device).flatten(1)
     misfit, spread = (((given - other) / scale).square().nansum() for other in (restored, given.nanmean(0)))

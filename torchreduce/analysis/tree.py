@@ -13,8 +13,8 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.objects import names_of
 from torchreduce.runtime.memory import fits
 from torchreduce.runtime.naming import row_name
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 MOST_ROWS_KEPT = 8192  # the pairs of more are measured again in each round
 
@@ -39,7 +39,7 @@ class SpanningTree:
         return np.divide(self.map_lengths, fair, out=np.ones_like(fair), where=fair > 0)
 
 
-@shown_if_slow("Spanning tree")
+@showing_progress("Spanning tree")
 @on_its_device
 def spanning_tree(
     x: Any,

@@ -18,13 +18,13 @@ from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.tables import as_matrix, listing
 from torchreduce.ops.algebra.matrices import csr
 from torchreduce.ops.algebra.sparse import sparse_product
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.waiting import shown_if_slow
 
 NEIGHBORS, LOCAL_ROWS = 10, 2000
 
 
-@shown_if_slow("Fitting the variables")
+@showing_progress("Fitting the variables")
 @on_its_device
 def fit_variables(
     z: Any,

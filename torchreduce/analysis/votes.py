@@ -1,6 +1,7 @@
 """How well a row's neighbours on a map tell its label, and how well chance would."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,16 @@ from torchreduce.runtime.tiles import row_tiles
 
 
 def label_scores(
-    drawn: Space, labels: Any, k: int, sample: int, seed: int, model: Any, x: Any
+    drawn: Space, labels: Any, k: int, sample: int, seed: int, model: Any, x: Any, side: Mapping[str, Any]
 ) -> dict[str, float]:
     """Each row is voted on by the others or, if `model` saw its label, by the rows of a fit without it."""
     names, device = as_labels(labels, drawn.n), drawn.rows.device
     classes = pd.factorize(names, sort=True)[0]
-    if not (is_supervised := saw_labels(model, x)):
+    if not (is_supervised := saw_labels(model, x, side)):
         truth, votes = _votes(drawn, classes, some_rows(drawn, sample, seed).cpu().numpy(), classes, k)
     else:
         truth, votes = classes[:0], classes[:0]
-        for rows, z, is_held_out in folds_of(model, x, names, seed):
+        for rows, z, is_held_out in folds_of(model, x, names, seed, side):
             space, voters = (
                 euclidean_space(torch.from_numpy(z).to(device)),
                 np.where(is_held_out, -1, classes[rows]),

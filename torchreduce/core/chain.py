@@ -1,12 +1,11 @@
 """Fitted steps, one after another: how a run keeps its preprocessing with its model."""
 
 import os
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 from torch import nn
 
-from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
 from torchreduce.inputs.ids import index_of
@@ -14,18 +13,16 @@ from torchreduce.inputs.objects import Named, coerce_input
 
 
 class Chain(nn.Sequential):
-    """Takes raw rows through every step. Fitted attributes are those of the last step."""
+    """Takes raw rows through every step. Fitted attributes and side inputs are those of the last step."""
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, **side: Any) -> Any:
         X = coerce_input(X)
-        for step in self.steps():
+        for step in self.steps()[:-1]:
             result = step.transform(X)
             # The rows keep their names, for the next step's messages.
-            has_ids = (
-                index_of(X) is not None and step is not self[-1] and not isinstance(result, pd.DataFrame)
-            )
+            has_ids = index_of(X) is not None and not isinstance(result, pd.DataFrame)
             X = Named(result, X.index, None) if has_ids else result
-        return X
+        return self.steps()[-1].transform(X, **side) if len(self) else X
 
     def inverse_transform(self, X: Any) -> Any:
         if lacking := [type(step).__name__ for step in self if not hasattr(step, "inverse_transform")]:
@@ -48,12 +45,6 @@ class Chain(nn.Sequential):
     def save(self, path: str | os.PathLike[str]) -> None:
         save(self, path)
 
-    def split(self) -> tuple["Chain", Any]:
-        """The steps that prepare the columns, and the model of those that reduce them."""
-        count = sum(isinstance(step, Preprocess) for step in self)
-        steps = self.steps()
-        return Chain(*steps[:count]), steps[-1] if count == len(steps) - 1 else Chain(*steps[count:])
-
     def steps(self) -> list[Any]:
         return list(self)
 
@@ -64,4 +55,27 @@ class Chain(nn.Sequential):
         return super().__getattr__(name)
 
 
-register(chain=Chain, preprocess=Preprocess)
+class Stages(NamedTuple):
+    """A model's steps by what they do. A lone method has an empty `preparation` and no `compression`."""
+
+    preparation: Chain  # of the columns, which stay the data's own
+    compression: Any  # the step, such as a PCA, that narrows the rows for the method; or None
+    method: Any
+
+    @classmethod
+    def of(cls, model: Any) -> "Stages":
+        *earlier, method = model.steps() if isinstance(model, Chain) else [model]
+        preparation = Chain(*(step for step in earlier if step.keeps_columns))
+        return cls(preparation, next((step for step in earlier if not step.keeps_columns), None), method)
+
+    @property
+    def reduction(self) -> Any:
+        """The model of the prepared rows."""
+        return self.method if self.compression is None else Chain(self.compression, self.method)
+
+    def before_method(self, x: Any) -> Any:
+        x = self.preparation.transform(x)
+        return x if self.compression is None else self.compression.transform(x)
+
+
+register(chain=Chain)

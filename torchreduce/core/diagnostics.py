@@ -1,7 +1,7 @@
 """What a method tells the command line and its report about itself, as plain records."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +14,8 @@ class Advice:
     choose_k_by: str | None = None  # a way of `analysis.choose_k`
     good_misfit: float = 0.05  # for the way "misfit": one that needs no further dimension
     pca_first: int | None = None  # the dimensions that a run reduces wider Euclidean data to
+    centers_sparse_rows: bool = False  # so that a step before it need not make them dense
+    warm_start: Mapping[str, Any] = field(default_factory=dict)  # parameters for going on from an `init`
 
 
 @dataclass(frozen=True)

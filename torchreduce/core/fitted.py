@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,26 +14,22 @@ from torchreduce.core.solver import Fitted
 _FLOAT32 = torch.finfo(torch.float32)
 
 
-class FullPrecisionModule(nn.Module):
-    """A module whose own tensors follow `.to()` and its relatives, but never into a type too narrow.
+def apply_in_full_precision(module: Any, fn: Callable[[Tensor], Tensor], recurse: bool) -> Any:
+    """`nn.Module._apply`, by which `.to()` works, except that no tensor goes into a type too narrow for it.
 
     Half precision cannot hold a mean of 1e5, nor float32 a variance of 1e40.
     """
+    for child in module.children() if recurse else ():
+        child._apply(fn)
+    exempt = {id(getattr(module, name)) for name in getattr(module, "follows_half", ())}
 
-    follows_half: ClassVar[tuple[str, ...]] = ()
+    def convert(tensor: Tensor) -> Tensor:
+        converted = fn(tensor)
+        if id(tensor) in exempt or not _is_too_narrow(converted.dtype, tensor):
+            return converted
+        return tensor.to(converted.device)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        for child in self.children() if recurse else ():
-            child._apply(fn)
-        exempt = {id(getattr(self, name)) for name in self.follows_half}
-
-        def convert(tensor: Tensor) -> Tensor:
-            converted = fn(tensor)
-            if id(tensor) in exempt or not _is_too_narrow(converted.dtype, tensor):
-                return converted
-            return tensor.to(converted.device)
-
-        return super()._apply(convert, recurse=False)
+    return nn.Module._apply(module, convert, recurse=False)
 
 
 def _is_too_narrow(dtype: torch.dtype, tensor: Tensor) -> bool:
@@ -45,7 +41,7 @@ def _is_too_narrow(dtype: torch.dtype, tensor: Tensor) -> bool:
     return bool(largest) and not _FLOAT32.tiny <= largest <= _FLOAT32.max
 
 
-class FittedModule(FullPrecisionModule):
+class FittedModule(nn.Module):
     """Fitted tensors are buffers, and `tensors` gives them by name. `state_dict` holds all that was learned.
 
     After a fit on anything but a tensor, the attributes show as arrays and Python numbers. torch expects
@@ -115,7 +111,7 @@ class FittedModule(FullPrecisionModule):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         dtype = fn(torch.zeros(0, dtype=self._half_type or torch.float32, device="cpu")).dtype
         self._half_type = dtype if dtype.itemsize < 4 else None
-        return super()._apply(fn, recurse)
+        return apply_in_full_precision(self, fn, recurse)
 
     def get_extra_state(self) -> Fitted:
         """The fitted attributes that are not tensors, and the names of those that are."""

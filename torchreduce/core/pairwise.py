@@ -1,4 +1,4 @@
-"""What methods that work from dissimilarities share: reading them, and placing new rows among old."""
+"""What methods that work from dissimilarities share: reading them, and keeping the training rows."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -8,26 +8,25 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Diagnostic, Keeps
-from torchreduce.core.search import SearchReducer
-from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.core.placing import Placing
+from torchreduce.core.placing_among import AmongRows
+from torchreduce.core.reducer import Reducer
+from torchreduce.core.solver import Fitted, Problem
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
-from torchreduce.graph.search import nearest_rows, with_far_gaps
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.ops.algebra.matrices import csr, is_sparse, pick_rows, stored_values
+from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.memory import require_memory
-from torchreduce.runtime.naming import naming_some, row_name
-from torchreduce.runtime.precision import full_precision
 
 # A row this near a training row, as a share of the usual gap between neighbours, is that row.
 SAME_ROW = 1e-3
 
 
-class PairwiseReducer(SearchReducer):
-    """A method defines `_place`, and a `_solver` that works on `problem.space` and gives `embedding_`."""
+class PairwiseReducer(Reducer):
+    """A method's solver works on `problem.space`, and gives `embedding_`. The model keeps the rows."""
 
     keeps_sparse: ClassVar[bool] = False  # else sparse input is made dense
 
@@ -41,46 +40,37 @@ class PairwiseReducer(SearchReducer):
     unit_: float
     same_row_gap_: float
 
-    def _place(self, space: Space, queries: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
-        """The positions of rows that are not training rows. `nearest` is as `nearest_rows` gives it."""
-        raise NotImplementedError
+    @property
+    def placing(self) -> Placing:
+        return AmongRows()
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         if learned is None:
-            coding = self._coding(self.coding_)
+            coding = self._coding(self.__dict__)
             return coding.keep_sparse(x) if hasattr(self.tensors, "training_starts_") else coding.encode(x)
         coding = Coding.learn(x, self.metric, self.types)
         learned["coding_"] = coding.saved()
         return coding.encode_all(x, self.keeps_sparse)
 
-    def solver_for(self, problem: Problem) -> Solver:
-        x, coding = problem.x, self._coding(problem.learned["coding_"])
-        ready = coding.metric == "precomputed"
-        if not ready:  # the model keeps the rows, and the fit works on scaled copies
-            require_memory(
-                4 * stored_values(x).nbytes,
-                x.device,
-                type(self).__name__,
-                "Reduce the columns with PCA first.",
-            )
-        with full_precision():
-            problem.space = space = space_of_rows(x, coding)
-            check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
-            if is_sparse(x):
-                problem.learned |= {
-                    "training_starts_": x.crow_indices().clone(),
-                    "training_columns_": x.col_indices().clone(),
-                }
-            problem.learned |= {
-                "training_rows_": (x[:0] if ready else stored_values(x)).clone(),
-                "fingerprints_": fingerprints(x),
-                "unit_": space.unit,
-                "same_row_gap_": SAME_ROW * _usual_gap(space),
-            }
-        return super().solver_for(problem)
+    def _learn_from_rows(self, problem: Problem) -> None:
+        x, is_matrix = problem.rows.whole(), problem.learned["coding_"]["metric"] == "precomputed"
+        if not is_matrix:  # the model keeps the rows, and the fit works on scaled copies
+            advice = "Reduce the columns with PCA first."
+            require_memory(4 * stored_values(x).nbytes, x.device, type(self).__name__, advice)
+        space = problem.space
+        check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
+        if is_sparse(x):
+            problem.learned["training_starts_"] = x.crow_indices().clone()
+            problem.learned["training_columns_"] = x.col_indices().clone()
+        problem.learned |= {
+            "training_rows_": (x[:0] if is_matrix else stored_values(x)).clone(),
+            "fingerprints_": fingerprints(x),
+            "unit_": space.unit,
+            "same_row_gap_": SAME_ROW * _usual_gap(space),
+        }
 
     def own_space(self, x: Any) -> Space | None:
-        coding = self._coding(self.coding_)
+        coding = self._coding(self.__dict__)
         return None if coding.metric == "euclidean" else space_of(x, coding, self._home, self.keeps_sparse)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
@@ -88,32 +78,10 @@ class PairwiseReducer(SearchReducer):
             "every training row" if len(self.tensors.training_rows_) else "a hash of each training row"
         )
         yield Keeps("the map")
+        yield from self.placing.diagnostics(self)
 
-    def _map(self, x: Tensor) -> Tensor:
-        """A training row keeps its fitted position, even if rounding has touched it on the way."""
-        known = first_match(fingerprints(x), self.tensors.fingerprints_)
-        positions = self.tensors.embedding_[known]
-        if len(new := (known < 0).nonzero()[:, 0]):
-            space = self._space()
-            indices, distances = nearest_rows(space, self.neighbors_to_place, pick_rows(x, new))
-            gaps, nearest = distances[:, 0], indices[:, 0]
-            if gaps.isinf().any():
-                raise ValueError(
-                    f"Row {row_name(new[gaps.argmax()])} has no finite dissimilarity to any training row."
-                )
-            positions[new] = self.tensors.embedding_[nearest]
-            if len(new := new[is_apart := gaps > self.same_row_gap_]):
-                found = indices[is_apart], with_far_gaps(distances[is_apart])
-                with naming_some(new):
-                    positions[new] = self._place(space, pick_rows(x, new), found).to(positions.dtype)
-        return positions
-
-    @property
-    def neighbors_to_place(self) -> int:
-        return 1
-
-    def _space(self) -> Space:
-        coding, rows = self._coding(self.coding_), self.tensors.training_rows_
+    def training_space(self) -> Space:
+        coding, rows = self._coding(self.__dict__), self.tensors.training_rows_
         if hasattr(fitted := self.tensors, "training_starts_"):
             shape = len(fitted.embedding_), self.n_features_in_
             rows = csr(fitted.training_starts_, fitted.training_columns_, rows[:, 0], shape)
@@ -121,7 +89,8 @@ class PairwiseReducer(SearchReducer):
             MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else space_of_rows(rows, coding)
         )
 
-    def _coding(self, saved: dict[str, Any]) -> Coding:
+    def _coding(self, learned: Fitted) -> Coding:
+        saved = learned["coding_"]
         return Coding(**saved, function=self.metric if saved["metric"] == "function" else None)
 
     def __sklearn_tags__(self) -> Tags:
@@ -140,7 +109,7 @@ def first_duplicates(problem: Problem) -> Tensor:
 
 def given_start(init: Any, problem: Problem, n_components: int) -> Tensor:
     """A start that the user supplied, as float64."""
-    start, n, device = as_matrix(init).detach(), len(problem.x), problem.x.device
+    start, n, device = as_matrix(init).detach(), len(problem.rows), problem.device
     if (places := matching_rows(init, problem.index, "init", "X")) is not None:
         start = start[places]
     if start.shape != (n, n_components):

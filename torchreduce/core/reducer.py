@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import secrets
 from collections.abc import Callable, Iterable
@@ -11,16 +12,21 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from torchreduce.core import side_inputs
 from torchreduce.core.diagnostics import Advice, Diagnostic, Wording
 from torchreduce.core.fitted import FittedModule
+from torchreduce.core.parameter_docs import with_shared_parameters
+from torchreduce.core.placing import ByFormula, Placing, needs_gradient
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
+from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.dissimilarities.coding import Coding
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
@@ -28,15 +34,14 @@ from torchreduce.inputs.ids import index_of
 from torchreduce.inputs.objects import coerce_input, column_names, is_from_torch, names_of
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
-from torchreduce.ops.algebra.matrices import cells_in_a_row, is_sparse, take_rows
+from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.rows import MappedRows, Rows, TensorRows, as_rows
 from torchreduce.runtime.devices import CPU, choose_device, device_of, moved, on_best_device, stored_bytes
-from torchreduce.runtime.memory import fits, require_memory
+from torchreduce.runtime.memory import fits
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
-from torchreduce.runtime.progress import Progress
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import joined, row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 COMMON_RULES = {
     "n_components": integer(1),
@@ -46,7 +51,7 @@ COMMON_RULES = {
 }
 
 
-def facts_of(given: Any, rows: Tensor) -> Fitted:
+def facts_of(given: Any, rows: Tensor | Rows) -> Fitted:
     """What every model records of the data that it is fitted on."""
     return {
         "n_features_in_": rows.shape[1],
@@ -56,19 +61,19 @@ def facts_of(given: Any, rows: Tensor) -> Fitted:
     }
 
 
-class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, FittedModule):
-    """A method derives from `ClosedFormReducer` or `SearchReducer`, and defines `_solver` and `_map`."""
+class Reducer(TransformerMixin, BaseEstimator, FittedModule):
+    """A method defines `_solver`, and whatever its `placing` needs. By default that is a formula, `_map`."""
 
     rules: ClassVar[dict[str, Rule]] = {}  # for the parameters
-    extra_inputs: ClassVar[
-        dict[str, Callable[[Any, Problem], Any]]
-    ] = {}  # keywords of `fit`, with their checks
+    side_inputs: ClassVar[dict[str, SideInput]] = {}
     advice: ClassVar[Advice] = Advice()
     wording: ClassVar[Wording | None] = None  # by default, both are the name of the class
-    streams: ClassVar[bool] = False  # whether its solver can send a GPU the rows a part at a time
+    streams: ClassVar[bool] = False  # whether its solver reads the rows a tile at a time
+    keeps_columns: ClassVar[bool] = False  # whether the columns of its result are still the data's own
     # Whether processes that round differently can share a fit. Others would drift apart unseen.
     allows_mixed_processors: ClassVar[bool] = False
 
+    _map: Callable[..., Tensor]  # checked rows, on the model's device, to their positions
     get_params: Callable[..., dict[str, Any]]  # scikit-learn's, which has no annotations
     set_params: Callable[..., Any]
     n_features_in_: int
@@ -78,8 +83,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def __init_subclass__(cls, **options: Any) -> None:
         register(**{f"{cls.__module__}.{cls.__qualname__}": cls})
-        requests = dict.fromkeys(cls.extra_inputs.keys() - {"y"})
-        setattr(cls, f"_{cls.__name__}__metadata_request__fit", requests)  # for scikit-learn's routing
+        cls.__doc__ = cls.__doc__ and with_shared_parameters(cls.__doc__)
+        # scikit-learn's guide for developers gives these class attributes for the routing of keywords.
+        for call in ("fit", "transform"):
+            names = [name for name, side in cls.side_inputs.items() if call == "fit" or side.in_transform]
+            setattr(cls, f"_{cls.__name__}__metadata_request__{call}", dict.fromkeys(set(names) - {"y"}))
         super().__init_subclass__(**options)
 
     def __init__(
@@ -88,16 +96,35 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         FittedModule.__init__(self)
         self.n_components, self.device, self.verbose = n_components, device, verbose
 
+    @property
+    def placing(self) -> Placing:
+        return ByFormula()
+
     def _solver(self, problem: Problem) -> Solver:
         raise NotImplementedError
 
-    def _map(self, x: Tensor) -> Tensor:
-        """Checked rows, on the model's device, to their positions."""
-        raise NotImplementedError
-
-    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
-        """Checked rows. A fit passes `learned`, to be given what later rows must be read by."""
+    def _read(self, x: Any, learned: Fitted | None = None) -> Any:
+        """Checked rows, as a tensor or `Rows`. A fit notes in `learned` how later rows must be read."""
         return tables.as_matrix(x)
+
+    def _coding(self, learned: Fitted) -> Coding | None:
+        """The metric that `_read` encoded the rows for, if it did."""
+        return None
+
+    def _learn_from_rows(self, problem: Problem) -> None:
+        """Add to `problem.learned` what a family of methods keeps, whatever the solver finds."""
+
+    def _cells_per_row(self) -> int:
+        """The width of the widest intermediate of a formula, if that exceeds its input's and its result's."""
+        return 0
+
+    def neighbors_needed(self) -> int:
+        """For a method that works from a graph: how many for each row, without the row itself."""
+        return 0
+
+    def column_units(self) -> Tensor | float:
+        """What each column was divided by, if the method fitted them in units of its own."""
+        return 1.0
 
     def own_space(self, x: Any) -> Space | None:
         """The rows `x` under the dissimilarity that the method fits. None if that is plain distance."""
@@ -105,74 +132,90 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
 
     def is_set_apart(self, z: Tensor) -> Tensor:
         """For each position, whether it is that of a row which was related to no other."""
-        return z.new_zeros(len(z), dtype=torch.bool)
+        return self.placing.is_set_apart(self, z)
 
     def diagnostics(self) -> Iterable[Diagnostic]:
         """What a run should say and draw about this fitted model."""
         return ()
 
-    def fit(self, X: Any, y: Any = None, **extras: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, **side: Any) -> Self:
         """Learn from the rows of `X`, (n, p). A failed fit changes nothing.
 
-        `y` is ignored unless the method is supervised. The class's docstring lists any `extras`.
+        `y` is ignored unless the method is supervised. The class's docstring lists any other `side` inputs.
         """
-        with self._shown_if_slow():
-            self._solve_anywhere(X, y=y, **extras)
+        with self._showing_progress():
+            self._solve_anywhere(X, y=y, **side)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, **side: Any) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
         X = coerce_input(X)
-        with self._shown_if_slow():
-            return self._as_output(self.training_positions(self._solve_anywhere(X, y=y, **extras)), X)
+        with self._showing_progress():
+            return self._as_output(self.training_positions(self._solve_anywhere(X, y=y, **side)), X)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, **side: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
         X = coerce_input(X)
-        with self._shown_if_slow():
-            return self._as_output(self._positions(X), X)
+        with showing_progress(type(self).__name__, "auto" if self.verbose else False):
+            return self._as_output(self._positions(X, side), X)
+
+    def forward(self, x: Tensor, **side: Any) -> Tensor:
+        """`transform` as a layer. Unless the method has a formula, a backward pass raises an error."""
+        positions = self.placing.as_layer(self, x, side)
+        return positions.to(x.device, x.dtype if x.dtype == self._half_type else positions.dtype)
+
+    def unfreeze(self) -> Self:
+        """Turn the fitted weights into parameters, for fine-tuning. Build the optimiser after this."""
+        self.placing.unfreeze(self)
+        return self.requires_grad_(True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `torchreduce.load` opens."""
         save(self, path)
 
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> tuple[str, ...]:
-        """scikit-learn would read the signature again at every fit."""
-        return tuple(super()._get_param_names())
-
     def check_parameters(self) -> None:
         rules = COMMON_RULES | self.rules
-        for name in self._get_param_names():
+        for name in _parameter_names(type(self).__init__):
             if name in rules:  # a user's subclass may have more
                 rules[name].check(name, getattr(self, name))
 
     def check_input(
-        self, x: Any, shard: Shard = ALONE, device: torch.device | None = None, **extras: Any
+        self, x: Any, shard: Shard = ALONE, device: torch.device | None = None, **side: Any
     ) -> Problem:
         """Check the parameters and the data. With `solver_for` and `finish`, `fit` in three parts."""
         self.check_parameters()
-        if unknown := sorted(extras.keys() - self.extra_inputs.keys() - {"y"}):
-            raise TypeError(f"{type(self).__name__}.fit takes no {tables.listing(unknown)}.")
+        side_inputs.refuse_unknown(self, "fit", side)
         seed = getattr(self, "random_state", 0)
         seed = shard.from_first(secrets.randbits(62)) if seed is None else int(seed)
-        x, learned = coerce_input(x), dict[str, Any]()
+        x = coerce_input(x)
+        learned: Fitted = {}
         with full_precision(), names_of(x):
-            rows = self._read(x, learned).detach()
+            rows = self._training_rows(x, learned)
             tables.check_fittable(rows)
             device = device or choose_device(self.device, rows.device)
-            # The data must leave as much again for the fit's own work.
-            if not self.streams or not rows.is_cpu or device == CPU or fits(2 * stored_bytes(rows), device):
-                rows = moved(rows, device)
-            problem = Problem(rows, device, seed, shard, learned | facts_of(x, rows), index_of(x))
-            for name, check in self.extra_inputs.items():
-                if extras.get(name) is not None:
-                    problem.extras[name] = check(extras[name], problem)
+            if not self._streams_to(device, rows):
+                rows = TensorRows(moved(rows.whole(), device))
+            learned |= facts_of(x, rows)
+            problem = Problem(rows, device, seed, shard, learned, index_of(x), self._coding(learned))
+            side_inputs.add_to_problem(self, side, problem)
         return problem
+
+    def _training_rows(self, x: Any, learned: Fitted) -> Rows:
+        if isinstance(x, Rows) and self.streams:  # each tile is checked as it is read
+            width = self._read(x.take(slice(0, min(len(x), 64))), learned).shape[1]
+            return MappedRows(x, self._read, width)
+        rows = self._read(x.whole() if isinstance(x, Rows) else x, learned)
+        return rows if isinstance(rows, Rows) else TensorRows(rows.detach())
+
+    def _streams_to(self, device: torch.device, rows: Rows) -> bool:
+        """Rows in memory move to a GPU whole if they leave as much again for the fit's own work."""
+        if not self.streams or not isinstance(rows, TensorRows):
+            return self.streams
+        return rows.device == CPU and (device == CPU or not fits(2 * stored_bytes(rows.x), device))
 
     def solver_for(self, problem: Problem) -> Solver:
         with full_precision(), problem.naming():
+            self._learn_from_rows(problem)
             return self._solver(problem)
 
     def finish(self, problem: Problem, solver: Solver) -> None:
@@ -192,7 +235,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         with (
             full_precision(),
             problem.naming(),
-            Progress(type(self).__name__, solver.most_steps, self.verbose not in ("auto", False)) as progress,
+            self._showing_progress(solver.most_steps) as progress,
         ):
             while not solver.done:
                 solver.step()
@@ -204,8 +247,13 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         """The positions of the rows that the model was just fitted on."""
         if hasattr(self.tensors, "embedding_"):
             return self.tensors.embedding_.clone()
+        side = {name: value for name, value in problem.side.items() if self.side_inputs[name].in_transform}
         with full_precision():
-            return self._refuse_non_finite(self._map_all(problem.x), problem)
+            return self._refuse_non_finite(self._map_all(problem.rows, side), problem)
+
+    def rows_after(self, rows: Rows, side: dict[str, Tensor] | None = None) -> Rows:
+        """The positions of checked rows, by `_map`. They are computed as they are read, and never kept."""
+        return MappedRows(rows, self._map, self.n_components_, self._cells_per_row(), self._home, side)
 
     def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None) -> Tensor:
         """The last defence against a fault of the method's own, or an overflow on new rows."""
@@ -221,9 +269,9 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
                 f"{type(self).__name__} found no finite position for row {row_name(row)}. {cause}"
             )
 
-    def _solve_anywhere(self, x: Any, **extras: Any) -> Problem:
+    def _solve_anywhere(self, x: Any, **side: Any) -> Problem:
         return on_best_device(
-            lambda device: self.solve(self.check_input(x, ALONE, device, **extras)),
+            lambda device: self.solve(self.check_input(x, ALONE, device, **side)),
             self._checked_device(),
             device_of(x),
         )
@@ -232,54 +280,59 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         DEVICE.check("device", self.device)
         return self.device
 
-    def _shown_if_slow(self) -> Any:
-        return shown_if_slow(type(self).__name__, bool(self.verbose))
+    def _showing_progress(self, total: int | None = None) -> Any:
+        return showing_progress(type(self).__name__, self.verbose, total)
 
-    def _map_all(self, x: Tensor) -> Tensor:
-        """`_map` for any number of rows on any device: what the two kinds of method differ in."""
-        raise NotImplementedError
+    def _map_all(self, rows: Rows, side: dict[str, Tensor]) -> Tensor:
+        return self.placing.positions(self, rows, side)
 
-    def _positions(self, given: Any) -> Tensor:
+    def _positions(self, given: Any, side: dict[str, Any]) -> Tensor:
         check_is_fitted(self)
-        if isinstance(given, Batches) and "rows" not in vars(given):
-            return torch.cat([self._positions(tables.flat_rows(tile)) for tile in given.tiles()])
+        if isinstance(given, Batches) and "rows" not in vars(given) and not side:
+            return torch.cat([self._positions(tables.flat_rows(tile), side) for tile in given.tiles()])
         self._check_columns(given, None)
         with full_precision(needs_gradient(given)), names_of(given):
-            x = self._read(given)
-            self._check_columns(None, x.shape[1])
-            return self._refuse_non_finite(self._map_all(x))
+            rows = as_rows(self._read(given.whole() if isinstance(given, Rows) else given))
+            self._check_columns(None, rows.shape[1])
+            checked = self._side_for_transform(side, index_of(given), len(rows))
+            return self._refuse_non_finite(self._map_all(rows, checked))
+
+    def _side_for_transform(self, side: dict[str, Any], index: Any, n: int) -> dict[str, Tensor]:
+        if not side and not self.side_inputs:
+            return {}
+        side_inputs.refuse_unknown(self, "transform", side)
+        return side_inputs.for_transform(self, side, index, n)
 
     def _as_output(self, positions: Tensor, given: Any) -> Any:
-        wanted = getattr(self, "_sklearn_output_config", {}).get(
-            "transform", get_config()["transform_output"]
-        )
+        wanted = getattr(self, "_output_kind", None) or get_config()["transform_output"]
         if wanted == "pandas" and not is_sparse(positions):
             # scikit-learn would keep the ids of a DataFrame alone, and could not take a tensor off a GPU.
             return pd.DataFrame(tables.like_input(positions, None), index_of(given))
         return tables.like_input(positions, given)
 
-    def _as_layer_output(self, positions: Tensor, x: Tensor) -> Tensor:
-        return positions.to(x.device, x.dtype if x.dtype == self._half_type else positions.dtype)
+    def set_output(self, *, transform: str | None = None) -> Self:
+        self._output_kind: str | None = transform or getattr(self, "_output_kind", None)
+        return super().set_output(transform=transform)
 
-    def _in_tiles(
-        self, function: Callable[[Tensor], Tensor], x: Tensor, width: int, cells_per_row: int = 0
-    ) -> Tensor:
-        """`width` is that of the result, and `cells_per_row` that of the widest intermediate."""
-        needed = 2 * x.shape[0] * width * x.element_size()
-        require_memory(needed, x.device, "The result", "Pass fewer rows at a time.")
-        cells = max(width, cells_per_row, 0 if is_sparse(x) and self._home == CPU else cells_in_a_row(x))
-        tiles = row_tiles(x.shape[0], cells, self._home, least=64)
-        return joined(
-            (function(take_rows(x, tile).to(self._home)).to(x.device) for tile in tiles), x.shape[0]
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=getattr(self, "_output_kind", None))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        if input_features is not None:
+            self._check_columns(pd.DataFrame(columns=input_features), len(input_features))
+        return np.array(
+            [f"{type(self).__name__.lower()}{axis}" for axis in range(self.n_components_)], object
         )
 
     def _map_back(self, function: Callable[[Tensor], Tensor], given: Any, cells_per_row: int = 0) -> Any:
         """The checks and conversions of `inverse_transform`."""
         check_is_fitted(self)
         with full_precision(needs_gradient(given)):
-            z = tables.as_matrix(given)
+            z = TensorRows(tables.as_matrix(given))
             tables.check_columns(None, z.shape[1], None, self.n_components_, "inverse_transform")
-            return tables.like_input(self._in_tiles(function, z, self.n_features_in_, cells_per_row), given)
+            restored = MappedRows(z, function, self.n_features_in_, cells_per_row, self._home)
+            return tables.like_input(restored.whole(), given)
 
     def _check_columns(self, given: Any, width: int | None) -> None:
         tables.check_columns(given, width, self.column_names_, self.n_features_in_, type(self).__name__)
@@ -287,7 +340,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
     @property
     def uses_labels(self) -> bool:
         """Whether `y` shapes the map, which must then be judged on rows that were held out."""
-        return "y" in self.extra_inputs
+        return "y" in side_inputs.used_inputs(self)
 
     @property
     def is_approximate_(self) -> bool:
@@ -299,10 +352,6 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         if self.column_names_ is None:
             raise AttributeError("feature_names_in_")
         return np.array(self.column_names_, dtype=object)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
 
     # scikit-learn allows no public attribute but the parameters to be set in `__init__`.
     @property
@@ -323,8 +372,9 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, 
         return tags
 
 
-def needs_gradient(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+@functools.cache
+def _parameter_names(constructor: Callable[..., None]) -> tuple[str, ...]:
+    return tuple(sorted(inspect.signature(constructor).parameters))
 
 
 def takes_pair_matrix(method: Reducer) -> bool:

@@ -3,8 +3,9 @@
 import abc
 import functools
 import inspect
+import itertools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -12,9 +13,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchreduce.dissimilarities.spaces import Space
+from torchreduce.dissimilarities.coding import Coding
+from torchreduce.dissimilarities.spaces import Space, space_of_rows
 from torchreduce.exceptions import ConvergenceWarning
 from torchreduce.inputs.tables import listing
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.naming import naming
 from torchreduce.runtime.replay import Replayer
 from torchreduce.runtime.shard import Shard
@@ -29,14 +32,29 @@ Fitted = dict[str, Any]  # fitted attributes by name: tensors, modules and plain
 class Problem:
     """What a solver is given: checked rows, and all else that it may need."""
 
-    x: Tensor  # on `device`, unless it is too large for that and the method `streams`
+    rows: Rows  # on `device`, unless they are too many for that and the method `streams`
     device: torch.device
     seed: int
     shard: Shard
     learned: Fitted  # what reading the data taught, such as its column names
     index: pd.Index | None = None  # the rows' ids
-    extras: dict[str, Any] = field(default_factory=dict)  # the checked `extra_inputs` that were passed
-    space: Space = field(init=False)  # for a method that works from dissimilarities
+    coding: Coding | None = None  # the metric that the rows are encoded for, if the method has one
+    side: dict[str, Any] = field(default_factory=dict)  # the checked side inputs that were passed
+
+    @functools.cached_property
+    def space(self) -> Space:
+        """The rows' dissimilarities. They need all the rows at once."""
+        assert self.coding
+        return space_of_rows(self.rows.whole(), self.coding)
+
+    @property
+    def own_rows(self) -> Rows:
+        """This process's share."""
+        return self.rows.subset(self.shard.share(len(self.rows)))
+
+    def own(self, name: str) -> Any:
+        """This process's share of a side input that has a value for each row."""
+        return self.side[name][self.shard.share(len(self.rows))]
 
     def naming(self) -> Any:
         """A context in which messages name this problem's rows and columns."""
@@ -63,6 +81,17 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def result(self) -> Fitted: ...
+
+    def batches(self) -> Iterator[Any]:
+        """What the steps from here on learn from. Most solvers read their rows themselves."""
+        return itertools.repeat(())
+
+    def train_on(self, batch: Any) -> None:
+        """`step`, given the next of `batches`."""
+        self.step()
+
+    def set_gradient_options(self, precision: str, clip: float | None, clip_by: str | None) -> None:  # noqa: B027
+        """As Lightning's trainer names them. They concern only a solver that has gradients."""
 
     def progress(self) -> dict[str, float]:
         """Figures for logs, computed only when someone asks."""

@@ -22,11 +22,11 @@ from torchreduce.runtime.devices import moved, on_best_device
 from torchreduce.runtime.dispatch import is_traced
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import empty, row_tiles
-from torchreduce.runtime.waiting import shown_if_slow
 
 
-@shown_if_slow("Dissimilarities")
+@showing_progress("Dissimilarities")
 def dissimilarity(
     x: Any,
     y: Any = None,

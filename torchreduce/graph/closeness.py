@@ -6,7 +6,7 @@ import numpy as np
 import scipy.optimize
 from torch import Tensor
 
-# The weight of a point's negative samples, for each unit of the weight of its edges. It is that of five negative
+# The weight of a point's negative samples, for each unit of the weight of its edges. It is that of five
 # samples an edge. More would keep more neighbours, but would tear curves and sheets into false clusters.
 REPULSION = 2.5
 

@@ -25,7 +25,7 @@ from torchreduce.runtime.devices import moved, on_best_device
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
-from torchreduce.runtime.waiting import shown_if_slow
+from torchreduce.runtime.progress import showing_progress
 
 GPU_SORT_BYTES = 40  # for each edge: a GPU sorts them, where the CPU counts them into place
 
@@ -98,7 +98,7 @@ def _holds_weights(entries: Any) -> bool:
     return bool((rows.data == 1).all() or abs(rows - rows.T).max() < 1e-6)
 
 
-@shown_if_slow("Finding neighbours")
+@showing_progress("Finding neighbours")
 def neighbors(
     x: Any,
     n_neighbors: int = 15,

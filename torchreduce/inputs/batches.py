@@ -46,6 +46,20 @@ class Batches:
         if waiting:
             yield torch.cat(waiting)
 
+    @property
+    def is_large_and_indexed(self) -> bool:
+        """Whether any row can be asked for by its number, and all are too many to be worth a copy."""
+        loader = self.loader
+        if (
+            not isinstance(loader, DataLoader)
+            or isinstance(loader.dataset, IterableDataset)
+            or not loader.batch_size
+        ):
+            return False
+        items = list(loader.sampler)
+        first = rows_and_labels(loader.collate_fn([loader.dataset[items[0]]]))[0] if items else torch.empty(0)
+        return len(items) * first.nbytes > MOST_BYTES_IN_MEMORY
+
     @functools.cached_property
     def rows(self) -> Tensor:
         """All the rows. Many are mapped from a temporary file, so that they need not fit in memory."""

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.frames import embedding_in, hugging_face_table, is_from_hugging_face
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.naming import naming
 
 
@@ -39,7 +40,7 @@ def coerce_input(x: Any) -> Any:
     """`x` as a tensor, an array, a sparse matrix, a pandas frame or series, `Named`, `Batches` or lists."""
     if isinstance(x, np.ndarray):
         return pd.DataFrame(x) if x.dtype.names and x.ndim == 1 else x
-    if isinstance(x, Tensor | Named | Batches) or scipy.sparse.issparse(x):
+    if isinstance(x, Tensor | Named | Batches | Rows) or scipy.sparse.issparse(x):
         return x
     if (matrix := embedding_in(x)) is not None:
         return Named(

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.objects import Named, coerce_input, column_names, is_pair_matrix, names_of
-from torchreduce.ops.algebra.matrices import csr, dense_rows, is_sparse, stored_values
+from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
+from torchreduce.ops.rows import Rows, as_rows
 from torchreduce.runtime.devices import within_reach
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
@@ -93,15 +94,18 @@ def check_shape(shape: Sequence[int]) -> None:
         )
 
 
-def check_fittable(matrix: Tensor) -> None:
+def check_fittable(rows: Rows) -> None:
     """What a fit needs beyond what `as_matrix` checks."""
-    if matrix.shape[0] < 2:
+    if len(rows) < 2:
         raise ValueError("The data has 1 sample, and a fit needs at least 2 rows.")
-    values, smallest = stored_values(matrix), 1 / LARGEST[matrix.dtype]
-    if (values[:8].abs() >= smallest).any() or values.numel() == 0:
-        return
-    low, high = torch.aminmax(values)
-    if 0 < max(-float(low), float(high)) < smallest:
+    smallest, largest = 1 / LARGEST[rows.dtype], 0.0
+    for values in map(stored_values, rows.blocks()):
+        if values.numel() == 0 or (values[:8].abs() >= smallest).any():
+            return
+        low, high = torch.aminmax(values)
+        if (largest := max(largest, -float(low), float(high))) >= smallest:
+            return
+    if largest > 0:
         raise ValueError(f"Every value is below {smallest:g} in size. Rescale the data.")
 
 
@@ -172,12 +176,13 @@ def first_non_finite_row(matrix: Tensor) -> int | None:
     return int((~matrix.isfinite()).any(1).nonzero()[0])
 
 
-def refuse_empty(matrix: Tensor, kind: str) -> None:
+def refuse_empty(matrix: Tensor | Rows, kind: str) -> None:
     """Refuse a "row" or a "column" in which every value is missing."""
-    if not stored_values(matrix).sum().isnan():
+    rows = as_rows(matrix)
+    if not any(stored_values(block).sum().isnan() for block in rows.blocks()):
         return
-    gaps = (dense_rows(matrix, tile).isnan().all(int(kind == "row")) for tile in tiles_of(matrix))
-    empty = joined(gaps, matrix.shape[0]) if kind == "row" else functools.reduce(torch.logical_and, gaps)
+    gaps = (tile.to_dense().isnan().all(int(kind == "row")) for tile in rows.tiles(rows.shape[1]))
+    empty = joined(gaps, len(rows)) if kind == "row" else functools.reduce(torch.logical_and, gaps)
     if empty.any():
         name = (row_name if kind == "row" else column_name)(empty.nonzero()[0])
         raise ValueError(f"Every value of {kind} {name} is missing (NaN). Drop the {kind}.")

@@ -1,6 +1,7 @@
 """A digest of a table, by which a resumed run knows that its data has not changed."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -41,6 +42,7 @@ def _column_parts(column: pd.Series) -> list[np.ndarray]:
 
 def _digest(table: Table, parts: Iterable[np.ndarray]) -> str:
     digest = hashlib.sha256(repr((table.values.shape, table.features)).encode())
-    for part in parts:
+    side = (column for frame in table.side.values() for _, column in frame.items())
+    for part in itertools.chain(parts, *map(_column_parts, side)):
         digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()[:32]

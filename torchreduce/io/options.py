@@ -51,11 +51,11 @@ class Options:
         one_of("auto", *DELIMITERS).check("data.delimiter", self.delimiter)
         one_of("auto", *DECIMALS).check("data.decimal", self.decimal)
         self.labels = None if self.labels is None else str(self.labels)
-        self.columns = _as_names(self.columns)
-        self.drop = _as_names(self.drop)
-        self.categorical = _as_names(self.categorical)
+        self.columns = as_names(self.columns)
+        self.drop = as_names(self.drop)
+        self.categorical = as_names(self.categorical)
         self.shows_all = self.metadata == "all"
-        named = [] if self.shows_all else _as_names(self.metadata)
+        named = [] if self.shows_all else as_names(self.metadata)
         self.side_files = [name for name in named if Path(name).suffix and Path(name).expanduser().is_file()]
         self.shown = [name for name in named if name not in self.side_files]
         if used := [name for name in self.drop if name in (self.labels, self.label_column, self.ids, *named)]:
@@ -131,6 +131,6 @@ def offer(columns: Sequence[str], asked: str) -> str:
     return f"Its columns are {listing(list(dict.fromkeys([*near, *columns])), 12)}."
 
 
-def _as_names(given: Any) -> list[str]:
+def as_names(given: Any) -> list[str]:
     given = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return list(map(str, given))

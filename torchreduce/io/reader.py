@@ -13,7 +13,7 @@ from torchreduce.io.options import Options, Reading
 from torchreduce.io.selection import selected
 from torchreduce.io.sheets.roles import table_of_sheet
 from torchreduce.io.table import Table
-from torchreduce.runtime.waiting import shown_if_slow
+from torchreduce.runtime.progress import showing_progress
 
 
 def read(path: str | os.PathLike[str], **options: Any) -> Table:
@@ -24,7 +24,7 @@ def read(path: str | os.PathLike[str], **options: Any) -> Table:
     return read_table(Options(path, **options))
 
 
-@shown_if_slow("Reading the data")
+@showing_progress("Reading the data")
 def read_table(options: Options) -> Table:
     reading = Reading(options)
     if not reading.path.exists():

@@ -28,6 +28,7 @@ class Table:
     is_features: bool = False  # the user says that it does not
     label_name: str = "label"
     source: Any = None  # the AnnData that it was read from
+    side: dict[str, pd.DataFrame] = field(default_factory=dict)  # the columns that are a method's side inputs
     dropped: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

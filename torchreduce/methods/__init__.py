@@ -1,7 +1,6 @@
 """The table of methods. A name here is the method's name in configs and in saved files."""
 
 from torchreduce.core.chain import Chain
-from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.registry import register
 from torchreduce.core.saving import load
 from torchreduce.methods.linear.ica import ICA
@@ -12,6 +11,7 @@ from torchreduce.methods.neighbors.tsne import TSNE
 from torchreduce.methods.neighbors.umap import UMAP
 from torchreduce.methods.networks.autoencoder import Autoencoder
 from torchreduce.methods.networks.parametric import ParametricMap
+from torchreduce.methods.preprocess import Preprocess
 from torchreduce.methods.spectral.classical_mds import ClassicalMDS
 from torchreduce.methods.spectral.diffusion_map import DiffusionMap
 from torchreduce.methods.spectral.isomap import Isomap
@@ -41,6 +41,7 @@ METHODS = register(
     autoencoder=Autoencoder,
     parametric=ParametricMap,
 )
+STEPS = register(preprocess=Preprocess)  # which come before a method, and are not one
 
 # `load` is given out from here, where every class that a file may hold has been registered.
-__all__ = ["METHODS", "Chain", "Preprocess", "load"]
+__all__ = ["METHODS", "STEPS", "Chain", "Preprocess", "load"]

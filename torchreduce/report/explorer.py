@@ -12,7 +12,7 @@ import torch
 from torchreduce.analysis.dominance import dominant_columns
 from torchreduce.analysis.scores import is_quick_to_search, point_recall, quality
 from torchreduce.analysis.spaces import fitted_space
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.inputs.ids import aligned, as_labels, ids_of
 from torchreduce.inputs.objects import Named, coerce_input, column_names
 from torchreduce.inputs.tables import as_matrix, like_input
@@ -106,7 +106,8 @@ def explore(
     if model is not None and data is not None and len(maps) == 1 and n > 2:
         classes = None if labels is None or isinstance(colourings[0][1], Numbers) else labels
         report.scores = quality(data, maps[0], classes, model=model, device=device)
-        preparation, reduction = model.split() if isinstance(model, Chain) else (Chain(), model)
+        stages = Stages.of(model)
+        preparation, reduction = stages.preparation, stages.reduction
         space = fitted_space(reduction, preparation.transform(data), choose_device(device))
         columns = preparation.steps()[-1].get_feature_names_out() if len(preparation) else column_names(data)
         report.dominant_columns = [

@@ -5,12 +5,13 @@ from typing import Any
 import pandas as pd
 
 from torchreduce.analysis.features import axis_names
+from torchreduce.core.chain import Stages
 from torchreduce.core.diagnostics import Wording
 from torchreduce.report.style import as_array
 
 
 def wording_of(model: Any) -> Wording:
-    method = model[-1] if hasattr(model, "split") else model
+    method = Stages.of(model).method
     return getattr(method, "wording", None) or Wording(type(method).__name__, type(method).__name__)
 
 

@@ -13,6 +13,8 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from torch import Tensor
 
+from torchreduce.runtime.dispatch import KernelBuildError
+
 _ROOT = Path(__file__).parents[2]
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _IMPORT = re.compile(r"^from (torchreduce[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -39,6 +41,15 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{source_digest(function.__module__)}"
     with contextlib.suppress(RuntimeError, OSError):  # there is nowhere to write
         compiled._cache = _ForgivingCache(function)
+    build = compiled.compile
+
+    def build_or_say(signature: Any) -> Any:
+        try:
+            return build(signature)
+        except Exception as error:  # numba's and LLVM's errors share no base
+            raise KernelBuildError(str(error).strip().partition("\n")[0]) from error
+
+    compiled.compile = build_or_say
     return compiled
 
 

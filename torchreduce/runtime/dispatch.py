@@ -19,7 +19,16 @@ Example = Callable[..., tuple[Any, ...]]
 # The least cells of the first argument, or a test of all the arguments.
 Threshold = int | Callable[..., bool]
 # With fewer rows, a whole neighbour map by the definitions takes less time than loading its kernels.
-SMALL_MAP = 256
+_SMALL_MAP = 256
+
+
+def for_large_maps(count_rows: Callable[..., int] = lambda first, *_: len(first)) -> Threshold:
+    """The threshold of a graph method's operations. `count_rows` finds the map's size in the arguments."""
+    return lambda *args, **kwargs: count_rows(*args, **kwargs) >= _SMALL_MAP
+
+
+class KernelBuildError(RuntimeError):
+    """numba could not compile a kernel for this machine."""
 
 
 class Operation(Generic[P, R]):
@@ -36,17 +45,36 @@ class Operation(Generic[P, R]):
         self.definition = definition
         self.cpu_threshold = cpu
         self.example, self.cuda_condition = cuda, cuda_if
+        self._has_cpu_kernel = True
         self._tried: dict[tuple[Any, ...], Callable[P, R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         first = args[0]
         assert isinstance(first, Tensor)
         if first.is_cpu and self._suits_cpu_kernel(*args, **kwargs):
-            return self.cpu_kernel(*args, **kwargs)
+            return self.on_cpu(*args, **kwargs)
         if first.is_cuda and self.example and (self.cuda_condition is None or self.cuda_condition(*args)):
             with torch.cuda.device(first.device):  # Triton launches on the current device
                 return self.trusted_cuda_kernel(*args)(*args, **kwargs)
         return self.definition(*args, **kwargs)
+
+    def on_cpu(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """The CPU kernel, whatever the size. If it cannot be built, the definition."""
+        if self._has_cpu_kernel:
+            try:
+                return self.cpu_kernel(*args, **kwargs)
+            except (ImportError, KernelBuildError) as error:
+                self._has_cpu_kernel = False
+                self._warn_of_fallback("CPU", error)
+        return self.definition(*args, **kwargs)
+
+    def _warn_of_fallback(self, kind: str, error: Exception) -> None:
+        warnings.warn(
+            f"The {kind} kernel for {self.definition.__name__} cannot be used, so its slower "
+            f"torch definition runs instead. {type(error).__name__}: {error}",
+            KernelFallbackWarning,
+            stacklevel=5,
+        )
 
     def _suits_cpu_kernel(self, *args: Any, **kwargs: Any) -> bool:
         if isinstance(self.cpu_threshold, int):
@@ -83,12 +111,7 @@ class Operation(Generic[P, R]):
                 slack = 1e-3 * float(wanted.nan_to_num(0, 0, 0).abs().max()) * wanted.is_floating_point()
                 torch.testing.assert_close(found, wanted, rtol=0, atol=slack, equal_nan=True)
         except Exception as error:  # import, compiler, driver and comparison errors share no base
-            warnings.warn(
-                f"The Triton kernel for {self.definition.__name__} cannot be used, so its slower "
-                f"torch definition runs instead. {type(error).__name__}: {error}",
-                KernelFallbackWarning,
-                stacklevel=4,
-            )
+            self._warn_of_fallback("Triton", error)
             return self.definition
         return kernel
 

@@ -1,71 +1,108 @@
-"""Showing how far a long job has come: one bar on a terminal or in a notebook, and plain lines in a log."""
+"""Showing that a long job is at work: one line on a terminal or in a notebook, and plain lines in a log."""
 
+import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from torchreduce.runtime.waiting import current_wait, ignoring_closed_output, is_interactive
-
 T = TypeVar("T")
-SECONDS_BETWEEN_FIGURES = 1.0
+PATIENCE = 3.0  # seconds before a line appears unasked
+SECONDS_BETWEEN_DRAWINGS = 0.5
 SECONDS_BETWEEN_LINES = 30.0
 
 
 class Progress:
-    """A context. If its output is closed, as by `| head`, it falls silent and the job goes on."""
+    """The count of a job's steps. If its output is closed, as by `| head`, the job goes on."""
 
-    def __init__(self, title: str, total: int | None, shown: bool = True, done: int = 0) -> None:
-        self.title, self.total, self.shown, self.done = title, total, shown, done
-        self.bar: Any = None
+    def __init__(self, title: str, is_asked: bool, total: int | None, done: int) -> None:
+        self.title = title
+        self.is_asked = is_asked
+        self.total = total
+        self.done = done
+        self.figures = ""
+        self.counter = self if total else None  # the outermost job, of this and those within it, that counts
         self.started = self.reported = time.monotonic()
-
-    def __enter__(self) -> Self:
-        if wait := current_wait():
-            wait.counter = wait.counter or self
-            if self.shown:
-                wait.over.set()
-        with ignoring_closed_output():
-            if self.shown and is_interactive(sys.stdout):
-                self.bar = tqdm(
-                    desc=self.title, total=self.total, initial=self.done, unit="step", file=sys.stdout
-                )
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        if self.bar is not None:
-            with ignoring_closed_output():
-                self.bar.close()
 
     def advance(self, figures: Callable[[], Mapping[str, float]] = dict, is_last: bool = False) -> None:
         """Count a step. `figures` is called only when they are about to be shown."""
         self.done += 1
-        if not self.shown:
+        if not self.is_asked:
             return
-        now, pause = time.monotonic(), SECONDS_BETWEEN_LINES if self.bar is None else SECONDS_BETWEEN_FIGURES
-        text = None
-        if is_last or now - self.reported >= pause:
-            text, self.reported = ", ".join(f"{name} {value:.6g}" for name, value in figures().items()), now
-        with ignoring_closed_output():
-            if self.bar is not None:
-                if text is not None:
-                    self.bar.set_postfix_str(text, refresh=False)
-                self.bar.update()
-            elif text is not None:
+        is_drawn, now = is_interactive(sys.stdout), time.monotonic()
+        if is_last or now - self.reported >= (
+            SECONDS_BETWEEN_DRAWINGS if is_drawn else SECONDS_BETWEEN_LINES
+        ):
+            self.figures = ", ".join(f"{name} {value:.6g}" for name, value in figures().items())
+            self.reported = now
+            if not is_drawn:
                 step = f"step {self.done}" + (f" of {self.total}" if self.total else "")
-                print(
-                    f"{self.title}: {step}, {now - self.started:.0f} s",
-                    *filter(None, [text]),
-                    sep="; ",
-                    flush=True,
-                )
+                parts = f"{self.title}: {step}, {now - self.started:.0f} s", self.figures
+                with _ignoring_closed_output():
+                    print("; ".join(filter(None, parts)), flush=True)
+
+    def draw_until(self, is_over: threading.Event, stream: Any) -> None:
+        """For a thread of its own, since a step can take minutes. A line that nobody asked for is erased."""
+        if not self.is_asked and is_over.wait(PATIENCE):
+            return
+        with _ignoring_closed_output(), tqdm(file=stream, leave=self.is_asked, bar_format="{desc}") as line:
+            line.set_description_str(self._text())
+            while not is_over.wait(SECONDS_BETWEEN_DRAWINGS):
+                line.set_description_str(self._text())
+            line.set_description_str(self._text(), refresh=False)
+
+    def _text(self) -> str:
+        seconds, counter = time.monotonic() - self.started, self.counter
+        if counter is None or not counter.done:
+            return f"{self.title}: {tqdm.format_interval(seconds)}"
+        width = None if counter.figures else 79
+        return tqdm.format_meter(
+            counter.done, counter.total, seconds, width, self.title, unit="step", postfix=counter.figures
+        )
+
+
+_outermost: list[Progress] = []
+
+
+@contextlib.contextmanager
+def showing_progress(
+    title: str, shown: Any = "auto", total: int | None = None, done: int = 0
+) -> Iterator[Progress]:
+    """A context or a decorator. "auto" draws only once the job is slow. Nested jobs share one line."""
+    progress = Progress(title, shown not in ("auto", False), total, done)
+    is_main = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as cleanup:
+        if is_main and _outermost:
+            _outermost[0].counter = _outermost[0].counter or progress.counter
+        elif is_main:
+            _outermost.append(progress)
+            cleanup.callback(_outermost.clear)
+            if shown and is_interactive(sys.stdout):
+                is_over = threading.Event()
+                drawer = threading.Thread(target=progress.draw_until, args=[is_over, sys.stdout], daemon=True)
+                drawer.start()
+                cleanup.callback(drawer.join)
+                cleanup.callback(is_over.set)
+        yield progress
 
 
 def counted(items: Sequence[T]) -> Iterator[T]:
     """The items, as the steps of the call that the user is waiting for."""
-    with Progress("", len(items), shown=False) as progress:
+    with showing_progress("", False, len(items)) as progress:
         for item in items:
             yield item
             progress.advance()
+
+
+def is_interactive(stream: Any) -> bool:
+    in_notebook = hasattr(getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)(), "kernel")
+    with _ignoring_closed_output():
+        return stream is not None and (in_notebook or stream.isatty())
+    return False
+
+
+def _ignoring_closed_output() -> contextlib.suppress:
+    return contextlib.suppress(OSError, ValueError)

@@ -45,7 +45,7 @@ def _compile(method: str) -> None:
     x = torch.rand(ROWS, 64)
     kind = getattr(package, method.rpartition(".")[2], None) if method.startswith("torchreduce.") else None
     package.analysis.quality(x, x[:, :2])
-    if hasattr(kind, "neighbors_needed"):  # a ready matrix needs no search
+    if "graph" in getattr(kind, "side_inputs", ()):  # a ready matrix needs no search
         kind(metric="precomputed").fit(package.dissimilarity(x))  # type: ignore[misc]
 
 

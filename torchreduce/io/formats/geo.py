@@ -56,7 +56,8 @@ def _fields(head: str, count: int) -> dict[_Field, list[str]]:
                 if not cell:
                     continue
                 if trait := re.fullmatch(r"(.+?):(?: (.*))?", cell):
-                    name, channel, value = trait[1], name.rpartition("_")[2], trait[2] or ""
+                    channel = name.rpartition("_")[2]
+                    name, value = trait[1], trait[2] or ""
             fields[_Field(name, channel, met[sample, name, channel])][sample] = value
             met[sample, name, channel] += 1
     return fields

@@ -146,7 +146,8 @@ def _find_delimiter(lines: list[str]) -> str:
     """The mark that cuts most lines into equally many cells."""
     # Lists, and cells of several lines, hold marks of their own.
     lines = _WHOLE_CELL.sub("[]", "".join(lines)).splitlines(keepends=True)
-    scores, lines = {}, [line for line in lines if not line.startswith("# ")] or lines
+    scores = {}
+    lines = [line for line in lines if not line.startswith("# ")] or lines
     for delimiter in (mark for mark in "\t;|, " if any(mark in line for line in lines)):
         rows = [row for _, row in split_lines(lines, delimiter) if any(row)]
         widths = collections.Counter(len(row) for row in rows if len(row) > 1)

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Traces, Wording, iteration_count
+from torchreduce.core.placing import ByFormula
+from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs.parameters import check_component_count
@@ -18,7 +19,7 @@ from torchreduce.methods.linear.projection import project, restore, whitened_spa
 from torchreduce.ops.algebra.contrasts import CONTRASTS
 
 
-class ICA(ClosedFormReducer):
+class ICA(Reducer):
     """Independent component analysis: the rotation of the whitened data that is least Gaussian.
 
     With c = E G(z) - E G(ν) for a standard normal ν, it maximises Σ|c|, so sub- and super-Gaussian sources
@@ -36,12 +37,9 @@ class ICA(ClosedFormReducer):
         The most iterations of a start. Raise it if a warning says that it was reached.
     tol : float, default 1e-5
         A start ends when no entry of the gradient exceeds this. Raising it ends sooner, and less exactly.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -66,7 +64,7 @@ class ICA(ClosedFormReducer):
     }
     advice = Advice(choose_k_by="stability")
     streams = True
-    trainable = ("components_", "mean_")
+    placing = ByFormula(trainable=("components_", "mean_"))
 
     components_: Tensor
     mixing_: Tensor
@@ -98,8 +96,12 @@ class ICA(ClosedFormReducer):
 
     def own_space(self, x: Any) -> Space | None:
         fitted = self.tensors
-        scale = getattr(fitted, "scale_", torch.ones_like(fitted.mean_))
-        return whitened_space(as_matrix(x).to(self._home), fitted.mean_, scale, fitted.components_)
+        return whitened_space(
+            as_matrix(x).to(self._home), fitted.mean_, self.column_units(), fitted.components_
+        )
+
+    def column_units(self) -> Tensor:
+        return getattr(self.tensors, "scale_", torch.ones_like(self.tensors.mean_))
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         fitted = self.tensors
@@ -119,5 +121,5 @@ class ICA(ClosedFormReducer):
         return project(x, self.tensors.mean_, self.tensors.components_)
 
     def _solver(self, problem: Problem) -> Solver:
-        check_component_count(self.n_components, problem.x.shape)
+        check_component_count(self.n_components, problem.rows.shape)
         return ICASolver(self, problem)

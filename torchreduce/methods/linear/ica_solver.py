@@ -14,25 +14,24 @@ from torchreduce.methods.linear.projection import project
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.contrasts import CONTRASTS, contrast_sums
 from torchreduce.ops.algebra.eigen import leading_signs
-from torchreduce.ops.algebra.matrices import take_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.algebra.quasi_newton import MEMORY, remember, search_direction
 from torchreduce.runtime.devices import CPU, sent
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.tiles import joined
 from torchreduce.runtime.warning import warn
 
 ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
 WARM_UP_ROWS_PER_SOURCE = 200
 WIDEST_RANGE = 1e12  # of the variances that are whitened; past it, the channels must be in different units
-SHORTEST_REACH = 2**-7
+LEAST_STEP_SHARE = 2**-7
 
 
 class _Search(NamedTuple):
     rotations: Tensor
     history: Tensor
-    reach: Tensor
+    step_shares: Tensor
     settled_at: Tensor
 
 
@@ -55,7 +54,7 @@ class ICASolver(Solver):
     The search is on small matrices, and stays on the host. A GPU holds the whitened rows, and sums over them.
     """
 
-    version = 3
+    version = 4
     mean: Saved[Tensor]
     scale: Saved[Tensor]  # what each channel is divided by before the leading axes are found
     whitening: Saved[Tensor]  # (k, p)
@@ -66,22 +65,24 @@ class ICASolver(Solver):
     rotations: Saved[Tensor]
     history: Saved[Tensor]
     kinds: Saved[Tensor]  # the sign of c that a warm-up pushes all sources towards, or 0
-    reach: Saved[Tensor]  # the share of the proposed move that is tried next
+    step_shares: Saved[Tensor]  # the share of the proposed move that is tried next
     settled_at: Saved[Tensor]  # the iteration, or -1
 
     def __init__(self, ica: Any, problem: Problem) -> None:
         self.ica, self.problem, self.device = ica, problem, CPU
-        self.n, self.k = problem.x.shape[0], ica.n_components
-        needed = (problem.x.element_size() + 4) * self.n * self.k / problem.shard.world
+        self.n, self.k = len(problem.rows), ica.n_components
+        needed = (problem.rows.dtype.itemsize + 4) * self.n * self.k / problem.shard.world
         require_memory(needed, problem.device, "ICA", "Use fewer rows or components.")
         self.gaussian, self.gaussian_deviation = CONTRASTS[ica.contrast].of_gaussian()
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
         self.found, self.iteration = [], -1
-        self.scale = torch.ones(problem.x.shape[1], dtype=torch.float64, device=self.device)
+        self.scale = torch.ones(problem.rows.shape[1], dtype=torch.float64, device=self.device)
         self.warming_up = False
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        """Earlier versions ran one start at a time. The one under way joins those that had not begun."""
+        if version == 3:
+            return {"step_shares": state.pop("reach")} | state
+        # Versions 1 and 2 ran one start at a time. The one under way joins those that had not begun.
         self.mean, self.whitening, self.found = state["mean"], state["whitening"], state["found"]
         rotation, kind = state.pop("rotation"), state.pop("kind")
         if state["done"]:
@@ -89,7 +90,7 @@ class ICASolver(Solver):
         else:
             self._draw_starts()
             self.rotations[0], self.kinds[0] = rotation, kind
-        names = ("warming_up", "iteration", "rotations", "history", "kinds", "reach", "settled_at")
+        names = ("warming_up", "iteration", "rotations", "history", "kinds", "step_shares", "settled_at")
         return {"scale": self.scale} | state | {name: getattr(self, name) for name in names}
 
     def step(self) -> None:
@@ -98,10 +99,12 @@ class ICASolver(Solver):
             self._draw_starts()
             return
         busy = (self.settled_at < 0).nonzero()[:, 0]
-        search = _Search(self.rotations[busy], self.history[busy], self.reach[busy], self.settled_at[busy])
-        rotations, history, reach, settled_at = self._climb(search, self.kinds[busy, None])
+        search = _Search(
+            self.rotations[busy], self.history[busy], self.step_shares[busy], self.settled_at[busy]
+        )
+        rotations, history, step_shares, settled_at = self._climb(search, self.kinds[busy, None])
         self.rotations[busy], self.history[busy] = rotations, history
-        self.reach[busy], self.settled_at[busy] = reach, settled_at
+        self.step_shares[busy], self.settled_at[busy] = step_shares, settled_at
         if (self.settled_at >= 0).all() or self.iteration >= self.ica.max_iter:
             self._end_stage()
 
@@ -118,7 +121,7 @@ class ICASolver(Solver):
         rotation = best["rotation"][order]
         scaled = self.whitening * self.scale  # its rows are orthogonal
         mixing = (scaled / scaled.square().sum(1, keepdim=True) * self.scale).T @ rotation.T
-        signs, dtype = leading_signs(mixing), self.problem.x.dtype
+        signs, dtype = leading_signs(mixing), self.problem.rows.dtype
         matches = [
             _matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best
         ]
@@ -134,10 +137,10 @@ class ICASolver(Solver):
         }
 
     def _whiten(self) -> None:
-        data = Centred(self.problem.x, False, self.problem.shard, self.problem.device)
+        data = Centred(self.problem.rows, False, self.problem.shard, self.problem.device)
         axes = principal_axes(data, self.k, seed=self.problem.seed)
         if axes.variances[-1] * WIDEST_RANGE < axes.variances[0]:  # as with tesla beside volts
-            data = Centred(self.problem.x, True, self.problem.shard, self.problem.device)
+            data = Centred(self.problem.rows, True, self.problem.shard, self.problem.device)
             axes = principal_axes(data, self.k, seed=self.problem.seed)
             self.scale = data.deviation.where(data.deviation > 0, 1).cpu()
         if axes.rank < self.k:
@@ -159,7 +162,7 @@ class ICASolver(Solver):
     def _begin_stage(self, rotations: Tensor, warming_up: bool) -> None:
         self.rotations, self.warming_up, self.iteration = rotations, warming_up, 0
         self.history = rotations.new_zeros(len(rotations), 2, MEMORY, self.k**2)
-        self.kinds, self.reach = rotations.new_zeros(len(rotations)), rotations.new_ones(len(rotations))
+        self.kinds, self.step_shares = rotations.new_zeros(len(rotations)), rotations.new_ones(len(rotations))
         self.settled_at = torch.full_like(self.kinds, -1, dtype=torch.int64)
 
     def _end_stage(self) -> None:
@@ -181,7 +184,7 @@ class ICASolver(Solver):
     @torch.inference_mode()  # small tensors: a quarter of each call would go to autograd's records
     def _climb(self, search: _Search, kinds: Tensor) -> _Search:
         """Some iterations with one estimate of the curvature. Each tries one move for every start."""
-        rotations, history, reach, settled_at = search
+        rotations, history, step_shares, settled_at = search
         here, tolerance = (
             self._evaluate(rotations, kinds, with_curvature=True),
             max(self.ica.tol, 1e-3 * self.warming_up),
@@ -195,7 +198,7 @@ class ICASolver(Solver):
             self.iteration += 1
             direction = search_direction(history, here.gradient, step_sizes, rescale=False)
             length = 2 * direction.abs().amax((1, 2)).clamp_min(1)
-            move = (direction - direction.mT) * (reach / length)[:, None, None]
+            move = (direction - direction.mT) * (step_shares / length)[:, None, None]
             # Cayley's transform of a skew-symmetric matrix is a rotation.
             tried = torch.linalg.solve_ex(
                 identity - move / 2, rotations.baddbmm(move, rotations, alpha=0.5)
@@ -205,13 +208,13 @@ class ICASolver(Solver):
             # A gain too small to see in the sums still shows in the slopes at both ends.
             gain = gain.where(gain.abs() > 1e-5, -((here.gradient + there.gradient) * move).sum((1, 2)))
             is_better = (gain > 0) & is_busy
-            is_stuck = ~is_better & is_busy & (reach < SHORTEST_REACH)
+            is_stuck = ~is_better & is_busy & (step_shares < LEAST_STEP_SHARE)
             is_stale = is_stuck | (is_better & (there.signs != here.signs).any(1))
             history = remember(history, move * is_better[:, None, None], there.gradient - here.gradient)
             if is_stale.any():
                 settled_at = settled_at.where(~is_stuck | history.flatten(1).any(1), self.iteration)
                 history = history * ~is_stale[:, None, None, None]
-            reach = (reach / 2).where(~(is_better | is_stuck), 1)
+            step_shares = (step_shares / 2).where(~(is_better | is_stuck), 1)
             rotations = tried.where(is_better[:, None, None], rotations)
             excess, signs = (
                 new.where(is_better[:, None], old) for new, old in zip(there[:2], here[:2], strict=True)
@@ -219,7 +222,7 @@ class ICASolver(Solver):
             here = _Slope(
                 excess, signs, there.gradient.where(is_better[:, None, None], here.gradient), step_sizes
             )
-        return _Search(rotations, history, reach, settled_at)
+        return _Search(rotations, history, step_shares, settled_at)
 
     def _evaluate(self, rotations: Tensor, kinds: Tensor, with_curvature: bool = False) -> _Slope:
         (white, n), k = self._whitened(), self.k
@@ -247,13 +250,15 @@ class ICASolver(Solver):
 
     @functools.cached_property
     def _white_rows(self) -> Tensor:
-        own = take_rows(self.problem.x, self.problem.shard.share(self.n))
+        own = self.problem.own_rows
         dtype = own.dtype if self.n * self.k > 10**6 or self.ica.tol >= 1e-6 else torch.float64
-        white = torch.empty(own.shape[0], self.k, dtype=dtype, device=self.problem.device)
-        mean, whitening = self.mean.to(white.device), self.whitening.to(white.device)
-        for tile in row_tiles(own.shape[0], own.shape[1], white.device):
-            white[tile] = project(take_rows(own, tile).to(white.device).to(dtype), mean, whitening)
-        return white
+        device = self.problem.device
+        mean, whitening = self.mean.to(device), self.whitening.to(device)
+        if len(own) == 0:
+            return torch.empty(0, self.k, dtype=dtype, device=device)
+        return joined(
+            (project(tile.to(dtype), mean, whitening) for tile in own.tiles(own.shape[1], device)), len(own)
+        )
 
     @functools.cached_property
     def _white_sample(self) -> tuple[Tensor, int]:

@@ -8,8 +8,9 @@ from sklearn.utils import Tags
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Wording, iteration_count
-from torchreduce.core.search import SearchReducer
-from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.core.placing import BySearch
+from torchreduce.core.reducer import Reducer
+from torchreduce.core.solver import Fitted, Problem, Solver, warn_unconverged
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.rules import AUTO, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix, refuse_empty
@@ -17,11 +18,12 @@ from torchreduce.methods.linear.factorisation.cells import Cells
 from torchreduce.methods.linear.factorisation.divergences import DIVERGENCES
 from torchreduce.methods.linear.factorisation.penalty import Penalty
 from torchreduce.methods.linear.factorisation.solver import NMFSolver
+from torchreduce.ops.rows import TensorRows
 from torchreduce.runtime.shard import ALONE
 from torchreduce.runtime.tiles import joined
 
 
-class NMF(SearchReducer):
+class NMF(Reducer):
     """Non-negative matrix factorisation: X ≈ WH, where `transform` gives W.
 
     NaN marks a cell to leave out of the loss.
@@ -43,12 +45,9 @@ class NMF(SearchReducer):
     tol : float or "auto", default "auto"
         The fit ends when a pass changes the loss by less than this share. Raising it ends sooner. "auto" is
         1e-7 for small data, rising to 5e-5 for large.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -68,6 +67,7 @@ class NMF(SearchReducer):
         "tol": AUTO | at_least(0),
     }
     advice = Advice(choose_k_by="consensus")
+    placing = BySearch()
     streams = True
 
     components_: Tensor
@@ -103,14 +103,23 @@ class NMF(SearchReducer):
         yield iteration_count(self.n_iter_)
         yield Loadings(self.tensors.components_)
 
+    def groups_in_each_start(self, x: Any) -> tuple[Tensor, float]:
+        """The component that each row has most of, (n_init, n), and the least loss. Nothing is fitted."""
+        solver = NMFSolver(self, self.check_input(x), keep_every_start=True)
+        while not solver.done:
+            solver.step()
+        if solver.iteration >= self.max_iter:
+            warn_unconverged("NMF", self.max_iter)
+        return solver.coefficient_shares().argmax(2), solver.progress()["loss"]
+
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         matrix = as_matrix(x, sparse=True, missing=True, non_negative_for="NMF")
         refuse_empty(matrix, "row")
         return matrix
 
     def _solver(self, problem: Problem) -> Solver:
-        check_component_count(self.n_components, problem.x.shape)
-        refuse_empty(problem.x, "column")
+        check_component_count(self.n_components, problem.rows.shape)
+        refuse_empty(problem.rows, "column")
         return NMFSolver(self, problem)
 
     def _map(self, x: Tensor) -> Tensor:
@@ -121,7 +130,7 @@ class NMF(SearchReducer):
         divergence = DIVERGENCES[solve["loss"]](
             Penalty(*solve["penalty"]), Penalty(0, 0), solve["level"], ALONE
         )
-        cells = Cells(x, max(x.shape[1], k * k), dtype, solve["unit"])
+        cells = Cells(TensorRows(x), max(x.shape[1], k * k), dtype, solve["unit"])
         left = joined((divergence.coefficients(tile, right)[0] for _, tile in cells), cells.n)
         return (left * (self.tensors.component_sums_ * solve["unit"])).to(x.dtype)
 

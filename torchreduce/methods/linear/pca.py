@@ -1,33 +1,31 @@
 """Principal component analysis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Spectrum, Wording
-from torchreduce.core.reducer import facts_of
+from torchreduce.core.placing import ByFormula
+from torchreduce.core.reducer import Reducer, facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import FLAG, SHARE, Rule, integer, one_of
-from torchreduce.inputs.tables import as_matrix, flat_rows
+from torchreduce.inputs.tables import as_matrix, check_columns, flat_rows
 from torchreduce.methods.linear.projection import project, restore, whitened_space
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
-from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows
+from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows, factor_of, in_own_units
 from torchreduce.runtime.devices import choose_device, moved
 from torchreduce.runtime.precision import full_precision
 
-MOST_COLUMNS_KEPT = 32  # up to here `fit` of a small table keeps what `partial_fit` needs
 
-
-class PCA(ClosedFormReducer):
+class PCA(Reducer):
     """Principal component analysis: the orthogonal directions of greatest variance.
 
     Parameters
@@ -40,12 +38,9 @@ class PCA(ClosedFormReducer):
         Scale each score to variance 1.
     solver : "auto", "svd", "scatter" or "randomized", default "auto"
         All give the same result. "auto" takes the quickest for the shape of the data.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -64,9 +59,9 @@ class PCA(ClosedFormReducer):
         "whiten": FLAG,
         "solver": one_of("auto", *ROUTES),
     }
-    advice = Advice(choose_k_by="parallel_analysis")
+    advice = Advice(choose_k_by="parallel_analysis", centers_sparse_rows=True)
     streams = True
-    trainable = ("components_", "mean_")
+    placing = ByFormula(trainable=("components_", "mean_"))
 
     components_: Tensor
     explained_variance_: Tensor
@@ -75,7 +70,6 @@ class PCA(ClosedFormReducer):
     scale_: Tensor
     score_scale_: Tensor
     rows_seen_: int
-    triangle_: Tensor
 
     def __init__(
         self,
@@ -96,62 +90,66 @@ class PCA(ClosedFormReducer):
         """The rows, in the data's units, that the scores `X` stand for."""
         return self._map_back(lambda z: restore(z, self.tensors.mean_, self._patterns()), X)
 
-    def fit(self, X: Any, y: Any = None, **extras: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, **side: Any) -> Self:
         """As for every method. A `Dataset` or a `DataLoader` is read once, a part at a time."""
-        if extras or not isinstance(X := coerce_input(X), Batches):
-            return super().fit(X, y, **extras)
-        self.check_parameters()
-        with full_precision():
-            summary = None
-            for tile in X.tiles():
-                refuse_unclear_axes(tile)
-                x = as_matrix(flat_rows(tile))
-                summary = add_rows(
-                    summary,
-                    moved(x, summary.mean.device if summary else choose_device(self.device, x.device)),
-                )
-            assert summary
-            check_component_count(
-                self.n_components, (summary.rows, x.shape[1]), min(summary.rows - 1, x.shape[1])
-            )
-            fitted = self._from_summary(summary, x.dtype)
-            warn_of_rank(int(fitted["explained_variance_"].count_nonzero()), fitted["n_components_"])
-            self.set_fitted(fitted | facts_of(X, x))
+        if side or not isinstance(X := coerce_input(X), Batches):
+            return super().fit(X, y, **side)
+        fitted = self._with_rows(None, X, X.tiles())
+        n, p = fitted["rows_seen_"], fitted["n_features_in_"]
+        check_component_count(self.n_components, (n, p), min(n - 1, p))
+        warn_of_rank(int(fitted["explained_variance_"].count_nonzero()), fitted["n_components_"])
+        self.set_fitted(fitted)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **extras: Any) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, **side: Any) -> Any:
         if isinstance(X := coerce_input(X), Batches):
-            return self.fit(X, y, **extras).transform(X)
-        return super().fit_transform(X, y, **extras)
+            return self.fit(X, y, **side).transform(X)
+        return super().fit_transform(X, y, **side)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add a batch of any size. The result is that of `fit` on all the batches so far.
+        """Add a batch of any size. The result is that of `fit` on all the rows so far.
 
         It keeps a (p, p) triangle at most. Until enough rows have come, later components are zero.
         """
-        self.check_parameters()
-        X, started = coerce_input(X), self.__sklearn_is_fitted__()
-        if started and not hasattr(self, "triangle_"):
-            raise ValueError(
-                "This PCA came from fit, which keeps too little of large data to add rows to. "
-                "Use partial_fit throughout."
-            )
-        with full_precision():
-            x = as_matrix(X).detach()
-            if started:
-                self._check_columns(X, x.shape[1])
-            x = moved(x, self._home if started else choose_device(self.device, x.device))
-            check_component_count(self.n_components, x.shape, x.shape[1])
-            before = (
-                RowSummary(self.rows_seen_, self.tensors.mean_, self.tensors.triangle_) if started else None
-            )
-            fitted = self._from_summary(add_rows(before, x), x.dtype) | facts_of(X, x)
-            self.set_fitted(fitted | ({"column_names_": self.column_names_} if started else {}))
+        X = coerce_input(X)
+        if not self.__sklearn_is_fitted__():
+            self.set_fitted(self._with_rows(None, X, [X]))
+            return self
+        self._check_columns(X, None)
+        self.set_fitted(self._with_rows(self._summary(), X, [X]) | {"column_names_": self.column_names_})
         return self
 
-    def _from_summary(self, summary: RowSummary, dtype: torch.dtype) -> Fitted:
-        data = StreamedRows(summary, self.standardize, dtype)
-        return self._fitted(data, self._axes(data, "svd", 0)) | _kept(summary)
+    def _summary(self) -> RowSummary:
+        """Of the rows so far, from whichever form of their scatter matrix the last fit kept."""
+        fitted = self.tensors
+        if not hasattr(self, "rows_seen_"):
+            raise ValueError(
+                "This PCA came from fit, which forms no scatter matrix of large data that is wide or sparse, "
+                "so no rows can be added to it. Use partial_fit throughout."
+            )
+        triangle = fitted.triangle_ if hasattr(fitted, "triangle_") else factor_of(fitted.scatter_)
+        return RowSummary(self.rows_seen_, fitted.mean_, triangle)
+
+    def _with_rows(self, summary: RowSummary | None, given: Any, tiles: Iterable[Any]) -> Fitted:
+        """The fit of the rows that `summary` stands for and those in `tiles`."""
+        self.check_parameters()
+        with full_precision():
+            for tile in tiles:
+                if isinstance(given, Batches):
+                    refuse_unclear_axes(tile)
+                    tile = flat_rows(tile)
+                x = as_matrix(tile).detach()
+                check_columns(None, x.shape[1], None, len(summary.mean) if summary else x.shape[1], "PCA")
+                check_component_count(self.n_components, x.shape, x.shape[1])
+                device = summary.mean.device if summary else choose_device(self.device, x.device)
+                summary = add_rows(summary, moved(x, device))
+            assert summary
+            data = StreamedRows(summary, self.standardize, x.dtype)
+            kept = {"rows_seen_": summary.rows, "triangle_": summary.triangle}
+            return self._fitted(data, self._axes(data, "svd", 0)) | kept | facts_of(given, x)
+
+    def column_units(self) -> Tensor:
+        return self.tensors.scale_
 
     def own_space(self, x: Any) -> Space | None:
         fitted = self.tensors
@@ -187,15 +185,14 @@ class PCA(ClosedFormReducer):
         return fitted.components_ * fitted.scale_ * fitted.score_scale_[:, None]
 
     def _solver(self, problem: Problem) -> Solver:
-        check_component_count(self.n_components, problem.x.shape)
+        check_component_count(self.n_components, problem.rows.shape)
 
         def solve() -> Fitted:
-            x = problem.x
-            data = Centred(x, self.standardize, problem.shard, problem.device)
+            data = Centred(problem.rows, self.standardize, problem.shard, problem.device)
             axes = self._axes(data, self.solver, problem.seed)
             warn_of_rank(axes.rank, len(axes.variances))
-            can_go_on = not is_sparse(x) and x.shape[1] <= MOST_COLUMNS_KEPT and x.numel() <= 2**18
-            return self._fitted(data, axes) | (_kept(add_rows(None, x)) if can_go_on else {})
+            kept = in_own_units(data)
+            return self._fitted(data, axes) | (kept | {"rows_seen_": data.n} if kept else {})
 
         return DirectSolver(solve, problem.device)
 
@@ -203,7 +200,7 @@ class PCA(ClosedFormReducer):
         variances, deviation = axes.variances, data.deviation
         return {
             "n_components_": len(variances),
-            "components_": axes.directions.to(data.x.dtype),
+            "components_": axes.directions.to(data.rows.dtype),
             "explained_variance_": variances,
             "explained_variance_ratio_": (variances / axes.total_variance).nan_to_num(),
             "mean_": data.mean,
@@ -225,7 +222,3 @@ class PCA(ClosedFormReducer):
                 kept = max(1, min(short + 1, axes.rank))
                 return axes._replace(directions=axes.directions[:kept], variances=axes.variances[:kept])
             k = min(most, 2 * k)
-
-
-def _kept(summary: RowSummary) -> Fitted:
-    return {"rows_seen_": summary.rows, "triangle_": summary.triangle}

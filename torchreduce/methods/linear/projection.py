@@ -15,8 +15,8 @@ def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
         head = mean.to(x.dtype)  # the rest of a float64 mean is cheaper to take from the product
         rest = weights.double() @ (mean - head).double()
         return product(x, weights.to(x.dtype).T, head) - rest.to(x.dtype)
-    wide = weights.double().T
-    return (sparse_product(wide, x) - mean.double() @ wide).to(x.dtype)
+    weights64 = weights.double().T
+    return (sparse_product(weights64, x) - mean.double() @ weights64).to(x.dtype)
 
 
 def restore(z: Tensor, mean: Tensor, patterns: Tensor) -> Tensor:

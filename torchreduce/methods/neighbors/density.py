@@ -10,7 +10,8 @@ from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import CLIP
 from torchreduce.runtime.shard import Shard
 
-DENSITY_EPOCHS, DENSITY_SHARE = 200, 0.3  # the epochs that it adds, and the last share of all that it acts in
+DENSITY_EPOCHS = 200  # added to UMAP's own
+DENSITY_SHARE = 0.3  # the last share of all the epochs, in which the density term acts
 STRENGTH, VARIANCE_SHIFT = 2.0, 0.1
 
 

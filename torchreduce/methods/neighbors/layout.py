@@ -20,7 +20,7 @@ class GraphLayout(Solver):
     y: Saved[Tensor]
 
     def __init__(self, problem: Problem, shard: Shard) -> None:
-        self.problem, self.shard, self.device, self.n = problem, shard, problem.x.device, problem.x.shape[0]
+        self.problem, self.shard, self.device, self.n = problem, shard, problem.device, len(problem.rows)
         self.own = shard.share(self.n)
 
     def result(self) -> Fitted:

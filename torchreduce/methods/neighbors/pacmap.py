@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbors_for
+from torchreduce.core.neighbor_search import GRAPH, NeighborSearch
+from torchreduce.core.pairwise import PairwiseReducer
+from torchreduce.core.placing_among import AmongNeighbors
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
@@ -30,7 +32,7 @@ MID_NEAR_SHARE, FAR_SHARE = 0.5, 2.0  # of `n_neighbors`
 PHASES = (100, 200, 450)  # the iteration that each ends at
 
 
-class PaCMAP(GraphReducer):
+class PaCMAP(PairwiseReducer):
     """Pairwise controlled manifold approximation: a map from near, mid-near and far pairs of rows.
 
     Parameters
@@ -39,20 +41,15 @@ class PaCMAP(GraphReducer):
         The dimensions of the map. More keep more neighbours.
     n_neighbors : int, default 10
         The near pairs of each row. Raising it keeps more of the overall layout and less fine detail.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     local : bool, default False
         End as LocalMAP does, which parts clusters that touch.
     init : "pca", "spectral", "random" or array of shape (n, n_components), default "pca"
         The start, which is rescaled. For other metrics "pca" is classical scaling.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -72,7 +69,10 @@ class PaCMAP(GraphReducer):
         "init": one_of("spectral", "pca", "random") | ARRAY,
     }
     advice = Advice(pca_first=50)
-    neighbors_to_place = 10
+    side_inputs = GRAPH
+    placing = AmongNeighbors(10)
+    keeps_sparse = True
+    allows_mixed_processors = True
 
     n_iter_: int
 
@@ -112,6 +112,7 @@ class PaCMAPSolver(SampledLayout):
 
     def __init__(self, pacmap: PaCMAP, problem: Problem) -> None:
         super().__init__(problem, PHASES[-1])
+        self.search = NeighborSearch(pacmap, problem)
         self.pacmap, self.near_count = pacmap, min(pacmap.n_neighbors, max(1, (self.n - 1) // 4))
 
     def step(self) -> None:
@@ -143,7 +144,7 @@ class PaCMAPSolver(SampledLayout):
     def _begin(self) -> None:
         pacmap, problem, shard = self.pacmap, self.problem, self.shard
         start = plain_start(pacmap.init, problem, pacmap.n_components)
-        neighbors = neighbors_for(problem, pacmap.neighbors_needed(), shard)
+        neighbors = self.search.find(shard)
         if is_spectral(pacmap.init):
             start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
         order, self.recall = neighbors.order, neighbors.recall

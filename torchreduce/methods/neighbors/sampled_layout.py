@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchreduce.core.graph_based import search_facts, with_unrelated_apart
+from torchreduce.core.neighbor_search import search_facts
 from torchreduce.core.pairwise import first_duplicates
+from torchreduce.core.placing_among import with_unrelated_apart
 from torchreduce.core.solver import Fitted, Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout

@@ -1,26 +1,17 @@
 """Supervised UMAP: weakening the edges between rows whose targets differ."""
 
-from typing import Any
-
 import pandas as pd
 import torch
 from torch import Tensor
 
-from torchreduce.core.solver import Problem
 from torchreduce.graph.affinities import Affinities
-from torchreduce.inputs.ids import as_labels, matching_rows
 from torchreduce.runtime.shard import Shard
 
 MOST_CLASSES = 100  # floats with more values than this are measurements
 
 
-def checked_targets(y: Any, problem: Problem) -> Tensor:
+def as_targets(y: pd.Series) -> Tensor:
     """Classes' codes, or numbers in standard deviations. NaN, None or a class of -1 is no target."""
-    if y is None:
-        raise ValueError("supervised=True needs the targets: fit(X, y), or data.labels on the command line.")
-    if (places := matching_rows(y, problem.index, "y", "X")) is not None:
-        y = y.iloc[places]
-    y = as_labels(y, problem.x.shape[0])
     numbers = pd.to_numeric(y.astype(object), errors="coerce").astype(float)
     is_numeric = numbers.count() == y.count() and not isinstance(y.dtype, pd.CategoricalDtype)
     if is_numeric and (
@@ -29,7 +20,7 @@ def checked_targets(y: Any, problem: Problem) -> Tensor:
         values = numbers / (numbers.std() or 1)
     else:
         values = pd.Series(pd.factorize(y)[0]).where(y.notna() & (numbers != -1))
-    return torch.tensor(values.to_numpy(float), device=problem.x.device)
+    return torch.tensor(values.to_numpy(float), device="cpu")
 
 
 def supervised(affinities: Affinities, targets: Tensor, target_weight: float, shard: Shard) -> Affinities:

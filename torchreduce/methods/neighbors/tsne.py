@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Wording, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbors_for, search_facts, with_unrelated_apart
-from torchreduce.core.pairwise import first_duplicates
+from torchreduce.core.neighbor_search import GRAPH, NeighborSearch, search_facts
+from torchreduce.core.pairwise import PairwiseReducer, first_duplicates
+from torchreduce.core.placing_among import AmongNeighbors, with_unrelated_apart
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import check_perplexity, neighbor_count, perplexity_affinities
@@ -30,7 +31,7 @@ PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
 
 
-class TSNE(GraphReducer):
+class TSNE(PairwiseReducer):
     """t-distributed stochastic neighbour embedding: a map in which each row's nearest stay near it.
 
     Parameters
@@ -40,10 +41,8 @@ class TSNE(GraphReducer):
     perplexity : float or list of float, default 30
         The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
         layout and less fine detail, and takes longer. A list keeps the structure at each of its scales.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
         The start, as for `UMAP`. It is shrunk to a standard deviation of 1e-4, unless it is an array and
         `early_iter` is 0.
@@ -56,12 +55,9 @@ class TSNE(GraphReducer):
     learning_rate : float or "auto", default "auto"
         For the gradient without its factor 4. Raising it moves points faster, until they scatter. "auto" is
         n over the present exaggeration.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -91,8 +87,11 @@ class TSNE(GraphReducer):
         "max_iter": integer(1),
         "learning_rate": AUTO | POSITIVE,
     }
-    advice = Advice(pca_first=50)
-    neighbors_to_place = neighbor_count(PLACEMENT_PERPLEXITY)
+    advice = Advice(pca_first=50, warm_start={"early_iter": 0, "max_iter": 250})
+    side_inputs = GRAPH
+    placing = AmongNeighbors(neighbor_count(PLACEMENT_PERPLEXITY))
+    keeps_sparse = True
+    allows_mixed_processors = True
 
     kl_divergence_: Tensor
     perplexity_: float
@@ -132,12 +131,9 @@ class TSNE(GraphReducer):
     def perplexities(self) -> list[float]:
         return list(self.perplexity) if isinstance(self.perplexity, list | tuple) else [self.perplexity]
 
-    def solver_for(self, problem: Problem) -> Solver:
-        for perplexity in self.perplexities:
-            check_perplexity(perplexity, problem.x.shape[0])
-        return super().solver_for(problem)
-
     def _solver(self, problem: Problem) -> Solver:
+        for perplexity in self.perplexities:
+            check_perplexity(perplexity, len(problem.rows))
         if self.max_iter <= self.early_iter and self.early_exaggeration > 1:
             raise ValueError(
                 f"max_iter={self.max_iter} would end the fit during the early_iter={self.early_iter} "
@@ -175,13 +171,14 @@ class TSNESolver(TSNELayout):
             tsne.n_components,
         )
         self.tsne = tsne
+        self.search = NeighborSearch(tsne, problem)
 
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
         tsne, problem, shard = self.tsne, self.problem, self.shard
         start = plain_start(tsne.init, problem, tsne.n_components)
-        neighbors = neighbors_for(problem, tsne.neighbors_needed(), shard)
+        neighbors = self.search.find(shard)
         if is_spectral(tsne.init):
             start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
         goes_on = not isinstance(tsne.init, str) and tsne.early_iter == 0

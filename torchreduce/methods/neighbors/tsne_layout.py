@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +13,9 @@ from torchreduce.core.solver import Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows, column_medians
-from torchreduce.ops.layout.forces import attraction, dense_attraction, log_ratio
+from torchreduce.ops.layout.forces import attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.repulsion_plan import Plan, plan_repulsion
-from torchreduce.runtime.dispatch import SMALL_MAP
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
@@ -25,7 +23,8 @@ START_SPREAD = 1e-4
 MOMENTUM = 0.8
 LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
-GRID_LOAD, FEWEST_GRID_ROWS = 0.7, 5000  # the grid's usual cost, relative to all the attraction
+GRID_LOAD = 0.7  # the grid's usual cost, relative to all the attraction
+FEWEST_GRID_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class TSNELayout(GraphLayout):
     gains: Saved[Tensor]
 
     def __init__(self, schedule: Schedule, problem: Problem, n_components: int) -> None:
-        has_grid = n_components < 3 and problem.x.shape[0] >= FEWEST_GRID_ROWS
+        has_grid = n_components < 3 and len(problem.rows) >= FEWEST_GRID_ROWS
         super().__init__(problem, problem.shard.with_first_rank_load(GRID_LOAD * has_grid))
         self.schedule = schedule
         self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
@@ -68,7 +67,7 @@ class TSNELayout(GraphLayout):
             self._keep_in_range()
         schedule, plan = self.schedule, plan_repulsion(self.y)
         active = None if self.active_axes.all() else self.active_axes
-        iterate = functools.partial(self._iterate, plan, self._attraction(), active)
+        iterate = functools.partial(self._iterate, plan, SparseRows(*self.edges), active)
         if self.y.is_cuda and self.shard.world == 1:
             iterate = functools.partial(self.replay, iterate, key=plan.grid_shape)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
@@ -85,13 +84,13 @@ class TSNELayout(GraphLayout):
     def _iterate(
         self,
         plan: Plan,
-        attract: Callable[[Tensor, Tensor], Tensor],
+        p: SparseRows,
         active: Tensor | None,
         exaggeration: float,
     ) -> None:
         shard, y, n, rate = self.problem.shard, self.y, self.n, self.schedule.learning_rate
         rate = n / exaggeration if rate == "auto" else rate
-        move = attract(y[self.own], y).mul_(-rate * exaggeration)
+        move = attraction(y[self.own], y, p).mul_(-rate * exaggeration)
         if shard.world > 1:
             move = pad(move, (0, 0, self.own.start, n - self.own.stop))
         if shard.rank == 0 or not plan.grid_shape:
@@ -100,13 +99,6 @@ class TSNELayout(GraphLayout):
             move[pushers.share(n)].addcdiv_(push, self._normaliser(potential, pushers), value=rate)
         move = shard.sum(move if active is None else move.mul_(active))
         momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
-
-    def _attraction(self) -> Callable[[Tensor, Tensor], Tensor]:
-        p = SparseRows(*self.edges)
-        if self.n >= SMALL_MAP or not self.y.is_cpu:
-            return lambda points, sources: attraction(points, sources, p)
-        whole = self.y.new_zeros(len(p.starts) - 1, self.n).index_put_((p.rows(), p.columns), p.values)
-        return lambda points, sources: dense_attraction(points, sources, whole)
 
     def _keep_in_range(self) -> None:
         """Exaggeration shrinks a map without clusters until rounding is all that is left of it.

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, iteration_count
-from torchreduce.core.graph_based import GraphReducer, neighbors_for
+from torchreduce.core.neighbor_search import GRAPH, NeighborSearch
+from torchreduce.core.pairwise import PairwiseReducer
+from torchreduce.core.placing_among import AmongNeighbors
+from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
@@ -28,12 +31,12 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
 from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors
 from torchreduce.methods.neighbors.starts import is_spectral, plain_start
-from torchreduce.methods.neighbors.supervision import checked_targets, supervised
+from torchreduce.methods.neighbors.supervision import as_targets, supervised
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.ops.algebra.matrices import SparseRows
 
 
-class UMAP(GraphReducer):
+class UMAP(PairwiseReducer):
     """Uniform manifold approximation and projection: a map of the graph of each row's nearest neighbours.
 
     Parameters
@@ -45,10 +48,8 @@ class UMAP(GraphReducer):
         less fine detail.
     min_dist : float, default 0.1
         How tightly points may pack, at most `spread`. Raising it spreads the clusters out.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     spread : float, default 1
         The scale of the map.
     n_epochs : int or "auto", default "auto"
@@ -61,12 +62,9 @@ class UMAP(GraphReducer):
         Weaken the edges between rows whose `y` differ. Otherwise `y` is ignored.
     target_weight : float, default 0.5
         From 0 to 1. Raising it separates the classes more sharply.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -93,9 +91,13 @@ class UMAP(GraphReducer):
         "supervised": FLAG,
         "target_weight": FROM_0_TO_1,
     }
-    extra_inputs: ClassVar[dict[str, Any]] = GraphReducer.extra_inputs | {"y": lambda y, problem: y}
     advice = Advice(pca_first=50)
-    neighbors_to_place = 15
+    side_inputs = GRAPH | {
+        "y": SideInput("column", is_required=True, is_used_by=lambda umap: umap.supervised)
+    }
+    placing = AmongNeighbors(15)
+    keeps_sparse = True
+    allows_mixed_processors = True
 
     n_iter_: int
 
@@ -135,20 +137,12 @@ class UMAP(GraphReducer):
         graph.sort_indices()
         return graph if self.gives_arrays_ else as_matrix(graph, sparse=True).to(self._home)
 
-    @property
-    def uses_labels(self) -> bool:
-        return bool(self.supervised)
-
     def neighbors_needed(self) -> int:
         return self.n_neighbors - 1
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
         yield iteration_count(self.n_iter_)
-
-    def _bytes_per_neighbor(self) -> int:
-        start = 24 if is_spectral(self.init) else 0  # the graph again, in float64
-        return super()._bytes_per_neighbor() + start + 100 * bool(self.densmap)
 
     def _solver(self, problem: Problem) -> Solver:
         if self.min_dist > self.spread:
@@ -173,14 +167,16 @@ class UMAPSolver(UMAPLayout):
         )
         super().__init__(problem, epochs, umap.min_dist, umap.spread)
         self.umap = umap
-        self.targets = checked_targets(problem.extras.get("y"), problem) if umap.supervised else None
+        self.targets = as_targets(problem.side["y"]).to(problem.device) if umap.supervised else None
+        start_bytes = 24 if is_spectral(umap.init) else 0  # the graph again, in float64
+        self.search = NeighborSearch(umap, problem, start_bytes + 100 * bool(umap.densmap))
 
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
         umap, problem, shard = self.umap, self.problem, self.shard
         start = plain_start(umap.init, problem, umap.n_components)
-        neighbors = neighbors_for(problem, umap.neighbors_needed(), shard)
+        neighbors = self.search.find(shard)
         affinities = fuzzy_affinities(neighbors, shard)
         if self.targets is not None:
             affinities = supervised(affinities, self.targets, umap.target_weight, shard)

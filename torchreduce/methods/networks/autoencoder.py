@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from torchreduce.core.diagnostics import Diagnostic, Reconstructions, Wording
-from torchreduce.core.solver import Problem, Solver
+from torchreduce.core.solver import Fitted, Problem, Solver
+from torchreduce.inputs.batches import Batches
+from torchreduce.inputs.dataset_rows import DatasetRows
 from torchreduce.inputs.rules import AUTO, NONE, Rule, at_least, integer
 from torchreduce.methods.networks.estimator import MODULE, NetworkReducer
 from torchreduce.methods.networks.solver import NetworkSolver
+from torchreduce.runtime.devices import sent
 
 
 class Autoencoder(NetworkReducer):
@@ -23,40 +26,25 @@ class Autoencoder(NetworkReducer):
     ----------
     n_components : int, default 2
         The length of the code. A longer one restores the rows more exactly.
-    hidden : sequence of int or "auto", default "auto"
-        The widths of the dense layers. Wider ones fit more closely, and take longer. "auto" is (512, 256),
-        or (128, 64) for under 100 columns.
-    image_shape : tuple or None, default None
-        (channels, height, width) or (height, width). Given this, or an array of images, the network is
-        convolutional.
-    encoder : torch.nn.Module or None, default None
-        Your own encoder, which is copied and trained. It works on centred, scaled data.
+    hidden
+    image_shape
+    encoder
     decoder : torch.nn.Module or None, default None
         Your own decoder, in the same way.
-    max_epochs : int or "auto", default "auto"
-        The passes over the data. More fit more closely. "auto" is 25, but at least 1,000 batches and at
-        most 20,000.
-    batch_size : int, default 256
-        The rows of a batch, over all processes. Raising it gives fewer and steadier steps.
-    learning_rate : float, default 3e-3
-        AdamW's peak rate, reached after 5% of the training. Raising it learns faster, until training
-        diverges.
-    weight_decay : float, default 0.1
-        AdamW's. Raising it gives a smoother map that fits less closely.
+    max_epochs
+    batch_size
+    learning_rate
+    weight_decay
     validation_share : float or "auto", default "auto"
         The rows held out. More judge the weights more surely, and leave fewer to learn from. "auto" is 5%,
         at most 3,000, and none of fewer than 1,000 rows.
     patience : int, default 10
         The checks without a better validation loss before training stops and the best weights are kept.
         Raising it waits longer.
-    mixed_precision : bool, default True
-        Train in bfloat16 on a GPU that has it.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    mixed_precision
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -114,8 +102,14 @@ class Autoencoder(NetworkReducer):
         yield from super().diagnostics()
         yield Reconstructions()
 
+    def _read(self, x: Any, learned: Fitted | None = None) -> Any:
+        if learned is None or not (isinstance(x, Batches) and x.is_large_and_indexed):
+            return super()._read(x, learned)
+        super()._read(next(x.tiles()), learned)
+        return DatasetRows(x, super()._read)
+
     def _solver(self, problem: Problem) -> Solver:
-        n = len(problem.x)
+        n = len(problem.rows)
         if self.validation_share == "auto":
             held_out = min(n // 20, 3000) if n >= 1000 else 0
         else:
@@ -132,8 +126,8 @@ class AutoencoderSolver(NetworkSolver):
         )  # which gives the squared error for each row
         self.patience = network.patience
 
-    def loss_of(self, rows: Tensor, *_: Any) -> Tensor:
-        inputs = self.normalise(self.rows_at(rows))
+    def loss_of(self, rows: Tensor, x: Tensor, *_: Any) -> Tensor:
+        inputs = self.normalise(x)
         return self.model.decoder_[-1].error(
             self.model.decoder_[:-1](self.model.encoder_[1:](inputs)), inputs
         )
@@ -142,7 +136,8 @@ class AutoencoderSolver(NetworkSolver):
         if len(self.validation_rows) == 0:
             return math.nan
         shard, total = self.problem.shard, self.running.new_zeros(())
-        for rows in self.validation_rows[shard.share(len(self.validation_rows))].split(512):
-            x = self.rows_at(rows)
+        own = self.validation_rows[shard.share(len(self.validation_rows))]
+        for stored in self.problem.rows.read(own.split(512) if len(own) else ()):
+            x = sent(stored, self.device)
             total += (self.model.decoder_(self.model.encoder_(x)).double() - x).square().sum()
         return float(shard.sum(total)) / len(self.validation_rows)

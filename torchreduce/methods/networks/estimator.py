@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, LearningCurve, iteration_count
+from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Fitted, Problem
 from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.parameters import check_component_count
@@ -24,7 +24,7 @@ SIZES = Rule(
 )
 
 
-class NetworkReducer(ClosedFormReducer):
+class NetworkReducer(Reducer):
     """A method's `_solver` is a `NetworkSolver`. A fitted network is frozen until `unfreeze`."""
 
     rules: ClassVar[dict[str, Rule]] = {
@@ -62,8 +62,8 @@ class NetworkReducer(ClosedFormReducer):
         else:
             super().__setattr__(name, value)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(self._flat(x))
+    def forward(self, x: Tensor, **side: Any) -> Tensor:
+        return super().forward(self._flat(x), **side)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield iteration_count(self.n_iter_)
@@ -87,7 +87,7 @@ class NetworkReducer(ClosedFormReducer):
         usual = (512, 256) if inputs >= 100 else (128, 64)
         image = self._image(problem)
         hidden = self.hidden if self.hidden != "auto" else usual[1:] if image else usual
-        sizes = {"features": problem.x.shape[1], "inputs": inputs, "code": int(self.n_components)}
+        sizes = {"features": problem.rows.shape[1], "inputs": inputs, "code": int(self.n_components)}
         return sizes | {
             "hidden": [int(width) for width in hidden],
             "image": image,
@@ -140,22 +140,24 @@ class NetworkReducer(ClosedFormReducer):
         shape = (
             self.image_shape if self.image_shape is not None else row_shape if len(row_shape) > 1 else None
         )
-        if shape is not None and math.prod(shape) != problem.x.shape[1]:
-            raise ValueError(f"image_shape is {tuple(shape)}, but a row has {problem.x.shape[1]} values.")
+        if shape is not None and math.prod(shape) != problem.rows.shape[1]:
+            raise ValueError(f"image_shape is {tuple(shape)}, but a row has {problem.rows.shape[1]} values.")
         return None if shape is None else [1, *map(int, shape)][-3:]
 
     def _flat(self, x: Any) -> Any:
         return x.reshape(x.shape[0], math.prod(x.shape[1:])) if getattr(x, "ndim", 2) in (3, 4) else x
 
-    def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
+    def _read(self, x: Any, learned: Fitted | None = None) -> Any:
         x = x.rows if isinstance(x, Batches) else x
         rows = as_matrix(self._flat(x))
         if learned is not None:
             if self.image_shape is None:
                 refuse_unclear_axes(x)
-            check_component_count(self.n_components, rows.shape)
             learned["row_shape_"] = list((x if getattr(x, "ndim", 2) > 2 else rows).shape[1:])
         return rows
+
+    def _learn_from_rows(self, problem: Problem) -> None:
+        check_component_count(self.n_components, problem.rows.shape)
 
     def _map(self, x: Tensor) -> Tensor:
         return self.encoder_(x).to(x.dtype)

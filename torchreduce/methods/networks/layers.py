@@ -3,16 +3,22 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchreduce.core.fitted import FullPrecisionModule
+from torchreduce.core.fitted import apply_in_full_precision
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.runtime.tiles import tiles_of
+from torchreduce.ops.rows import Rows
 
 DTYPE = torch.float32  # whatever the caller's default
 CHANNELS = (32, 64)  # of the two convolutions, each of which halves the image
+
+
+class FullPrecisionModule(nn.Module):
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        return apply_in_full_precision(self, fn, recurse)
 
 
 class Normalise(FullPrecisionModule):
@@ -31,9 +37,9 @@ class Normalise(FullPrecisionModule):
         self.register_buffer("factor", torch.ones(width, dtype=torch.float64))
         self.register_buffer("like", torch.zeros((), dtype=DTYPE))
 
-    def learn(self, data: Centred, columns: Tensor) -> None:
+    def learn(self, data: Centred, ends: Tensor, columns: Tensor) -> None:
         """Scale by ranges, which evens out units without inflating rare pixels."""
-        spans = (data.x.amax(0).double() - data.x.amin(0)).to(columns.device)[columns]
+        spans = (ends[1].double() - ends[0]).to(columns.device)[columns]
         factor = (1 / spans).where(data.deviation[columns] > 0, 0)
         size = (factor * data.deviation[columns]).square().mean().sqrt()
         self.columns, self.mean, self.factor = columns, data.mean[columns], factor / size.where(size > 0, 1)
@@ -57,14 +63,13 @@ class Restore(FullPrecisionModule):
         self.register_buffer("scale", torch.ones(width, dtype=torch.float64))
         self.register_buffer("bounds", torch.zeros(2, width, dtype=DTYPE))
 
-    def learn(self, data: Centred, normalise: Normalise) -> None:
-        x, factor = data.x, normalise.factor
-        ends = torch.stack([x.amin(0), x.amax(0)])
+    def learn(self, data: Centred, ends: Tensor, normalise: Normalise) -> None:
+        factor = normalise.factor
         counts = torch.zeros_like(ends, dtype=torch.int64)
-        for tile in tiles_of(x):
-            counts += (x[tile, None] == ends).sum(0)
+        for tile in data.rows.tiles(data.rows.shape[1]):
+            counts += (tile[:, None] == ends).sum(0)
         ends, counts = ends.to(factor.device), counts.to(factor.device)
-        piled = counts[:, normalise.columns] >= max(10, len(x) / 200)
+        piled = counts[:, normalise.columns] >= max(10, data.n / 200)
         open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
         self.columns, self.mean, self.scale = normalise.columns, data.mean, (1 / factor).where(factor > 0, 0)
         self.bounds = normalise(ends).where(piled, open_ends).float()
@@ -96,6 +101,12 @@ class Gain(FullPrecisionModule):
 
     def forward(self, code: Tensor) -> Tensor:
         return (code * self.factor).to(torch.promote_types(code.dtype, torch.float32))
+
+
+def column_ends(rows: Rows) -> Tensor:
+    """Each column's least and greatest value, (2, p)."""
+    ends = torch.stack([torch.stack([block.amin(0), block.amax(0)]) for block in rows.blocks()])
+    return torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])
 
 
 def dense(widths: Sequence[int]) -> nn.Sequential:

@@ -53,8 +53,7 @@ class ParametricMap(NetworkReducer):
         The method whose objective is used.
     metric : str, default "euclidean"
         The `dissimilarity` that the map must keep. The network itself reads the table's numbers.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    types
     perplexity : float, default 30
         The effective number of neighbours, below the number of rows. Raising it keeps more of the overall
         layout and less fine detail, and takes longer.
@@ -64,32 +63,17 @@ class ParametricMap(NetworkReducer):
         For "umap": how tightly points may pack. Raising it spreads the clusters out.
     reconstruction : float, default 0
         The weight of a decoder's error in the loss. Raising it keeps more of the data in the map.
-    hidden : sequence of int or "auto", default "auto"
-        The widths of the dense layers. Wider ones fit more closely, and take longer. "auto" is (512, 256),
-        or (128, 64) for under 100 columns.
-    image_shape : tuple or None, default None
-        (channels, height, width) or (height, width). Given this, or an array of images, the network is
-        convolutional.
-    encoder : torch.nn.Module or None, default None
-        Your own encoder, which is copied and trained. It works on centred, scaled data.
-    max_epochs : int or "auto", default "auto"
-        The passes over the data. More fit more closely. "auto" is 25, but at least 1,000 batches and at
-        most 20,000.
-    batch_size : int, default 256
-        The rows of a batch, over all processes. Raising it gives fewer and steadier steps.
-    learning_rate : float, default 3e-3
-        AdamW's peak rate, reached after 5% of the training. Raising it learns faster, until training
-        diverges.
-    weight_decay : float, default 0.1
-        AdamW's. Raising it gives a smoother map that fits less closely.
-    mixed_precision : bool, default True
-        Train in bfloat16 on a GPU that has it.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    hidden
+    image_shape
+    encoder
+    max_epochs
+    batch_size
+    learning_rate
+    weight_decay
+    mixed_precision
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -155,7 +139,7 @@ class ParametricMap(NetworkReducer):
         return space_of(rows, Coding.of_features(rows, self.metric, types), rows.device)
 
     def _solver(self, problem: Problem) -> Solver:
-        space = self._space(problem.x, problem.learned["column_names_"])
+        space = self._space(problem.rows.whole(), problem.learned["column_names_"])
         return (NeighborSolver if self.loss in ("tsne", "umap") else StressNetworkSolver)(
             self, problem, space
         )
@@ -170,9 +154,9 @@ class PairSolver(NetworkSolver):
         if network.encoder is None:  # no pair loss sees a shift, so Adam would follow rounding noise here
             [*self.model.encoder_.parameters()][-1].requires_grad_(False)
 
-    def encode(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
         """The rows' codes, and the reconstruction term."""
-        inputs = self.normalise(self.rows_at(rows))
+        inputs = self.normalise(x)
         code = self.model.encoder_[1:](inputs)
         if "decoder_" not in self.model:
             return code, 0.0
@@ -202,8 +186,8 @@ class StressNetworkSolver(PairSolver):
     def extras_of(self, rows: Tensor) -> tuple[Tensor]:
         return (self._dissimilarities(rows) / self.typical,)
 
-    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
-        code, reconstruction = self.encode(rows)
+    def loss_of(self, rows: Tensor, x: Tensor, *extras: Any) -> Tensor:
+        code, reconstruction = self.encode(x)
         (d,), loss = extras, self.network.loss
         with torch.autocast(self.device.type, enabled=False):
             if loss == "nonmetric":  # its stress ignores scale, so a little of the metric one holds that
@@ -247,17 +231,19 @@ class NeighborSolver(PairSolver):
         is_early = self.guide is None and progress < EXAGGERATED_SHARE
         return stream.uniform(len(rows), like=self.graph[-1]), EXAGGERATION if is_early else 1
 
-    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
+    def loss_of(self, rows: Tensor, x: Tensor, *extras: Any) -> Tensor:
         chances, exaggeration = extras
         if chances is None:
             assert self.guide is not None
-            code, reconstruction = self.encode(rows)
+            code, reconstruction = self.encode(x)
             return (code * MAP_GAIN - sent(self.guide[rows], self.device)).square().sum(1).add(
                 1
             ).sqrt().mean() + reconstruction
         partners, weights = self._draw_partners(rows, chances)
         both, m = torch.cat([rows, partners]), len(rows)
-        code, reconstruction = self.encode(both)
+        code, reconstruction = self.encode(
+            torch.cat([x, sent(self.problem.rows.take(partners), self.device)])
+        )
         y, both, weights = code.T * MAP_GAIN, sent(both, self.device), sent(weights, self.device)
         spreads, negative_samples = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), both[:m, None] != both
         negative_samples.diagonal(m).fill_(False)
@@ -275,7 +261,7 @@ class NeighborSolver(PairSolver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The graph stays with the data, which may be on the host."""
         super().load_state_dict(state | {"graph": [], "guide": None})
-        self.graph, self.guide = on_device([state["graph"], state["guide"]], self.problem.x.device)
+        self.graph, self.guide = on_device([state["graph"], state["guide"]], self.problem.rows.device)
 
     def _find_neighbors(self) -> None:
         k, n, problem = self.network.n_components, self.space.n, self.problem

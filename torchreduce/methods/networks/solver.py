@@ -6,31 +6,36 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver, on_device
 from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.networks.descent import Descent
 from torchreduce.methods.networks.estimator import NetworkReducer
+from torchreduce.methods.networks.layers import column_ends
 from torchreduce.methods.networks.randomness import OwnRandomness
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.devices import sent
 from torchreduce.runtime.memory import require_memory
-from torchreduce.runtime.precision import repeatable_convolutions, trains_in_bfloat16
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-ITERATIONS_PER_STEP = 10
 MOST_CHECKS = 50  # of the validation loss, and points on the learning curve
 WARM_UP_SHARE = 0.05
 AUTO_EPOCHS, AUTO_ITERATIONS = 25, (1000, 20_000)
 
 
+class Batch(NamedTuple):
+    rows: Tensor  # their numbers, on the data's device
+    x: Tensor
+
+
 class NetworkSolver(Solver):
-    """`step` trains by itself. Lightning instead calls `batch_loss`, its optimiser and `after_iteration`."""
+    """A step is one batch. The library and Lightning both hand `batches` to `train_on`."""
 
     iteration: Saved[int]
     curve: Saved[list[list[float]]]  # epoch, training loss, validation loss
@@ -43,8 +48,8 @@ class NetworkSolver(Solver):
 
     def __init__(self, network: NetworkReducer, problem: Problem, decodes: bool, held_out: int = 0) -> None:
         self.network, self.problem, self.device = network, problem, problem.device
-        n, k = len(problem.x), network.n_components
-        data = Centred(problem.x, shard=problem.shard, device=self.device)
+        n, k = len(problem.rows), network.n_components
+        data = Centred(problem.rows, shard=problem.shard, device=self.device)
         self.rank = principal_axes(data, k, seed=problem.seed).rank
         columns = (
             data.columns
@@ -58,14 +63,15 @@ class NetworkSolver(Solver):
             model: Any = nn.ModuleDict(network.build(self.layout))
         self.model = model.to(self.device).train()
         self.normalise, self.gain = self.model.encoder_[0], self.model.encoder_[-1]
-        self.normalise.learn(data, columns)
+        ends = column_ends(problem.rows)
+        self.normalise.learn(data, ends, columns)
         self.gain.factor[self.rank :] = 0
         if "decoder_" in self.model:
-            self.model.decoder_[-1].learn(data, self.normalise)
+            self.model.decoder_[-1].learn(data, ends, self.normalise)
         with self.own_randomness(-1):
-            network.check_shapes(self.model, problem.x[:2].to(self.device))
+            network.check_shapes(self.model, problem.rows.take(slice(0, 2)).to(self.device))
 
-        rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, problem.x.device)
+        rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, problem.rows.device)
         self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
         self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
         if network.max_epochs == "auto":
@@ -75,111 +81,80 @@ class NetworkSolver(Solver):
         else:
             self.iterations = network.max_epochs * self.batches_per_epoch
         self.check_every = max(self.batches_per_epoch, self.iterations // MOST_CHECKS)
-        self.most_steps = math.ceil(self.iterations / ITERATIONS_PER_STEP)
-        trained = [weight for weight in self.model.parameters() if weight.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [w for w in trained if w.ndim > 1]},
-            {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), weight_decay=float(network.weight_decay), fused=True
-        )
-        self.iteration, self.curve, self.running, self.best = 0, [], data.mean.new_zeros(2), {}
-        self._shuffled: tuple[int, Tensor] = (-1, rows)
+        self.most_steps = self.iterations
+        self.log_every = self.check_every
+        self.descent = Descent(self.model, network.weight_decay, network.mixed_precision, problem.shard)
+        self.iteration = 0
+        self.curve = []
+        self.running = data.mean.new_zeros(2)
+        self.best = {}
 
     @abc.abstractmethod
-    def loss_of(self, rows: Tensor, *extras: Any) -> Tensor:
-        """The loss of this process's rows of the present batch, given their `extras_of`."""
+    def loss_of(self, rows: Tensor, x: Tensor, *extras: Any) -> Tensor:
+        """The loss of this process's `rows` of a batch, given their values `x` and their `extras_of`."""
 
     def extras_of(self, rows: Tensor) -> tuple[Any, ...]:
         """All else that the loss needs, and that changes from one batch to the next."""
         return ()
 
-    def rows_at(self, rows: Tensor) -> Tensor:
-        """On the network's device. Row numbers are on the data's, which may be the host."""
-        return sent(self.problem.x[rows], self.device)
-
     def validation_loss(self) -> float:
         return math.nan
 
-    def step(self) -> None:
-        gradients: Callable[..., tuple[Any, ...]] = self._loss_and_gradients
-        if (
-            self.can_replay
-            and self.problem.x.is_cuda
-            and self.problem.shard.world == 1
-            and not self.network.has_own_modules
-        ):
-            gradients = functools.partial(self.replay, gradients)
-        for _ in range(ITERATIONS_PER_STEP):
-            loss, *slopes = gradients(*self._next_batch())
-            for weight, slope in zip(self.trained_weights, slopes, strict=True):
-                weight.grad = slope
-            self._count(loss)
-            self.optimizer.step()
-            self.after_iteration()
-            if self.done:
-                return
+    def set_gradient_options(self, precision: str, clip: float | None, clip_by: str | None) -> None:
+        self.descent.configure(precision, clip, clip_by)
 
-    def batch_loss(self) -> Tensor:
-        loss = self._seeded_loss(*self._next_batch())
-        self._count(loss.detach())
-        return loss
+    def batches(self) -> Iterator[Batch]:
+        numbers, to_read = itertools.tee(self._schedule())
+        return map(Batch, numbers, self.problem.rows.read(to_read))
+
+    def step(self) -> None:
+        self.train_on(next(self._own_batches))
+
+    def train_on(self, batch: Batch) -> None:
+        gradients: Callable[..., tuple[Any, ...]] = self._loss_and_gradients
+        if self._is_replayed:
+            gradients = functools.partial(self.replay, gradients)
+        loss, *slopes = gradients(batch.rows, sent(batch.x, self.device), *self.extras_of(batch.rows))
+        self.running = self.running + torch.stack([loss, torch.ones_like(loss)])
+        # The learning rate has a short rise, and then a linear fall to 0.
+        done = (self.iteration + 0.5) / self.iterations
+        share = min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+        self.descent.step(slopes, float(self.network.learning_rate) * share)
+        self._after_iteration()
 
     @functools.cached_property
-    def trained_weights(self) -> list[Tensor]:
-        return [weight for weight in self.model.parameters() if weight.requires_grad]
+    def _own_batches(self) -> Iterator[Batch]:
+        return self.batches()
+
+    @property
+    def _is_replayed(self) -> bool:
+        is_on_one_gpu = self.problem.rows.device.type == "cuda" and self.problem.shard.world == 1
+        is_plain = not self.network.has_own_modules and not self.descent.scaler.is_enabled()
+        return self.can_replay and is_on_one_gpu and is_plain
 
     def _loss_and_gradients(self, *batch: Any) -> tuple[Any, ...]:
-        mixed = trains_in_bfloat16(self.network.mixed_precision, self.device)
-        self.optimizer.zero_grad()
-        with (
-            torch.enable_grad(),
-            repeatable_convolutions(self.device),
-            torch.autograd.set_multithreading_enabled(False),
-        ):
-            # Inside a caller's own autocast, cached copies of the weights would never be renewed.
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
-                loss = self._seeded_loss(*batch)
-            loss.backward()
-        return loss.detach(), *(weight.grad for weight in self.trained_weights)
-
-    def _seeded_loss(self, *batch: Any) -> Tensor:
         # Our own layers draw nothing once they are built, and watching every operation takes time.
-        with (
-            self.own_randomness(self.iteration) if self.network.has_own_modules else contextlib.nullcontext()
+        is_watched = self.network.has_own_modules
+
+        def loss() -> Tensor:
+            with self.own_randomness(self.iteration) if is_watched else contextlib.nullcontext():
+                return self.loss_of(*batch)
+
+        return self.descent.loss_and_gradients(loss)
+
+    def _schedule(self) -> Iterator[Tensor]:
+        """This process's rows of each batch that is still to come."""
+        n, count, shard = len(self.training_rows), self.batches_per_epoch, self.problem.shard
+        for epoch, iterations in itertools.groupby(
+            range(self.iteration, self.iterations), lambda i: i // count
         ):
-            return self.loss_of(*batch)
+            draws = RandomStream(self.problem.seed, Purpose.BATCHES, epoch)
+            shuffled = self.training_rows[draws.subset(n, n, self.problem.rows.device)]
+            for position in (iteration % count for iteration in iterations):
+                batch = shuffled[n * position // count : n * (position + 1) // count]
+                yield batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch
 
-    def _count(self, loss: Tensor) -> None:
-        self.running = self.running + torch.stack([loss, torch.ones_like(loss)])
-
-    def _next_batch(self) -> tuple[Any, ...]:
-        """The arguments of `loss_of`. Also sets the learning rate: a short rise, then a linear fall to 0."""
-        done = (self.iteration + 0.5) / self.iterations
-        for group in self.optimizer.param_groups:
-            group["lr"] = float(self.network.learning_rate) * min(
-                done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)
-            )
-        epoch, position = divmod(self.iteration, self.batches_per_epoch)
-        n = len(self.training_rows)
-        if self._shuffled[0] != epoch:
-            self._shuffled = (
-                epoch,
-                self.training_rows[
-                    RandomStream(self.problem.seed, Purpose.BATCHES, epoch).subset(
-                        n, n, self.problem.x.device
-                    )
-                ],
-            )
-        batch = self._shuffled[1][
-            n * position // self.batches_per_epoch : n * (position + 1) // self.batches_per_epoch
-        ]
-        shard = self.problem.shard
-        rows = batch[shard.share(len(batch))] if len(batch) >= 8 * shard.world else batch
-        return rows, *self.extras_of(rows)
-
-    def after_iteration(self) -> None:
+    def _after_iteration(self) -> None:
         self.iteration += 1
         self.done = self.iteration == self.iterations
         if self.iteration % self.check_every and not self.done:
@@ -214,24 +189,24 @@ class NetworkSolver(Solver):
         model.zero_grad()
         if self.best:
             model.load_state_dict(self.best["weights"])
-        if self.problem.x.dtype == torch.float64:
+        if self.problem.rows.dtype == torch.float64:
             model.double()
         return dict(model.items()) | {
-            "layout_": self.layout | {"double": self.problem.x.dtype == torch.float64},
+            "layout_": self.layout | {"double": self.problem.rows.dtype == torch.float64},
             "learning_curve_": self.running.new_tensor(self.curve),
             "n_iter_": self.iteration,
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "model": dict(self.model.state_dict()),
-            "optimizer": self.optimizer.state_dict(),
-        }
+        return super().state_dict() | {"model": dict(self.model.state_dict())} | self.descent.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
-        super().load_state_dict({name: v for name, v in state.items() if name not in ("model", "optimizer")})
+        self.descent.load_state_dict(state)
+        vars(self).pop("_own_batches", None)
+        super().load_state_dict(
+            {name: v for name, v in state.items() if name not in ("model", "optimizer", "scaler")}
+        )
 
     def own_randomness(self, iteration: int) -> OwnRandomness:
         return OwnRandomness(

@@ -1,14 +1,15 @@
 """Classical multidimensional scaling, also called principal coordinates analysis."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Advice, Diagnostic, KeptDistances, Score, Spectrum, Wording
 from torchreduce.core.pairwise import PairwiseReducer
+from torchreduce.core.placing import ByFormula, Placing
+from torchreduce.core.placing_among import AmongRows
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, EUCLIDEAN, METRIC_RULES, SCALED
 from torchreduce.dissimilarities.spaces import Space, refuse_undefined
@@ -16,11 +17,11 @@ from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.inputs.rules import AUTO, FLAG, Rule, integer
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.projection import project
-from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
 from torchreduce.ops.algebra.centring import Centred, double_centred
 from torchreduce.ops.algebra.eigen import leading_signs
 from torchreduce.ops.algebra.principal_axes import principal_axes
+from torchreduce.ops.rows import Selection
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -30,7 +31,7 @@ WHOLE_SPECTRUM = 2000  # the largest matrix whose every eigenvalue is found
 MOST_ROWS_FOR_CONSTANT = 4000
 
 
-class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
+class ClassicalMDS(PairwiseReducer):
     """Classical multidimensional scaling, or principal coordinates analysis.
 
     The map is the top eigenvectors of -J D² J / 2. On Euclidean distances this is PCA, and takes that
@@ -40,21 +41,14 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
     ----------
     n_components : int, default 2
         The dimensions of the map. More draw the dissimilarities more exactly.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     add_constant : bool, default False
         Add to every dissimilarity the least constant that makes them Euclidean (Cailliez).
-    landmarks : int or "auto", default "auto"
-        The rows that an approximate result is built on. More are closer to exact, and slower. "auto"
-        approximates only past 20,000 rows, and only if a check finds the result close.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    landmarks
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -77,7 +71,6 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
     wording = Wording("Classical MDS", "PCo")
     rules: ClassVar[dict[str, Rule]] = METRIC_RULES | {"add_constant": FLAG, "landmarks": AUTO | integer(2)}
     advice = Advice(choose_k_by="misfit", good_misfit=0.05**2)
-    trainable = ("weights_", "offset_")
 
     eigenvalues_: Tensor
     goodness_of_fit_: Tensor
@@ -105,12 +98,6 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         self.metric, self.types, self.add_constant = metric, types, add_constant
         self.landmarks, self.random_state = landmarks, random_state
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._kind.forward(self, x)
-
-    def unfreeze(self) -> Self:
-        return self._kind.unfreeze(self)
-
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
         fit = float(self.goodness_of_fit_[0])
@@ -132,26 +119,21 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         return kept / (kept.sum() or 1) * self.goodness_of_fit_[1]
 
     @property
-    def _kind(self) -> Any:
+    def placing(self) -> Placing:
         """Under a Euclidean metric, raw rows map by a formula."""
         is_linear = self.__dict__.get("coding_", {"metric": self.metric})["metric"] in EUCLIDEAN
-        return ClosedFormReducer if is_linear else PairwiseReducer
+        return ByFormula(trainable=("weights_", "offset_")) if is_linear else AmongRows()
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         encoded = super()._read(x, learned)
-        return as_matrix(x) if learned is None and self._kind is ClosedFormReducer else encoded
-
-    def _map_all(self, x: Tensor) -> Tensor:
-        return self._kind._map_all(self, x)
+        return as_matrix(x) if learned is None and isinstance(self.placing, ByFormula) else encoded
 
     def _map(self, x: Tensor) -> Tensor:
-        if self._kind is PairwiseReducer:
-            return super()._map(x)
         if self.coding_["metric"] in COMPOSITIONAL:
-            x = self._coding(self.coding_).encode(x)
+            x = self._coding(self.__dict__).encode(x)
         return project(x, self.tensors.offset_, self.tensors.weights_)
 
-    def _place(self, space: Space, queries: Tensor, nearest: Any) -> Tensor:
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
         """Gower's formula for adding a point."""
         space = space.as_type(torch.float64)
         positions = queries.new_empty(len(queries), self.n_components_, dtype=torch.float64)
@@ -167,10 +149,10 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
     def _solver(self, problem: Problem) -> Solver:
         space = problem.space
         solve = self._by_pca if space.is_euclidean else self._by_eigenvectors
-        return DirectSolver(lambda: solve(space, problem), problem.x.device)
+        return DirectSolver(lambda: solve(space, problem), problem.device)
 
     def _by_pca(self, space: Space, problem: Problem) -> Fitted:
-        x, k, coding = problem.x, self.n_components, problem.learned["coding_"]
+        x, k, coding = space.rows, self.n_components, problem.learned["coding_"]
         data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
         axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed, kept=k)
         warn_of_rank(axes.rank, k)
@@ -197,15 +179,15 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
 
     def _by_eigenvectors(self, space: Space, problem: Problem) -> Fitted:
         n, k, noise, wide = space.n, self.n_components, NOISE[space.input_dtype], space.as_type(torch.float64)
-        everyone = torch.arange(n, device=problem.x.device)
+        everyone = torch.arange(n, device=problem.device)
 
-        def dissimilarities(rows: Rows, among: Rows) -> Tensor:
+        def dissimilarities(rows: Selection, among: Selection) -> Tensor:
             columns = everyone[among]
             d = wide.to_rows(wide.rows[rows], columns)
             refuse_undefined(d, lambda i, j: (int(everyone[rows][i]), int(columns[j])), "ClassicalMDS")
             return d.add_(everyone[rows][:, None] != columns, alpha=constant) if constant else d
 
-        def kernel(rows: Rows, among: Rows, _: torch.dtype = torch.float64) -> Tensor:
+        def kernel(rows: Selection, among: Selection, _: torch.dtype = torch.float64) -> Tensor:
             return dissimilarities(rows, among).square_().div_(-2)
 
         constant = 0.0
@@ -213,7 +195,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
             if n > MOST_ROWS_FOR_CONSTANT:
                 raise ValueError(f"add_constant takes at most {MOST_ROWS_FOR_CONSTANT:,} rows; got {n:,}.")
             constant = cailliez_constant(dissimilarities(everyone, everyone), noise)
-        scaling = KernelScaling(kernel, problem.x, problem.seed, problem.shard).solve(
+        scaling = KernelScaling(kernel, space.rows, problem.seed, problem.shard).solve(
             k, self.landmarks, noise
         )
         warn_of_rank(scaling.rank, k, "The Euclidean part of the dissimilarities")
@@ -228,7 +210,7 @@ class ClassicalMDS(PairwiseReducer, ClosedFormReducer):
         complete, euclidean = len(sample) == n, bool(spectrum[-1] >= 0)
         totals = torch.stack([spectrum.abs().sum(), spectrum.clamp_min(0).sum()])
         return {
-            "embedding_": (scaling.positions * space.unit).to(problem.x.dtype),
+            "embedding_": (scaling.positions * space.unit).to(problem.rows.dtype),
             "eigenvalues_": (spectrum if complete else scaling.eigenvalues) * space.unit**2,
             "goodness_of_fit_": (spectrum[:k].clamp_min(0).sum() / totals).nan_to_num(1),
             "is_euclidean_": euclidean,

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.methods.linear.projection import project
-from torchreduce.methods.spectral.kernel_scaling import NOISE
-from torchreduce.ops.algebra.centring import Centred, double_centred
-from torchreduce.ops.algebra.eigen import leading_signs, top_eigenpairs
+from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
+from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.runtime.random_streams import RandomStream
@@ -44,14 +43,12 @@ def classical_start(space: Space, k: int, seed: int, shard: Shard, is_rough: boo
     among = space.to_rows(space.take(landmarks), landmarks)
     among = _bridge_gaps(among, among)
     inner = among.double().square().mul_(-0.5)
-    means, centred = inner.mean(0), double_centred(inner)
-    values, vectors = top_eigenpairs(centred.matmul, len(inner), k, inner, seed)
-    real = values > NOISE[space.input_dtype] * values[0].abs()
-    weights = (vectors - vectors.mean(0)) * leading_signs(vectors) * values.where(real, torch.inf).rsqrt()
-    start = weights.new_empty(space.n, k)
-    for tile in row_tiles(space.n, len(landmarks), means.device):
+    scaler = KernelScaling(lambda rows, others, _: inner[rows][:, others].clone(), inner, seed)
+    scaling = scaler.solve(k, len(inner), NOISE[space.input_dtype])
+    start = inner.new_empty(space.n, k)
+    for tile in row_tiles(space.n, len(landmarks), inner.device):
         rows = _bridge_gaps(space.to_rows(space.take(tile), landmarks), among)
-        start[tile] = (rows.double().square() * -0.5 - means) @ weights
+        start[tile] = rows.double().square().mul_(-0.5) @ scaling.weights
     return start - start.mean(0)
 
 

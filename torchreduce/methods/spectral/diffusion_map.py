@@ -37,20 +37,15 @@ class DiffusionMap(PiecewiseReducer):
         The columns of the map. Each branch of a trajectory tends to need one.
     n_neighbors : int, default 15
         The size of a neighbourhood, with the row itself. Raising it smooths the map, and joins pieces.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     alpha : float, default 1
         From 0 to 1. At 1 the map does not depend on how densely each region was sampled.
     t : float, default 1
         The steps of the walk. Raising it shrinks the later columns.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -136,7 +131,7 @@ class DiffusionMap(PiecewiseReducer):
         discounts = graph.sum(1).clip(1e-300) ** -self.alpha
         count = min(max(k, PSEUDOTIME_MODES), graph.shape[0] - 1)
         kernel = rescaled(graph, discounts)
-        values, vectors = walk_modes(kernel, count, problem.seed, problem.x.device)
+        values, vectors = walk_modes(kernel, count, problem.seed, problem.device)
         vectors, kept = vectors * math.sqrt(kernel.sum()), padded(values[:k], self.n_components)
         by_row = {
             "discounts_": torch.from_numpy(discounts).to(vectors.device),

@@ -12,12 +12,12 @@ from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
 from torchreduce.graph.search import Neighbors
 from torchreduce.inputs.rules import AUTO, Rule, integer
-from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.ops.rows import Selection
 from torchreduce.ops.search.paths import shorten_paths
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import ALONE
@@ -37,18 +37,13 @@ class Isomap(PiecewiseReducer):
         The columns of the map.
     n_neighbors : int, default 10
         The other rows that each is joined to. More straighten the paths, until edges cut across a fold.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     landmarks : int or "auto", default "auto"
         The random rows that paths are measured from. "auto" is all of up to 10,000 rows, and else 1,000.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -120,7 +115,7 @@ class Isomap(PiecewiseReducer):
         n, count = problem.space.n, self._landmark_count(problem.space.n)
         if count < n and count <= self.n_components:
             raise ValueError(f"landmarks must exceed n_components={self.n_components}; got {count}.")
-        require_memory(8 * n * count, problem.x.device, f"Isomap of {n:,} rows", "Set landmarks lower.")
+        require_memory(8 * n * count, problem.device, f"Isomap of {n:,} rows", "Set landmarks lower.")
         return super()._solver(problem)
 
     def _landmark_count(self, n: int) -> int:
@@ -139,14 +134,14 @@ class Isomap(PiecewiseReducer):
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
         n, count, unit = graph.shape[0], self._landmark_count(problem.space.n), problem.space.unit
 
-        def kernel(rows: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
+        def kernel(rows: Selection, among: Selection, dtype: torch.dtype) -> Tensor:
             lengths = paths[rows] if count < n else paths[rows][:, among]  # else `among` are the landmarks
             if count >= n and dtype == torch.float64:  # a path's two directions round differently
                 lengths = lengths.minimum(paths[among][:, rows].T)
             return lengths.to(dtype, copy=True).square_().div_(-2)
 
         scaler = KernelScaling(
-            kernel, torch.empty(n, 0, dtype=torch.float32, device=problem.x.device), problem.seed
+            kernel, torch.empty(n, 0, dtype=torch.float32, device=problem.device), problem.seed
         )
         paths = shortest_paths(graph, anchors := scaler.landmarks(count))
         scaling = scaler.solve(max(k, 1), count, NOISE[torch.float32])

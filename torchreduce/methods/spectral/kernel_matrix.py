@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.kernel_functions import products_both_ways
+from torchreduce.ops.rows import Selection
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import square_side
 
-Rows = slice | Tensor
 # A new matrix of the kernel between some training rows and others, with at least the digits of a dtype.
-KernelRows = Callable[[Rows, Rows, torch.dtype], Tensor]
+KernelRows = Callable[[Selection, Selection, torch.dtype], Tensor]
 
 PROBES = 32
 
@@ -39,7 +39,8 @@ class KernelMatrix:
         self.kept = [self._block(*place) for place in self.places] if keep else None
 
     def times(self, vectors: Tensor) -> Tensor:
-        vectors, product = vectors - vectors.mean(0), torch.zeros_like(vectors)
+        vectors = vectors - vectors.mean(0)
+        product = torch.zeros_like(vectors)
         blocks = self.kept or itertools.starmap(self._block, self.places)
         for (rows, columns), block in zip(self.places, blocks, strict=True):
             down, across = products_both_ways(block, vectors[columns], vectors[rows])

@@ -8,8 +8,9 @@ import torch
 from sklearn.utils import Tags
 from torch import Tensor
 
-from torchreduce.core.closed_form import ClosedFormReducer
 from torchreduce.core.diagnostics import Diagnostic, Keeps, Spectrum, Wording
+from torchreduce.core.placing import ByFormula
+from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.dissimilarities.spaces import FunctionSpace, MatrixSpace, Space, euclidean_space
 from torchreduce.exceptions import RankWarning, UnrelatedRowsWarning
@@ -17,11 +18,11 @@ from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.parameters import check_component_count, warn_of_rank
 from torchreduce.inputs.rules import AUTO, NONE, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.methods.spectral.kernel_matrix import Rows
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling, Scaling
 from torchreduce.ops.algebra.kernel_functions import KERNELS, KernelFunction, median_distance
 from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.products import gram, product, squared_lengths
+from torchreduce.ops.rows import Rows, Selection
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -32,7 +33,7 @@ ORIGIN_SAMPLE = 15
 INVERSE_SAMPLE, INVERSE_CENTRES = 5000, 256
 
 
-class KernelPCA(ClosedFormReducer):
+class KernelPCA(Reducer):
     """PCA in the feature space of a kernel: the top eigenvectors of the centred kernel matrix.
 
     Parameters
@@ -48,15 +49,10 @@ class KernelPCA(ClosedFormReducer):
         Of the polynomial. Raising it allows more curved components.
     coef0 : float, default 1
         Of the polynomial. Raising it gives more weight to the terms of low degree.
-    landmarks : int or "auto", default "auto"
-        The rows that an approximate result is built on. More are closer to exact, and slower. "auto"
-        approximates only past 20,000 rows, and only if a check finds the result close.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    landmarks
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -76,7 +72,7 @@ class KernelPCA(ClosedFormReducer):
         "coef0": at_least(-1e100),
         "landmarks": AUTO | integer(2),
     }
-    trainable = ("weights_", "offset_")
+    placing = ByFormula(trainable=("weights_", "offset_"))
 
     embedding_: Tensor
     eigenvalues_: Tensor
@@ -157,14 +153,14 @@ class KernelPCA(ClosedFormReducer):
             values = kernel(kernel.prepare(x, self.tensors.origin_), self.tensors.anchor_rows_.double())
         return (product(values, self.tensors.weights_.double()) - self.tensors.offset_).to(x.dtype)
 
-    def _map_all(self, x: Tensor) -> Tensor:
-        positions, fitted = super()._map_all(x), self.tensors
+    def _map_all(self, rows: Rows, side: dict[str, Tensor]) -> Tensor:
+        positions, fitted = super()._map_all(rows, side), self.tensors
         if self.kernel_["name"] == "rbf" and fitted.embedding_.any():
             # Where the kernel is 0 to every training row, the formula leaves only its constant term.
             pulls = (positions.detach() + fitted.offset_.detach().to(positions)).abs().amax(1)
-            if len(rows := (pulls < 1e-6 * float(fitted.embedding_.abs().max())).nonzero()[:, 0]):
+            if len(far := (pulls < 1e-6 * float(fitted.embedding_.abs().max())).nonzero()[:, 0]):
                 warn(
-                    f"{rows_are(rows)} beyond the kernel's reach of every training row. All such rows land "
+                    f"{rows_are(far)} beyond the kernel's reach of every training row. All such rows land "
                     "on one point, which means nothing. Check the units and preprocessing, or raise sigma.",
                     UnrelatedRowsWarning,
                 )
@@ -178,13 +174,13 @@ class KernelPCA(ClosedFormReducer):
         return as_square(x, "A precomputed kernel") if is_ready else as_matrix(x)
 
     def _solver(self, problem: Problem) -> Solver:
-        check_component_count(self.n_components, problem.x.shape, len(problem.x))
+        check_component_count(self.n_components, problem.rows.shape, len(problem.rows))
         advice = "Reduce the columns with PCA first."
-        require_memory(24 * problem.x.numel(), problem.x.device, "KernelPCA", advice)
-        return DirectSolver(lambda: self._solve(problem), problem.x.device)
+        require_memory(24 * problem.rows.stored_cells, problem.device, "KernelPCA", advice)
+        return DirectSolver(lambda: self._solve(problem), problem.device)
 
     def _solve(self, problem: Problem) -> Fitted:
-        x, k, ready = problem.x, self.n_components, self.kernel == "precomputed"
+        x, k, ready = problem.rows.whole(), self.n_components, self.kernel == "precomputed"
         sample = RandomStream(problem.seed, Purpose.KERNEL_SAMPLE).subset(len(x), SAMPLE, x.device)
         needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
         sigma = median_distance(x[sample].double()) if needs_sigma else float(self.sigma or 1)
@@ -194,14 +190,15 @@ class KernelPCA(ClosedFormReducer):
             "degree": int(self.degree),
             "coef0": float(self.coef0),
         }
-        kernel, origin = KernelFunction(**settings), column_medians(x[sample[:ORIGIN_SAMPLE]]).double()  # type: ignore[arg-type]
+        kernel = KernelFunction(**settings)  # type: ignore[arg-type]
+        origin = column_medians(x[sample[:ORIGIN_SAMPLE]]).double()
         rows = x if ready else kernel.prepare(x, origin)
 
         # Far from the origin, in units of σ, squared distances would cancel in float32.
         can_narrow = x.dtype == torch.float32 and self.kernel == "rbf" and squared_lengths(rows).max() < 30
         narrow = rows.float() if can_narrow else rows
 
-        def kernel_rows(some: Rows, among: Rows, dtype: torch.dtype) -> Tensor:
+        def kernel_rows(some: Selection, among: Selection, dtype: torch.dtype) -> Tensor:
             if ready:
                 return x[some][:, among].to(torch.float64, copy=True)
             source = narrow if dtype == torch.float32 else rows
@@ -219,7 +216,7 @@ class KernelPCA(ClosedFormReducer):
             )
         else:
             warn_of_rank(scaling.rank, k, "The centred kernel matrix")
-        return ({} if ready else self._learn_inverse(problem, scaling)) | {
+        return ({} if ready else self._learn_inverse(x, scaling, problem.seed)) | {
             "embedding_": scaling.positions.to(x.dtype),
             "eigenvalues_": scaling.eigenvalues,
             "sigma_": sigma,
@@ -236,13 +233,11 @@ class KernelPCA(ClosedFormReducer):
             "offset_": scaling.offset,
         }
 
-    def _learn_inverse(self, problem: Problem, scaling: Scaling) -> Fitted:
+    def _learn_inverse(self, data: Tensor, scaling: Scaling, seed: int) -> Fitted:
         """Regress rows on scores: a linear fit, plus smooth bumps unless the kernel is linear."""
-        chosen = RandomStream(problem.seed, Purpose.INVERSE_SAMPLE).subset(
-            len(problem.x), INVERSE_SAMPLE, problem.x.device
-        )
+        chosen = RandomStream(seed, Purpose.INVERSE_SAMPLE).subset(len(data), INVERSE_SAMPLE, data.device)
         spots = scaling.positions[chosen[:INVERSE_CENTRES]]
-        z, x = (rows if len(rows) == len(chosen) else rows[chosen] for rows in (scaling.positions, problem.x))
+        z, x = (rows if len(rows) == len(chosen) else rows[chosen] for rows in (scaling.positions, data))
         centres = spots[:0].clone() if self.kernel == "linear" else spots
         width, mean = median_distance(spots), x.mean(0).double()
         features = _inverse_features(z, centres, width)

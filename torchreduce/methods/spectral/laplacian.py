@@ -33,18 +33,13 @@ class SpectralEmbedding(PiecewiseReducer):
         The columns of the map. Later ones may only repeat the course of earlier ones, at a higher frequency.
     n_neighbors : int, default 15
         The size of a neighbourhood, with the row itself. Raising it smooths the map, and joins pieces.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+    metric
+    types
     affinity : "nearest_neighbors" or "umap", default "nearest_neighbors"
         The weight of an edge: 1 if each row is the other's neighbour and else ½, or UMAP's weight.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -113,7 +108,7 @@ class SpectralEmbedding(PiecewiseReducer):
         )
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
-        values, vectors = walk_modes(graph, k, problem.seed, problem.x.device)
+        values, vectors = walk_modes(graph, k, problem.seed, problem.device)
         values = padded(values, self.n_components)
         return Piece(vectors, by_piece={"walk_eigenvalues_": values}, summary={"eigenvalues_": 1 - values})
 

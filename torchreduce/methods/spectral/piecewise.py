@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchreduce.core.diagnostics import Diagnostic, Score
-from torchreduce.core.graph_based import GraphReducer, neighbors_for, search_facts, with_unrelated_apart
-from torchreduce.core.pairwise import first_duplicates
+from torchreduce.core.neighbor_search import GRAPH, NeighborSearch, search_facts
+from torchreduce.core.pairwise import PairwiseReducer, first_duplicates
+from torchreduce.core.placing_among import AmongNeighbors, with_unrelated_apart
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.exceptions import DisconnectedGraphWarning
 from torchreduce.graph.affinities import Affinities
@@ -38,9 +39,13 @@ class Piece:
     summary: Fitted = field(default_factory=dict)  # only the largest piece's is kept
 
 
-class PiecewiseReducer(GraphReducer):
+class PiecewiseReducer(PairwiseReducer):
     """A method defines `_edges`, `_fit_piece` and `_place_in_pieces`."""
 
+    side_inputs = GRAPH
+    placing = AmongNeighbors()
+    keeps_sparse = True
+    allows_mixed_processors = True
     weakest_edge: ClassVar[float] = 1e-4  # across a weaker one, each side would shrink to a dot
     has_units: ClassVar[bool] = False  # else a piece's area follows its number of rows
 
@@ -67,14 +72,15 @@ class PiecewiseReducer(GraphReducer):
         yield Score("pieces", len(self.tensors.piece_sizes_), meaning)
 
     def _solver(self, problem: Problem) -> Solver:
-        return DirectSolver(lambda: self._solve(problem), problem.x.device)
+        search = NeighborSearch(self, problem)
+        return DirectSolver(lambda: self._solve(problem, search), problem.device)
 
-    def _solve(self, problem: Problem) -> Fitted:
+    def _solve(self, problem: Problem, search: NeighborSearch) -> Fitted:
         space, shard, asked = problem.space, problem.shard, self.n_components
         n, k = space.n, int(rough_start(space, asked, problem.seed).any(0).sum())
         warn_of_rank(k, asked)
         exact = n**2 * (space.rows.shape[1] + 20) <= EXACT_WORK or "auto"
-        found = neighbors_for(problem, self.neighbors_needed(), shard, exact)
+        found = search.find(shard, exact)
         found = found._replace(
             indices=shard.gather(found.indices, n), distances=shard.gather(found.distances, n)
         )
@@ -82,7 +88,7 @@ class PiecewiseReducer(GraphReducer):
         for own, graph in pieces_of(self._edges(found), self.weakest_edge):
             rows.append(own)
             pieces.append(self._fit_piece(graph, min(k, len(own) - 1), problem))
-        places = torch.from_numpy(np.concatenate(rows).argsort()).to(problem.x.device)
+        places = torch.from_numpy(np.concatenate(rows).argsort()).to(problem.device)
         places = places[first_duplicates(problem)]
         sizes = places.new_tensor(list(map(len, rows)))
         maps, origins = self._arranged([pad(p.positions, (0, k - p.positions.shape[1])) for p in pieces], n)
@@ -127,10 +133,6 @@ class PiecewiseReducer(GraphReducer):
             ]
         origins[:count] = side_by_side(maps)
         return [z + shift for z, shift in zip(maps + single_rows, origins, strict=True)], origins
-
-    @property
-    def neighbors_to_place(self) -> int:
-        return self.neighbors_needed()
 
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         """A new row joins the piece of its nearest training row."""

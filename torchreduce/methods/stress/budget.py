@@ -16,14 +16,14 @@ FEWEST_OFFSETS = 128  # each row keeps at least twice this many partners
 def working_type(problem: Problem) -> torch.dtype:
     """float32 where its speed matters and its digits suffice for the gaps between neighbours."""
     fine_detail = problem.learned["same_row_gap_"] < 1e-7
-    return torch.float64 if len(problem.x) <= MOST_FLOAT64_ROWS or fine_detail else torch.float32
+    return torch.float64 if len(problem.rows) <= MOST_FLOAT64_ROWS or fine_detail else torch.float32
 
 
 def count_offsets(mds: Any, problem: Problem) -> int:
     n = problem.space.n
     if mds.max_pairs != "auto":
         count = max(FEWEST_OFFSETS, -(-mds.max_pairs // n))
-    elif isinstance(problem.space, MatrixSpace) or "weights" in problem.extras:
+    elif isinstance(problem.space, MatrixSpace) or "weights" in problem.side:
         count = n  # the user's own pairs may be few and precious
     else:
         count = max(2 * FEWEST_OFFSETS, mds.objective.sampled_pairs // n)
@@ -32,7 +32,7 @@ def count_offsets(mds: Any, problem: Problem) -> int:
 
 def has_room_for_pairs(mds: Any, space: Space, problem: Problem, offset_count: int) -> bool:
     """Whether the dissimilarities can be stored. Refuses if there is no room to fit the map either way."""
-    n, device, size = space.n, problem.x.device, space.dtype.itemsize
+    n, device, size = space.n, problem.device, space.dtype.itemsize
     fixed = 800 * n * mds.n_components  # the history of L-BFGS, and the kernel's sums
     if not isinstance(space, MatrixSpace):
         is_by_products = space.has_coordinates and offset_count == n // 2 and n <= space.rows.shape[1]
@@ -43,7 +43,7 @@ def has_room_for_pairs(mds: Any, space: Space, problem: Problem, offset_count: i
         n
         * (
             mds.objective.bytes_per_pair * (1 if device.type == "cpu" else 2)
-            + 2 * size * ("weights" in problem.extras)
+            + 2 * size * ("weights" in problem.side)
         ),
         1.1 * n * size,
     )

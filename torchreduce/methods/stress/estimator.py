@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, KeptDistances, Score, iteration_count
 from torchreduce.core.pairwise import PairwiseReducer
+from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.dissimilarities.spaces import Space
@@ -21,7 +22,7 @@ from torchreduce.runtime.tiles import row_tiles
 
 
 def _checked_weights(weights: Any, problem: Problem) -> Tensor:
-    return as_pair_weights(weights, len(problem.x), problem.index).to(problem.x.device)
+    return as_pair_weights(weights, len(problem.rows), problem.index).to(problem.device)
 
 
 class StressMDS(PairwiseReducer):
@@ -34,7 +35,7 @@ class StressMDS(PairwiseReducer):
         "tol": at_least(0),
         "max_pairs": AUTO | integer(1),
     }
-    extra_inputs: ClassVar[dict[str, Any]] = {"weights": _checked_weights}
+    side_inputs: ClassVar[dict[str, SideInput]] = {"weights": SideInput(_checked_weights)}
     advice = Advice(choose_k_by="misfit")
     objective: ClassVar[type[Stress]]
 
@@ -82,7 +83,7 @@ class StressMDS(PairwiseReducer):
         """A new row's target distances and weights, from its dissimilarities."""
         return d, torch.ones_like(d)
 
-    def _place(self, space: Space, queries: Tensor, nearest: Any) -> Tensor:
+    def _place(self, space: Space, queries: Tensor) -> Tensor:
         anchors = self.tensors.embedding_[self.tensors.anchors_].double() / self.unit_
         positions = anchors.new_empty(len(queries), anchors.shape[1])
         for tile in row_tiles(len(queries), 4 * anchors.numel(), anchors.device):

@@ -14,29 +14,16 @@ class MetricMDS(StressMDS):
     ----------
     n_components : int, default 2
         The dimensions of the map. More lower the stress.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
-    init : "classical", "random" or array of shape (n, n_components), default "classical"
-        The first start, in any unit.
-    n_init : int or "auto", default "auto"
-        The starts. More escape local minima more surely. "auto" is 64 up to 125 rows, falling to 1 at 700,
-        and 1 if `init` is an array.
-    max_iter : int, default 3000
-        The most iterations of a start. Raise it if a warning says that it was reached.
-    tol : float, default 1e-6
-        A start ends when an iteration gains less than this share. Raising it ends sooner, at a higher
-        stress.
-    max_pairs : int or "auto", default "auto"
-        Past this many pairs, a sample of them is fitted. More are more exact, and slower. "auto" is 134
-        million, or all the pairs of a precomputed matrix.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    metric
+    types
+    init
+    n_init
+    max_iter
+    tol
+    max_pairs
+    random_state
+    device
+    verbose
 
     Attributes
     ----------

@@ -10,7 +10,8 @@ from torch import Tensor
 
 MOST_ROWS = 700
 ITERATIONS = (50, 20, 20)  # after each stretch, the worse half of the maps is dropped
-BLURRED_ITERATIONS, MOST_BLUR = 38, 0.6  # the blur is a share of the usual distance
+BLURRED_ITERATIONS = 38
+MOST_BLUR = 0.6  # as a share of the usual distance
 BETWEEN_REFITS = 8
 Refit = Callable[[Tensor], Tensor]  # the targets that suit the distances of some maps, (maps, n, n)
 

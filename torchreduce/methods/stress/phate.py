@@ -40,21 +40,16 @@ class PHATE(PiecewiseReducer):
     n_components : int, default 2
         The columns of the map.
     n_neighbors : int, default 5
-        The other row whose distance ε sets each row's reach. Raising it smooths the map, and joins pieces.
-    metric : str, default "euclidean"
-        Any metric of `dissimilarity`, or "precomputed" for a square or condensed matrix.
-    types : mapping or None, default None
-        For metric="gower", the types of columns that should not be inferred.
+        The neighbour whose distance is each row's bandwidth ε. Raising it smooths the map, and joins pieces.
+    metric
+    types
     decay : float, default 40
         The weight at a distance d is exp(-(d / ε) ** decay). Lowering it reaches farther.
     t : int or "auto", default "auto"
         The steps of the walk. More remove more noise, and then detail. "auto" is the knee of the entropy.
-    random_state : int or None, default 0
-        The seed of the fit's own generator. None draws a new one.
-    device : "auto", "cpu" or a CUDA device, default "auto"
-        Where to fit. "auto" is the data's own GPU, else any GPU, else the CPU.
-    verbose : bool or "auto", default "auto"
-        Show progress. "auto" does on a terminal or in a notebook, once a call has taken three seconds.
+    random_state
+    device
+    verbose
 
     Attributes
     ----------
@@ -123,11 +118,11 @@ class PHATE(PiecewiseReducer):
         ax.set(xlabel="steps of the walk", ylabel="von Neumann entropy")
 
     def _weights(self, distances: Tensor) -> Tensor:
-        """Equal rows, and those with no dissimilarity, do not set a row's reach."""
+        """Equal rows, and those with no dissimilarity, do not set a row's bandwidth."""
         known = distances.nan_to_num(posinf=0)
-        reach = known[:, : self.n_neighbors].amax(1, keepdim=True)
-        reach = reach.where(reach > 0, known.where(known > 0, 1).amin(1, keepdim=True))
-        weights = (distances / reach).pow_(self.decay).clamp_max_(20).neg_().exp_()
+        bandwidth = known[:, : self.n_neighbors].amax(1, keepdim=True)
+        bandwidth = bandwidth.where(bandwidth > 0, known.where(known > 0, 1).amin(1, keepdim=True))
+        weights = (distances / bandwidth).pow_(self.decay).clamp_max_(20).neg_().exp_()
         return weights.where(weights >= WEAKEST_WEIGHT, 0)
 
     def _edges(self, neighbors: Neighbors) -> Affinities:
@@ -136,7 +131,7 @@ class PHATE(PiecewiseReducer):
         )
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
-        n, device = graph.shape[0], problem.x.device
+        n, device = graph.shape[0], problem.device
         kernel = graph + scipy.sparse.eye_array(n, format="csr")
         to_cells, from_cells = (
             through_landmarks(kernel, LANDMARKS, problem.seed, device) if n > LANDMARKS else (None, None)

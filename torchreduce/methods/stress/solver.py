@@ -51,8 +51,8 @@ class StressSolver(Solver):
         stress: Callable[[Pairs, torch.dtype], Stress],
         pair_type: torch.dtype | None = None,
     ) -> None:
-        self.mds, self.problem, self.stress, self.device = mds, problem, stress, problem.x.device
-        self.dtype, self.weights = working_type(problem), problem.extras.get("weights")
+        self.mds, self.problem, self.stress, self.device = mds, problem, stress, problem.device
+        self.dtype, self.weights = working_type(problem), problem.side.get("weights")
         self.space = problem.space.as_type(pair_type or self.dtype)
         self._use_pairs(count_offsets(mds, problem))
         usual_starts = max(1, min(64, 10**6 // self.space.n**2)) if isinstance(mds.init, str) else 1
@@ -131,7 +131,7 @@ class StressSolver(Solver):
         y = (y @ top_of_matrix(y.T @ y, y.shape[1])[1] * self.active_axes)[self.originals]
         embedding = y[self.pairs.order.argsort()] * self.space.unit
         return extras | {
-            "embedding_": (embedding * leading_signs(embedding)).to(self.problem.x.dtype),
+            "embedding_": (embedding * leading_signs(embedding)).to(self.problem.rows.dtype),
             "stress_": y.new_tensor(self.objective.reported(loss)),
             "stress_is_estimate_": self.sampled,
             "approximation_": f"fitted to {2 * self.offset_count:,} random partners a row"

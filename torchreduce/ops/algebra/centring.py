@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, parts_of, take_rows
 from torchreduce.ops.algebra.products import SUMMED_ROWS, gram, product
 from torchreduce.ops.algebra.sparse import (
     centred_gram_by_transpose,
@@ -15,11 +14,12 @@ from torchreduce.ops.algebra.sparse import (
     transposed,
 )
 from torchreduce.ops.algebra.units import power_of_two_unit
+from torchreduce.ops.rows import Rows, as_rows
 from torchreduce.runtime.devices import stored_bytes
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import cached_tiles, joined, row_tiles
+from torchreduce.runtime.tiles import cached_tiles, joined
 
 KERNEL_CELLS = 2**20
 
@@ -55,12 +55,19 @@ class Centred:
     """
 
     def __init__(
-        self, x: Tensor, standardize: bool = False, shard: Shard = ALONE, device: torch.device | None = None
+        self,
+        x: Tensor | Rows,
+        standardize: bool = False,
+        shard: Shard = ALONE,
+        device: torch.device | None = None,
     ) -> None:
-        self.x, self.shard, self.n, self.device = x, shard, x.shape[0], device or x.device
-        self.own = take_rows(x, shard.share(self.n))
+        self.rows = as_rows(x)
+        self.shard = shard
+        self.n = x.shape[0]
+        self.device = device or x.device
+        self.own = self.rows.subset(shard.share(self.n))
         self.input_dtype = x.dtype  # the precision that the values came in
-        origin, sums, squares = self._sparse_moments() if is_sparse(x) else self._dense_moments()
+        origin, sums, squares = self._sparse_moments() if self.rows.is_sparse else self._dense_moments()
         variance = (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
         self._set_scale(origin + sums / self.n, variance, standardize)
 
@@ -70,13 +77,14 @@ class Centred:
         self.unit = mean.new_ones(()) if standardize else power_of_two_unit(self.deviation.max())
         self.scale = self.deviation[self.columns] if standardize else self.unit.repeat(len(self.columns))
         self.shape = (self.n, len(self.columns))
+        self.summary: dict[str, Tensor] = {}  # XᵀX or a factor R of it, once `principal_axes` has formed one
 
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:
         """This process's rows, or else all rows."""
-        x, mean, factor = self.own if own else self.x, self.mean[self.columns], (1 / self.scale).to(dtype)
-        for rows in row_tiles(x.shape[0], x.shape[1], self.device, least_rows):
-            tile = take_rows(x, rows).to(self.device).to_dense()
-            tile = tile if len(self.columns) == x.shape[1] else tile.index_select(1, self.columns)
+        mean, factor = self.mean[self.columns], (1 / self.scale).to(dtype)
+        for stored in (self.own if own else self.rows).tiles(len(self.mean), self.device, least_rows):
+            tile = stored.to_dense()
+            tile = tile if len(self.columns) == len(self.mean) else tile.index_select(1, self.columns)
             yield subtract_mean(tile.to(dtype), mean).mul_(factor)
 
     def scatter(self, dtype: torch.dtype) -> Tensor:
@@ -85,7 +93,7 @@ class Centred:
             nothing = self.mean.new_zeros(self.shape[1], self.shape[1])
             return self.shard.sum(sum(map(gram, self.tiles(dtype, least_rows=SUMMED_ROWS)), nothing))
         # Means that are small beside the spread cost no digits, and are cheaper to remove afterwards.
-        is_near_zero = dtype == self.x.dtype and (self.mean.abs() <= 2 * self.deviation).all()
+        is_near_zero = dtype == self.rows.dtype and (self.mean.abs() <= 2 * self.deviation).all()
         origin = None if is_near_zero else self.mean.to(dtype)
         missed = self.mean if origin is None else self.mean - origin
         scatter = self._summed(lambda part: gram(part, origin)).addr_(missed, missed, alpha=-self.n)
@@ -98,7 +106,7 @@ class Centred:
         if not self.has_one_scale:
             matrix = joined(self.tiles(dtype, own=False), self.n).T
             return gram(matrix), lambda block: product(matrix, block.to(dtype)).double()
-        origin, x = self.mean.to(dtype)[:, None], self.x.to(self.device)
+        origin, x = self.mean.to(dtype)[:, None], self.rows.whole().to(self.device)
         products = double_centred(gram(x.T, origin)) / self.unit**2  # also removes the origin's rounding
         return (
             products,
@@ -107,7 +115,7 @@ class Centred:
 
     def scatter_product(self) -> Callable[[Tensor], Tensor]:
         """The function V → XᵀXV. Sparse data is centred implicitly."""
-        if not is_sparse(self.x):
+        if not self.rows.is_sparse:
             return lambda block: self.shard.sum(
                 sum(
                     (product(tile.T, product(tile, block)) for tile in self.tiles(block.dtype)),
@@ -116,8 +124,10 @@ class Centred:
             )
 
         # A GPU sorts the entries to transpose them, which takes longer than both products.
-        has_room = self.x.is_cuda and fits(2 * stored_bytes(self.own), self.device)
-        pairs = [(part, transposed(part)) for part in self._parts()] if has_room else None
+        has_room = self.rows.device.type == "cuda" and fits(
+            2 * sum(map(stored_bytes, self.own.blocks())), self.device
+        )
+        pairs = [(part, transposed(part)) for part in self.own.parts(self.device)] if has_room else None
 
         def multiply(block: Tensor) -> Tensor:
             weights = block.new_zeros(len(self.mean), block.shape[1])
@@ -127,7 +137,7 @@ class Centred:
             products = (
                 (centred_gram_by_transpose(weights, *pair, shift) for pair in pairs)
                 if pairs
-                else (centred_gram_product(weights, part, shift) for part in self._parts())
+                else (centred_gram_product(weights, part, shift) for part in self.own.parts(self.device))
             )
             terms = ((images - self.mean[:, None] * sums)[self.columns] for images, sums in products)
             return self.shard.sum(functools.reduce(Tensor.add_, terms)) / self.scale[:, None]
@@ -142,8 +152,8 @@ class Centred:
     @property
     def suits_float32(self) -> bool:
         """Sparse data is centred after its products, which costs digits where a mean is large."""
-        if self.x.dtype != torch.float32 or not is_sparse(self.x):
-            return self.x.dtype == torch.float32
+        if self.rows.dtype != torch.float32 or not self.rows.is_sparse:
+            return self.rows.dtype == torch.float32
         return bool(
             (self.mean.abs() <= 8 * self.deviation).all()
             and 1e-9 < self.scale.min() <= self.scale.max() < 1e9
@@ -152,27 +162,23 @@ class Centred:
     @property
     def _can_scale_afterwards(self) -> bool:
         """Whether to multiply the rows as they are: their squares are in range, and most columns vary."""
-        if is_sparse(self.x) or 4 * len(self.columns) < 3 * len(self.mean):
+        if self.rows.is_sparse or 4 * len(self.columns) < 3 * len(self.mean):
             return False
         low, high = self.scale.aminmax()
         return float(low) > 1e-9 and float(high) < 1e9
 
     def _summed(self, term: Callable[[Tensor], Tensor]) -> Tensor:
-        return self.shard.sum(functools.reduce(Tensor.add_, map(term, self._parts())))
-
-    def _parts(self) -> Iterator[Tensor]:
-        """This process's rows, which a GPU takes a part at a time."""
-        if self.device.type == "cpu" or self.own.shape[0] == 0:
-            return iter([self.own.to(self.device)])
-        return (take_rows(self.own, rows).to(self.device) for rows in parts_of(self.own, self.device))
+        return self.shard.sum(functools.reduce(Tensor.add_, map(term, self.own.parts(self.device))))
 
     def _dense_moments(self) -> tuple[Tensor, ...]:
-        origin = self.x[0].double().to(self.device)  # a real row: from it a constant column sums to exactly 0
+        origin = (
+            self.rows.take(slice(0, 1))[0].double().to(self.device)
+        )  # a real row: from it a constant column sums to exactly 0
         sums, squares = self._summed(lambda part: torch.stack(column_summary(part, origin)))
         return origin, sums, squares
 
     def _sparse_moments(self) -> tuple[Tensor, ...]:
-        origin = dense_rows(self.x, slice(0, 1))[0].double().to(self.device)
+        origin = self.rows.take(slice(0, 1)).to_dense()[0].double().to(self.device)
         counts, sums, squares, _ = self._summed(
             lambda part: stored_moments(part.values(), part.col_indices(), origin)
         )

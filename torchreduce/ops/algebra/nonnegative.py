@@ -34,13 +34,13 @@ def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int,
     age, moving = start.new_zeros(1, 1, 1), start.new_ones((), dtype=torch.bool)
     counts = torch.arange(1, ROUND + 1, dtype=start.dtype, device=start.device).view(-1, 1, 1, 1)
     for first in range(0, steps, ROUND):
-        for reach in (2 - 3 / (age + counts + 3))[: steps - first].unbind():  # Nesterov's momentum
+        for momentum in (2 - 3 / (age + counts + 3))[: steps - first].unbind():  # Nesterov's momentum
             before, probe = w, ahead
             if gram.ndim == 3:
                 w = torch.baddbmm(push, ahead, transition.mT).relu_()
             else:
                 w = (transition * ahead[..., None, :]).sum(-1).add_(push).relu_()
-            ahead = torch.lerp(before, w, reach)
+            ahead = torch.lerp(before, w, momentum)
         result = w.where(moving, result) if first else w
         if first + ROUND >= steps:
             break

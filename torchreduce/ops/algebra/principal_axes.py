@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.eigen import leading_signs, orthonormal, top_eigenpairs, top_of_matrix
-from torchreduce.ops.algebra.matrices import is_sparse
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import fits, require_memory
 
@@ -18,7 +17,7 @@ ROUTES = ("svd", "scatter", "randomized")
 RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
 # Multiplications up to which the SVD, the most accurate route, is instant, and up to which it is quick.
 INSTANT_SVD, QUICK_SVD = 1e6, 5e7
-
+MOST_SUMMARY_CELLS = 2**22
 
 Leading = Callable[[int], Tensor]  # gives so many of the first eigenvectors, as columns
 
@@ -63,7 +62,7 @@ def _choose_route(data: Centred, k: int) -> str:
     if n * p * short <= INSTANT_SVD:
         return "svd"
     if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter", k), data.device, data.shard):
-        sparse_is_cheaper = is_sparse(data.x) and short > max(500, 10 * k) and n * p * short > QUICK_SVD
+        sparse_is_cheaper = data.rows.is_sparse and short > max(500, 10 * k) and n * p * short > QUICK_SVD
         return "randomized" if sparse_is_cheaper else "scatter"
     return "randomized"
 
@@ -111,10 +110,12 @@ def _svd(data: Centred, k: int) -> tuple[Tensor, Leading]:
     if n <= p:
         matrix = torch.cat(list(data.tiles(torch.float64, own=False)))
         vectors, singular, _ = interruptible(torch.linalg.svd)(matrix.T, full_matrices=False)
+        data.summary = {"triangle_": (vectors * singular).T} if n * p <= MOST_SUMMARY_CELLS else {}
         return singular[:k].square(), _first_of(vectors)
     triangle = data.mean.new_zeros(0, p)  # R of X = QR has the singular values and axes of X
     for tile in data.tiles(torch.float64, own=False, least_rows=2 * p):
         triangle = interruptible(torch.linalg.qr)(torch.cat([triangle, tile]), mode="r").R
+    data.summary = {"triangle_": triangle}
     _, singular, rows = interruptible(torch.linalg.svd)(triangle)
     return singular[:k].square(), _first_of(rows.T)
 
@@ -123,6 +124,7 @@ def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Leading
     n, p = data.shape
     if n > p:
         scatter = data.scatter(dtype)
+        data.summary = {"scatter_": scatter}
         # The matrix is no more exact than `dtype`; the values, found again from it, lose nothing more.
         vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
         squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.centring import Centred
+from torchreduce.ops.rows import TensorRows
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import ALONE
@@ -37,8 +38,33 @@ class StreamedRows(Centred):
 
     def __init__(self, summary: RowSummary, standardize: bool, dtype: torch.dtype) -> None:
         self.triangle, self.n, self.shard = summary.triangle, summary.rows, ALONE
-        self.x, self.input_dtype, self.device = summary.triangle[:0].to(dtype), dtype, summary.triangle.device
+        self.rows = TensorRows(summary.triangle[:0].to(dtype))
+        self.input_dtype = dtype
+        self.device = summary.triangle.device
         self._set_scale(summary.mean, summary.triangle.square().sum(0) / max(1, self.n - 1), standardize)
 
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:
         yield (self.triangle[:, self.columns] / self.scale).to(dtype)
+
+
+def in_own_units(data: Centred) -> dict[str, Tensor]:
+    """`data.summary` for all the columns, as they were before they were scaled."""
+    columns, p = data.columns, len(data.mean)
+    if (scatter := data.summary.get("scatter_")) is not None:
+        scatter = scatter * data.scale * data.scale[:, None]
+        if len(columns) < p:
+            scatter = scatter.new_zeros(p, p).index_put_((columns[:, None], columns), scatter)
+        return {"scatter_": scatter}
+    if (triangle := data.summary.get("triangle_")) is not None:
+        return {
+            "triangle_": triangle.new_zeros(len(triangle), p).index_copy_(1, columns, triangle * data.scale)
+        }
+    return {} if len(columns) else {"triangle_": data.mean.new_zeros(0, p)}
+
+
+def factor_of(scatter: Tensor) -> Tensor:
+    """An R with RᵀR = `scatter`. It is taken of the correlations, so that no column's unit costs digits."""
+    lengths = scatter.diagonal().double().sqrt()
+    units = lengths.where(lengths > 0, 1)
+    values, vectors = interruptible(torch.linalg.eigh)(scatter / units / units[:, None])
+    return values.where(values > 1e-14 * values[-1], 0).sqrt()[:, None] * vectors.T * lengths

@@ -22,11 +22,11 @@ from torchreduce.runtime.vectors import (
 
 
 def grouped_repulsion(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-    centres, reach = (array(part) for part in summarise_groups(groups))
+    centres, near_limits = (array(part) for part in summarise_groups(groups))
     padding = (0, -len(groups) % WIDE)
     centres = np.ascontiguousarray(np.pad(centres.T, ((0, 0), padding), constant_values=FAR_AWAY))
     force, potential = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
-    arguments = array(points), array(groups.mT), centres, np.pad(reach, padding), force, potential
+    arguments = array(points), array(groups.mT), centres, np.pad(near_limits, padding), force, potential
     in_parallel(_repel, len(points), len(points) * len(groups), *arguments)
     return torch.from_numpy(force), torch.from_numpy(potential)
 
@@ -38,18 +38,18 @@ def _repel(
     points: np.ndarray,
     members: np.ndarray,
     centres: np.ndarray,
-    reach: np.ndarray,
+    near_limits: np.ndarray,
     force: np.ndarray,
     potential: np.ndarray,
 ) -> None:
-    count = len(reach)
+    count = len(near_limits)
     near = np.empty(count // WIDE, np.uint64)
     for i in range(start, stop):
         point = points[i, 0], points[i, 1], points[i, 2]
         sums = (wide_zeros(points), wide_zeros(points), wide_zeros(points), wide_zeros(points))
         for first in range(0, count, WIDE):
             offsets, spread = _offsets(point, centres, first, count)
-            margin = wide_load(reach, first) - spread
+            margin = wide_load(near_limits, first) - spread
             sums = _add(sums, offsets, spread, GROUP - if_positive(margin, GROUP))
             near[first // WIDE] = ~lanes_at_most(margin, 0) & np.uint64(2**WIDE - 1)
         for first in range(0, count, WIDE):

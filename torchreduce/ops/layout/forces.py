@@ -6,12 +6,10 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
+from torchreduce.runtime.dispatch import example_rows, for_large_maps, operation
 from torchreduce.runtime.tiles import row_tiles
 
-
-def _has_many_sources(points: Tensor, sources: Tensor, *_: Any) -> bool:
-    return len(sources) >= SMALL_MAP
+_has_many_sources = for_large_maps(lambda points, sources, *_: len(sources))
 
 
 def _attraction_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
@@ -25,15 +23,11 @@ def _attraction_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
 @operation(cpu=_has_many_sources, cuda=_attraction_example)
 def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σⱼ pᵢⱼ wᵢⱼ (pointᵢ - sourceⱼ) for each point."""
-    offsets = points[p.rows()] - sources[p.columns]
-    pulls = offsets * (p.values / (1 + offsets.square().sum(1)))[:, None]
-    return torch.segment_reduce(pulls, "sum", offsets=p.starts, unsafe=True)
-
-
-def dense_attraction(points: Tensor, sources: Tensor, p: Tensor) -> Tensor:
-    """The same for a whole matrix p, which is the quicker form on a small map."""
-    offsets, w = _closeness(points, sources)
-    return offsets.mul_(w.mul_(p)).sum(2).T
+    offsets = points.repeat_interleave(p.starts.diff(), 0, output_size=len(p.values))
+    offsets -= sources.index_select(0, p.columns)
+    spreads = offsets.square() @ offsets.new_ones(offsets.shape[1])
+    offsets *= (p.values / spreads.add_(1))[:, None]
+    return torch.segment_reduce(offsets, "sum", offsets=p.starts, unsafe=True)
 
 
 def _closeness(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:

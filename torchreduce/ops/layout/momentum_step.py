@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
+from torchreduce.runtime.dispatch import example_rows, for_large_maps, operation
 
 
 def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
@@ -13,7 +13,7 @@ def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     return points, 8 * velocity - 4, gains, step - 0.5, 0.8, 2.0
 
 
-@operation(cpu=lambda points, *_: len(points) >= SMALL_MAP, cuda=_example)
+@operation(cpu=for_large_maps(), cuda=_example)
 def momentum_step(
     points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
 ) -> None:

@@ -13,13 +13,13 @@ from torchreduce.ops.layout.forces import repulsion
 from torchreduce.ops.layout.potential_grid import GridShape, bounds, potential_grid
 from torchreduce.ops.layout.splines import MARGIN, interpolate
 from torchreduce.ops.search.kd_tree import tree_order
-from torchreduce.runtime.dispatch import SMALL_MAP
 
 Field = Callable[[Tensor], tuple[Tensor, Tensor]]  # points -> force, potential
 
 PITCH = 0.5  # forces are within about 1% of exact here
 MOST_EXACT_IN_SPACE = 8000  # rows of a 3-D map on the CPU
 FEWEST_GPU_GRID_ROWS = 20_000
+GRID_COST = 2e6  # of the smallest grid, in pairs summed exactly
 FEWEST_NODES = 48
 MOST_CELLS = 2**25
 # Sides whose doubles the FFT handles fastest.
@@ -42,9 +42,11 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
         return Plan(
             functools.partial(_grouped_field, order), approximation="repulsion from far groups as points"
         )
-    if width == 2 and n >= (FEWEST_GPU_GRID_ROWS if sources.is_cuda else SMALL_MAP):
+    if width == 2 and n * n > GRID_COST and (sources.is_cpu or n >= FEWEST_GPU_GRID_ROWS):
         shape = _grid_shape(sources, border)
-        if shape and 2e6 + 200 * n + 120 * math.prod(shape) < n * n:  # its cost, in pairs summed exactly
+        if (
+            shape and GRID_COST + 200 * n + 120 * math.prod(shape) < n * n
+        ):  # its cost, in pairs summed exactly
             return Plan(functools.partial(_grid_field, shape, border), shape, "repulsion on a grid")
     return Plan(lambda sources: lambda points: repulsion(points, sources))
 
@@ -56,7 +58,7 @@ def _grouped_field(order: Tensor, sources: Tensor) -> Field:
     def field(points: Tensor) -> tuple[Tensor, Tensor]:
         (force, potential), (more_force, more_potential) = (
             grouped_repulsion(points, groups),
-            repulsion.cpu_kernel(points, rest),
+            repulsion.on_cpu(points, rest),
         )
         return force + more_force, potential + more_potential
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
+from torchreduce.runtime.dispatch import example_rows, for_large_maps, operation
 
 RUN = 16
 UMAP_FORCE, PACMAP_FORCE, LOCALMAP_FORCE = 0, 1, 2
@@ -61,11 +61,7 @@ def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     )
 
 
-def _is_large(y: Tensor, *_: Any) -> bool:
-    return len(y) >= SMALL_MAP
-
-
-@operation(cpu=_is_large, cuda=_example)
+@operation(cpu=for_large_maps(), cuda=_example)
 def sampled_step(
     y: Tensor,
     shuffled: Tensor,
@@ -79,7 +75,8 @@ def sampled_step(
     """The positions and Adam's moments, (m, 2, k), of the m points from `first` on, after one step.
 
     `y` has an even number of columns. `shuffled` is its transpose in another order, with `RUN` points
-    repeated at the end. `repulsion` is the weight of all a point's negative samples, and `extra` any further gradient.
+    repeated at the end. `repulsion` is the weight of all a point's negative samples, and `extra` any
+    further gradient.
     """
     m, n = len(repulsion), len(y)
     own = y[first : first + m]
@@ -141,6 +138,6 @@ def _terms(gaps: Tensor, factors: Tensor, epoch: Epoch) -> Tensor:
     return terms.clamp(-CLIP, CLIP) if epoch.force_kind == UMAP_FORCE else terms
 
 
-@operation(cpu=_is_large)
+@operation(cpu=for_large_maps())
 def transposed_rows(y: Tensor, rows: Tensor) -> Tensor:
     return y.T[:, rows].contiguous()

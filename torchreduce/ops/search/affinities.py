@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.runtime.dispatch import SMALL_MAP, example_rows, operation
+from torchreduce.runtime.dispatch import example_rows, for_large_maps, operation
 from torchreduce.runtime.tiles import row_tiles
 
 # Bounds on log(1 / 2σ²), for squared distances scaled to end at 1.
@@ -14,16 +14,12 @@ LOG_PRECISION_RANGE = (-20.0, 100.0)
 WIDEST_GPU_ROW = 8192  # that a program holds in registers
 
 
-def _has_many_rows(rows: Tensor, *_: object) -> bool:
-    return len(rows) >= SMALL_MAP
-
-
 def _example(like: Tensor, *_: object) -> tuple[Tensor, float]:
     return example_rows(like, 7), max(1.5, like.shape[1] / 3)
 
 
 @operation(
-    cpu=lambda distances, _, n=0: max(n, len(distances)) >= SMALL_MAP,
+    cpu=for_large_maps(lambda distances, _, n=0: max(n, len(distances))),
     cuda=_example,
     cuda_if=lambda distances, *_: distances.shape[1] <= WIDEST_GPU_ROW,
 )
@@ -96,7 +92,7 @@ def memberships(distances: Tensor, dtype: torch.dtype = torch.float32) -> Tensor
     return (d * -rate).clamp_min(-40).exp() * known
 
 
-@operation(cpu=_has_many_rows)
+@operation(cpu=for_large_maps())
 def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) -> SparseRows:
     """Those `rows` of the transposed graph, for a part of it whose first row is number `first`."""
     entries = ((indices >= rows.start) & (indices < rows.stop)).flatten().nonzero()[:, 0]
@@ -107,7 +103,7 @@ def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) ->
     )
 
 
-@operation(cpu=lambda starts, one, other, n, _: n >= SMALL_MAP)  # not by the share, which processes change
+@operation(cpu=for_large_maps(lambda starts, one, other, n, _: n))  # not the share, which processes change
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
     width = 4 * (len(one.values) + len(other.values)) // len(starts)
@@ -134,7 +130,7 @@ def _merged(one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> tuple
     return starts.diff(), (keys % n).int(), values[kept]
 
 
-@operation(cpu=_has_many_rows)
+@operation(cpu=for_large_maps())
 def locality_order(indices: Tensor) -> Tensor:
     """An order of the rows, given their neighbours. Any is right; the CPU's suits its caches."""
     return torch.arange(len(indices), device=indices.device)

@@ -46,5 +46,5 @@ class Index:
         return share
 
     def probe_radius_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:
-        """The reach that finds this share of the true neighbours of `rows`; 1 if all are as quickly found."""
+        """The radius that finds this share of the true neighbours of `rows`; 1 if that saves no time."""
         return 1.0

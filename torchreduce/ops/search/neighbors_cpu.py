@@ -18,7 +18,9 @@ BLOCK = 384  # queries that share each part while it is in cache
 
 
 def build_index(x: Tensor, query_count: int) -> Index:
-    return ScanIndex(x, query_count)
+    index = ScanIndex(x, query_count)
+    index.search(1, index.order[:1])  # builds the kernels now, while a failure can still be fallen back from
+    return index
 
 
 class ScanIndex(PartitionedIndex):
@@ -45,7 +47,7 @@ class ScanIndex(PartitionedIndex):
     ) -> tuple[Tensor, Tensor]:
         asked = self.x if queries is None else queries.contiguous()
         rows = torch.arange(len(asked), device="cpu") if rows is None else rows
-        cell_ids = self.cell_ids[rows] if queries is None else self._homes_of(asked)
+        cell_ids = self.cell_ids[rows] if queries is None else self._cell_ids_of(asked)
         turns, m, count = cell_ids.argsort(stable=True), len(rows), len(self.centres)
         chosen, parts = array(rows[turns]), array(cell_ids[turns])
         squares, indices = (
@@ -91,7 +93,7 @@ class ScanIndex(PartitionedIndex):
         squares_to_centres(array(asked), rows, self._centre_panels, squares)
         return squares
 
-    def _homes_of(self, asked: Tensor) -> Tensor:
+    def _cell_ids_of(self, asked: Tensor) -> Tensor:
         cell_ids, count = np.zeros(len(asked), np.int64), len(self.centres)
 
         def assign(start: int, stop: int) -> None:

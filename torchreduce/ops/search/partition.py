@@ -24,7 +24,7 @@ class PartitionedIndex(Index):
         self.x, n = x.contiguous(), len(x)
         count = max(1, n // max(self.part_rows, int(0.7 * math.sqrt(n))))
         self._find_centres(count if query_count > 2 * count else 1)
-        self.cell_ids = self._homes_of(self.x)
+        self.cell_ids = self._cell_ids_of(self.x)
         self.order, self.sizes = (
             self.cell_ids.argsort(stable=True),
             self.cell_ids.bincount(minlength=len(self.centres)),
@@ -52,12 +52,12 @@ class PartitionedIndex(Index):
         ]
         self._set_centres(sample[:count] if count > 1 else column_medians(sample)[None])
         for _ in range(ROUNDS if count > 1 else 0):
-            self._set_centres(moved_to_means(self.centres, sample, self._homes_of(sample)))
+            self._set_centres(moved_to_means(self.centres, sample, self._cell_ids_of(sample)))
         # In this order, nearby rows are near in memory too.
         self._set_centres(self.centres[tree_order(self.centres.cpu().numpy(), 2)])
 
     def _set_centres(self, centres: Tensor) -> None:
         self.centres = centres
 
-    def _homes_of(self, asked: Tensor) -> Tensor:
+    def _cell_ids_of(self, asked: Tensor) -> Tensor:
         return nearest_centres(asked, self.centres)

@@ -33,7 +33,8 @@ ASSIGNMENT_ERROR = 1e-4  # a row may be this much, in squares, nearer to another
 def squares_to_centres(asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, squares: np.ndarray) -> None:
     """`panels` holds the centres as (panels, columns, WIDE). From differences, which do not cancel."""
     width, across = asked.shape[1], squares.shape[1]
-    last, chunk = len(rows) - 1, 8 * GROUP  # rows that share each panel while it is in cache
+    last = len(rows) - 1
+    chunk = 8 * GROUP  # rows that share each panel while it is in cache
     for turn in range(-(-len(rows) // chunk) * len(panels)):
         start, panel = turn // len(panels) * chunk, turn % len(panels)
         for first in range(start, min(start + chunk, len(rows)), GROUP):
@@ -132,7 +133,8 @@ def scan_parts(
     """Fill each query's heap from its home part, and then from the others in the order of `visits`.
 
     No row of a part is nearer than the plane halfway between its centre and the query's home centre. A part
-    is passed over if that plane is farther than `probe_radius` times the distance of the farthest neighbour so far.
+    is passed over if that plane is farther than `probe_radius` times the distance of the farthest
+    neighbour so far.
     """
     centres, apart = index[1], index[2]
     m, width = len(rows), asked.shape[1]

@@ -39,7 +39,7 @@ class SieveIndex(PartitionedIndex):
     ) -> tuple[Tensor, Tensor]:
         asked = self.x if queries is None else queries
         rows = torch.arange(len(asked), device=asked.device) if rows is None else rows
-        cell_ids = self.cell_ids[rows] if queries is None else self._homes_of(asked[rows])
+        cell_ids = self.cell_ids[rows] if queries is None else self._cell_ids_of(asked[rows])
         distances, indices = asked.new_empty(len(rows), k), asked.new_empty(len(rows), k, dtype=torch.int32)
         blocks, room = _in_blocks(cell_ids), SIDE * (3 + k // SIDE)
         cells = SIDE * (2 * len(self.centres) + 8 * (room + k) + 2 * self.parts.centres.shape[1])

@@ -16,6 +16,7 @@ from torchreduce.core.saving import FORMAT_VERSION, check_format
 from torchreduce.io.files import read_tensors, write_tensors
 from torchreduce.io.fingerprint import earlier_fingerprints
 from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.progress import Progress
 from torchreduce.training.errors import Stopped
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import changes, decisive_settings, refuse_changes
@@ -28,7 +29,7 @@ def read_state(path: Path) -> dict[str, Any]:
     """Our part of a checkpoint."""
     saved = read_tensors(path, _KIND)
     state = saved.get(KEY) if isinstance(saved, dict) else None
-    return check_format(state, path, _KIND)
+    return check_format(state, path, _KIND) | {"step": saved["global_step"]}
 
 
 def state_to_resume(run: Run) -> dict[str, Any] | None:
@@ -60,6 +61,8 @@ class AtomicCheckpoints(TorchCheckpointIO):
 class Supervisor(Callback):
     """After each step: log, and write a checkpoint if it is due, the fit is done or a signal has come."""
 
+    progress: Progress
+
     def __init__(
         self, run: Run, path: Path, steps: list[dict[str, Any]], earlier: dict[str, Any] | None
     ) -> None:
@@ -76,13 +79,15 @@ class Supervisor(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         now, step, done = time.monotonic(), trainer.global_step, module.solver.done
         self.seconds += now - self._ticked_at
-        if done or step == 1 or step % module.log_every == 0:
+        if done or step == 1 or step % module.solver.log_every == 0:
             with full_precision():
                 self.history.append(
                     {"step": step} | {name: float(v) for name, v in module.solver.progress().items()}
                 )
             if self.logs:
                 self.run.tracker.log(self.history[-1])
+        latest = self.history[-1] if self.history else {}
+        self.progress.advance(lambda: {name: latest[name] for name in latest if name != "step"}, done)
         every, minutes = (self.run.config["checkpoint"][name] for name in ("every", "minutes"))
         due, stop = bool(minutes and now - self._saved_at > 60 * minutes), self.run.signal
         if self.run.shard.world > 1:

@@ -1,7 +1,5 @@
 """Fitting one method to a run's data through Lightning."""
 
-import contextlib
-import itertools
 import logging
 import signal
 import time
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -19,15 +17,17 @@ from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.saving import describe, rebuild
 from torchreduce.core.solver import Problem, Solver
-from torchreduce.methods.networks.solver import NetworkSolver
+from torchreduce.inputs.rules import NONE, one_of
 from torchreduce.runtime.devices import on_best_device
-from torchreduce.runtime.precision import full_precision, repeatable_convolutions, trains_in_bfloat16
-from torchreduce.runtime.progress import Progress
+from torchreduce.runtime.precision import full_precision
+from torchreduce.runtime.progress import showing_progress
 from torchreduce.training.lightning.checkpoints import AtomicCheckpoints, Supervisor
-from torchreduce.training.lightning.modules import NetworkModule, SolverModule
+from torchreduce.training.lightning.modules import SolverModule
 from torchreduce.training.run.preprocessing import after_step, fit_steps
 from torchreduce.training.run.run import Run
 from torchreduce.training.run.shared_search import SharedSearch
+
+GRADIENT_OPTIONS = ("precision", "gradient_clip_val", "gradient_clip_algorithm")
 
 
 @dataclass
@@ -62,12 +62,19 @@ class Fit:
             steps, x = fit_steps(run, method)
 
         def set_up(device: torch.device) -> tuple[Problem, Solver]:
-            problem = method.check_input(x, run.shard, device, y=run.table.labels)
+            side = {"y": run.table.labels} | run.side_inputs_of(method)
+            problem = method.check_input(x, run.shard, device, **side)
             if steps:  # the chain's first step checks the columns
                 problem.learned["column_names_"] = None
             return problem, method.solver_for(problem)
 
         problem, solver = on_best_device(set_up, run.wanted_device)
+        trainer = run.config["trainer"]
+        one_of("auto", "32-true", "bf16-mixed", "16-mixed").check("trainer.precision", trainer["precision"])
+        (NONE | one_of("norm", "value")).check(
+            "trainer.gradient_clip_algorithm", trainer.get("gradient_clip_algorithm")
+        )
+        solver.set_gradient_options(*map(trainer.get, GRADIENT_OPTIONS))
         spared = search.supply(method, problem) if search else 0
         if earlier:
             solver.load_state_dict(earlier["solver"])
@@ -92,17 +99,15 @@ class Fit:
         return self.method.training_positions(self.problem).cpu().numpy()
 
     def _drive(self, supervisor: Supervisor, checkpoint: Path) -> None:
-        module = (
-            NetworkModule(self.solver)
-            if isinstance(self.solver, NetworkSolver)
-            else SolverModule(self.solver)
-        )
+        title = f"Fitting {type(self.method).__name__}"
+        is_shown = bool(self.run.config["trainer"]["enable_progress_bar"] and self.run.writes)
+        steps_taken = self.earlier["step"] if self.earlier else 0
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
         with (
             warnings.catch_warnings(),
             full_precision(grad=True),
-            repeatable_convolutions(self.problem.device),
+            showing_progress(title, is_shown, self.solver.most_steps, steps_taken) as supervisor.progress,
         ):
             warnings.filterwarnings(
                 "ignore", module="lightning"
@@ -110,7 +115,7 @@ class Fit:
             trainer = self._trainer(supervisor)
             on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
-                trainer.fit(module, itertools.repeat(0), ckpt_path=checkpoint if self.earlier else None)
+                trainer.fit(SolverModule(self.solver), ckpt_path=checkpoint if self.earlier else None)
             finally:
                 signal.signal(signal.SIGTERM, on_sigterm)
             if not self.solver.done:
@@ -124,14 +129,8 @@ class Fit:
         run, options = self.run, dict(self.run.config["trainer"])
         device, several = self.problem.device, run.shard.world > 1
         on_gpu = device.type == "cuda"
-        if options["precision"] == "auto":
-            mixed = trains_in_bfloat16(getattr(self.method, "mixed_precision", False), device)
-            options["precision"] = "bf16-mixed" if mixed else "32-true"
-        elif options["precision"] not in ("32-true", "bf16-mixed", "16-mixed"):
-            raise ValueError("trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed.")
-        if not isinstance(self.solver, NetworkSolver):  # it has no gradients to scale or clip
-            options |= {"precision": "32-true", "gradient_clip_val": None, "gradient_clip_algorithm": None}
-        shows_progress = options.pop("enable_progress_bar") and run.writes
+        for name in (*GRADIENT_OPTIONS, "enable_progress_bar"):  # the solver and the supervisor see to these
+            options.pop(name, None)
         if options.get("accumulate_grad_batches", 1) != 1:
             raise ValueError("trainer.accumulate_grad_batches is not supported. Raise method.batch_size.")
         options |= {
@@ -143,7 +142,7 @@ class Fit:
         return Trainer(
             max_epochs=-1,
             logger=False,  # the run's tracker outlives the trainer
-            callbacks=[supervisor, _ShowProgress(type(self.method).__name__, supervisor, shows_progress)],
+            callbacks=[supervisor],
             enable_progress_bar=False,
             plugins=[AtomicCheckpoints(), _OneProcessToANode() if several else LightningEnvironment()],
             enable_checkpointing=False,
@@ -161,25 +160,3 @@ class _OneProcessToANode(TorchElasticEnvironment):
 
     def node_rank(self) -> int:
         return self.global_rank()
-
-
-class _ShowProgress(Callback):
-    def __init__(self, title: str, supervisor: Supervisor, shown: bool) -> None:
-        self.title, self.history, self.shown = title, supervisor.history, shown
-        self.cleanup = contextlib.ExitStack()
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        progress = Progress(f"Fitting {self.title}", module.most_steps, self.shown, trainer.global_step)
-        self.progress = self.cleanup.enter_context(progress)
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        latest = self.history[-1] if self.history else {}
-        self.progress.advance(
-            lambda: {name: latest[name] for name in latest if name != "step"}, module.solver.done
-        )
-
-    def on_train_end(self, *_: Any) -> None:
-        self.cleanup.close()
-
-    def on_exception(self, *_: Any) -> None:
-        self.cleanup.close()

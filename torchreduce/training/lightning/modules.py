@@ -1,6 +1,6 @@
-"""The two Lightning modules: one drives any solver, and one trains a network."""
+"""The Lightning module that drives any solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,7 +8,6 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from torchreduce.core.solver import Solver
-from torchreduce.methods.networks.solver import NetworkSolver
 from torchreduce.runtime.precision import full_precision
 
 
@@ -17,49 +16,50 @@ class SolverModule(LightningModule):
 
     def __init__(self, solver: Solver) -> None:
         super().__init__()
-        self.solver, self.automatic_optimization = solver, False
-        self.most_steps, self.log_every = solver.most_steps, solver.log_every
+        self.solver = solver
+        self.automatic_optimization = False
         self.placeholder = nn.Parameter(torch.zeros(()))  # DDP refuses a module with no parameter
 
-    def training_step(self, *_: Any) -> None:
+    def train_dataloader(self) -> Any:
+        return _Batches(self.solver)
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
+        return batch
+
+    def training_step(self, batch: Any) -> None:
+        with full_precision():
+            self.solver.train_on(batch)
         optimizer: Any = self.optimizers()
         optimizer.step()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return _SolverSteps(self.placeholder, self.solver)
+        return _StepCounter(self.placeholder)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """In 0.1 and 0.2 a network had a module of its own. All that it held is in the solver's state too."""
+        if "placeholder" not in checkpoint["state_dict"]:
+            loop = checkpoint["loops"]["fit_loop"]
+            steps = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
+            loop["epoch_loop.manual_optimization.optim_step_progress"] = steps
+            checkpoint["state_dict"] = self.state_dict()
+            checkpoint["optimizer_states"] = [self.configure_optimizers().state_dict()]
 
 
-class _SolverSteps(torch.optim.Optimizer):
-    """Lightning counts its steps by an optimiser's."""
+class _Batches:
+    """Lightning may start over after it has read ahead, so each pass begins where the solver is."""
 
-    def __init__(self, placeholder: Tensor, solver: Solver) -> None:
-        super().__init__([placeholder], {})
+    def __init__(self, solver: Solver) -> None:
         self.solver = solver
 
+    def __iter__(self) -> Iterator[Any]:
+        return self.solver.batches()
+
+
+class _StepCounter(torch.optim.Optimizer):
+    """Lightning counts its steps by an optimiser's."""
+
+    def __init__(self, placeholder: Tensor) -> None:
+        super().__init__([placeholder], {})
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        if closure:
-            closure()
-        with full_precision():
-            self.solver.step()
-
-
-class NetworkModule(LightningModule):
-    """Automatic optimisation, so that DDP, mixed precision and clipping are Lightning's own."""
-
-    def __init__(self, solver: NetworkSolver) -> None:
-        super().__init__()
-        self.solver, self.model = solver, solver.model
-        self.most_steps, self.log_every = solver.iterations, solver.check_every
-
-    def training_step(self, *_: Any) -> Tensor:
-        return self.solver.batch_loss()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self.solver.after_iteration()
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer: Any = self.solver.optimizer
-        # A fused optimiser would unscale the gradients itself, which is too late for Lightning to clip them.
-        optimizer._step_supports_amp_scaling = False
-        return optimizer
+        return closure() if closure else None

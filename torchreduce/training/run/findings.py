@@ -16,15 +16,14 @@ from torchreduce.analysis.dominance import SAMPLE_ROWS, dominant_columns
 from torchreduce.analysis.held_out import Fold, folds_of, saw_labels
 from torchreduce.analysis.scores import is_quick_to_search
 from torchreduce.analysis.spaces import fitted_space
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.core.diagnostics import Keeps, Loadings, Score
-from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.io.table import rows_at
-from torchreduce.methods.linear.pca import PCA
+from torchreduce.methods import METHODS
 from torchreduce.report.colours import Classes, Numbers
 from torchreduce.report.page.points import Map
 from torchreduce.report.report import Report
@@ -57,11 +56,11 @@ class Findings:
     scores: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.method: Any = self.model[-1] if isinstance(self.model, Chain) else self.model
-        table = self.run.table
-        self.preparation, self.reduction = (
-            self.model.split() if isinstance(self.model, Chain) else (Chain(), self.model)
-        )
+        table, stages = self.run.table, Stages.of(self.model)
+        self.preparation = stages.preparation
+        self.pca_step = stages.compression
+        self.reduction = stages.reduction
+        self.method = stages.method
         # The positions of the columns that the method was given.
         kept = (
             cast(Reducer, self.preparation[0]).tensors.features_.cpu()
@@ -89,9 +88,16 @@ class Findings:
     def held_out(self) -> Fold | None:
         """For a method that saw these rows' labels: a second map, with some rows whose labels it did not."""
         table = self.run.table
-        if table.labels is None or len(table) < 4 or not saw_labels(self.model, table.named()):
+        if table.labels is None or len(table) < 4 or not saw_labels(self.model, table.named(), self.side()):
             return None
-        return next(folds_of(self.model, table.named(), pd.Series(table.labels), self.run.config["seed"]))
+        return next(
+            folds_of(self.model, table.named(), pd.Series(table.labels), self.run.config["seed"], self.side())
+        )
+
+    def side(self, rows: Any = slice(None)) -> dict[str, Any]:
+        """Those rows of the side inputs that came from the columns of the data."""
+        side = self.run.side_inputs_of(self.method)
+        return {name: frame.iloc[rows].reset_index(drop=True) for name, frame in side.items()}
 
     def dominant_columns(self) -> list[str]:
         if len(self.z) <= 2 or takes_pair_matrix(self.method):
@@ -129,11 +135,7 @@ class Findings:
 
     @property
     def searches_neighbors(self) -> bool:
-        return isinstance(self.method, GraphReducer)
-
-    @property
-    def pca_step(self) -> Any:
-        return self.reduction[0] if isinstance(self.reduction, Chain) else None
+        return "graph" in self.method.side_inputs
 
     @functools.cached_property
     def principal_components(self) -> tuple[Any, np.ndarray]:
@@ -142,7 +144,7 @@ class Findings:
         if self.pca_step is not None:
             return self.pca_step, self.pca_step.transform(x)
         count, seed = min(NARROW_COLUMNS, x.shape[0] - 1, x.shape[1]), self.run.config["seed"]
-        pca = PCA(count, random_state=seed, device=self.run.wanted_device)
+        pca = METHODS["pca"](count, random_state=seed, device=self.run.wanted_device)
         with warnings.catch_warnings(action="ignore"):  # that the rank is lower says nothing of the map
             return pca, pca.fit_transform(x)
 
@@ -194,6 +196,7 @@ class Findings:
                 self.z[self.rows],
                 None if labels is None else labels[self.rows],
                 model=self.reduction,
+                side=self.side(self.rows),
                 random_state=self.run.config["seed"],
                 device=self.run.wanted_device,
             ) | {"rows_compared": len(self.rows)}
@@ -253,8 +256,8 @@ class Findings:
         if said is None:
             return None
         rows = said.patterns.double()
-        if isinstance(self.reduction, Chain):
-            rows = rows @ self.reduction.steps()[0].tensors.components_.to(rows)
+        if self.pca_step is not None:
+            rows = rows @ self.pca_step.tensors.components_.to(rows)
         return rows.cpu().numpy()
 
     def feature_names(self) -> list[str]:

@@ -4,12 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from torchreduce.core.preprocess import Preprocess
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
 from torchreduce.core.saving import describe, rebuild
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.rules import AUTO, NONE, SHARE, integer
-from torchreduce.methods.linear.pca import PCA
+from torchreduce.methods import METHODS, STEPS
 from torchreduce.runtime.devices import on_best_device
 from torchreduce.training.run.run import Run
 
@@ -27,11 +26,11 @@ def fit_steps(run: Run, method: Reducer) -> tuple[list[Reducer], Any]:
         )
         count = usual if usual and is_euclidean and min(x.shape[0], width) > usual else None
     # Sparse data can stay sparse if the next step centres it anyway.
-    settings["center"] = "auto" if count or isinstance(method, PCA) else True
+    settings["center"] = "auto" if count or method.advice.centers_sparse_rows else True
     steps: list[Reducer] = (
-        [Preprocess(**settings)] if any(v for key, v in settings.items() if key != "center") else []
+        [STEPS["preprocess"](**settings)] if any(v for key, v in settings.items() if key != "center") else []
     )
-    steps += [PCA(count, random_state=run.config["seed"])] if count else []
+    steps += [METHODS["pca"](count, random_state=run.config["seed"])] if count else []
     if steps and takes_pair_matrix(method):
         raise ValueError("preprocess works on a table of rows, and cannot be used with a precomputed matrix.")
     for place, step in enumerate(steps):
@@ -51,11 +50,11 @@ def _fitted(step: Reducer, x: Any, run: Run) -> Reducer:
 
 def after_step(step: Reducer, x: Any) -> Named:
     """The rows keep their names, for the next step's messages."""
-    has_names = isinstance(step, Preprocess) and step.column_names_ is not None
+    has_names = step.keeps_columns and step.column_names_ is not None
     columns = pd.Index(step.get_feature_names_out()) if has_names else None
     return Named(step.transform(x), x.index, columns, is_features=True)
 
 
-def on_every_column(step: Any) -> Preprocess:
+def on_every_column(step: Any) -> Any:
     """An unfitted step that treats the rows as the fitted `step` does, but keeps every column, unscaled."""
-    return Preprocess(step.total_, step.log1p, step.impute)
+    return type(step)(step.total_, step.log1p, step.impute)

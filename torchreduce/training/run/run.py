@@ -11,7 +11,7 @@ import signal
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from omegaconf import OmegaConf
 
 from torchreduce import __version__
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
+from torchreduce.core.side_inputs import SideInput
 from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
@@ -37,6 +38,7 @@ from torchreduce.report.report import Report
 from torchreduce.report.verdict import dominance_words
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.lock import claimed
+from torchreduce.training.run.side_columns import SideColumns
 from torchreduce.training.run.streams import unbreakable_output
 from torchreduce.training.run.tracking import Tracker
 from torchreduce.training.settings.job import Job, refuse_finished
@@ -111,18 +113,29 @@ class Run:
         if self.writes:
             print(text, flush=True)
 
+    def side_inputs_of(self, method: Reducer) -> dict[str, Any]:
+        """Those of the side inputs that were read which `method` takes."""
+        return {name: frame for name, frame in self.table.side.items() if name in method.side_inputs}
+
     def read_data(
-        self, is_pair_matrix: bool, wanted_columns: list[str] | None = None, text_columns: Sequence[str] = ()
+        self,
+        is_pair_matrix: bool,
+        wanted_columns: list[str] | None = None,
+        text_columns: Sequence[str] = (),
+        side_inputs: Mapping[str, SideInput] | None = None,
     ) -> Table:
-        module = hydra.utils.instantiate(self.config["data"], _convert_="all")
+        """A key of `data` that has the name of one of `side_inputs` names that input's columns."""
+        side = SideColumns(self.config["data"], side_inputs or {})
+        module = hydra.utils.instantiate(side.other_settings, _convert_="all")
         if isinstance(module, File):
             module.options.is_pair_matrix = is_pair_matrix
             module.options.wanted_columns = wanted_columns
             module.options.categorical += text_columns
+            side.keep_out_of_features(module.options)
         if int(os.environ.get("LOCAL_RANK", "0")) == 0:
             module.prepare_data()
         self.shard.wait_for_all()
-        self.table = table = table_of(module)
+        self.table = table = side.moved_aside(table_of(module))
         table.notes.insert(0, table.summary())
         self.data_name = getattr(module, "title", type(module).__name__)
         wanted = self.config["report"]["features"]
@@ -139,7 +152,7 @@ class Run:
         return table
 
     def read_data_for(self, method: Reducer) -> Table:
-        table = self.read_data(takes_pair_matrix(method))
+        table = self.read_data(takes_pair_matrix(method), side_inputs=method.side_inputs)
         if table.is_pair_matrix and method.get_params().get("metric") == "euclidean":
             method.set_params(metric="precomputed")
         if method.get_params().get("metric", "precomputed") != "precomputed":

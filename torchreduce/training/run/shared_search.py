@@ -2,7 +2,6 @@
 
 import time
 
-from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Problem
 from torchreduce.graph.neighbor_graph import neighbors_by_row
@@ -18,17 +17,15 @@ class SharedSearch:
 
     def supply(self, method: Reducer, problem: Problem) -> float:
         """Give `problem` its graph. Returns the seconds that an earlier search has spared it."""
-        if not isinstance(method, GraphReducer):
+        if "graph" not in method.side_inputs:
             return 0
         settings = method.get_params()
-        key = repr([problem.x.shape, settings["metric"], settings["types"], problem.seed, problem.device])
+        key = repr([problem.rows.shape, settings["metric"], settings["types"], problem.seed, problem.device])
         if key in self.found:
-            problem.extras["graph"], spared = self.found[key]
+            problem.side["graph"], spared = self.found[key]
             return spared
         started = time.monotonic()
         with full_precision(), problem.naming():
-            problem.extras["graph"] = graph = neighbors_by_row(
-                problem.space, self.count, "auto", problem.seed
-            )
+            problem.side["graph"] = graph = neighbors_by_row(problem.space, self.count, "auto", problem.seed)
         self.found[key] = graph, time.monotonic() - started
         return 0

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.inputs.tables import listing
 from torchreduce.io.parts import numbered
@@ -36,11 +36,14 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             job.config["method"]["_target_"]
         )  # a lab's class must be defined before it is opened
         model = load(job.config["model"], device=run.wanted_device)
-        method: Any = model[-1] if isinstance(model, Chain) else model
-        table = run.read_data(takes_pair_matrix(method), model.column_names_, _text_columns(model))
+        method = Stages.of(model).method
+        table = run.read_data(
+            takes_pair_matrix(method), model.column_names_, _text_columns(model), method.side_inputs
+        )
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
-        findings = Findings(run, model, model.transform(table.named()), is_training_data=False)
+        side = {name: value for name, value in table.side.items() if method.side_inputs[name].in_transform}
+        findings = Findings(run, model, model.transform(table.named(), **side), is_training_data=False)
         run.begin()
         report = run.report(f"{run.data_name}, placed by {wording_of(method).method}")
         report.scores = findings.score()

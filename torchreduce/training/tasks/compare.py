@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 
 from torchreduce import plot
-from torchreduce.core.graph_based import GraphReducer
 from torchreduce.core.reducer import Reducer
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import one_of
@@ -55,7 +54,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     for name in [*(names if isinstance(names, list) and names else [None]), *settings]:
         one_of(*METHODS).check("Each of the list task.methods, and each key of task.settings,", name)
     with Run(job, shard, device) as run:
-        table = run.read_data(job.config["method"].get("metric") == "precomputed")
+        side_inputs = {key: side for name in names for key, side in METHODS[name].side_inputs.items()}
+        table = run.read_data(job.config["method"].get("metric") == "precomputed", side_inputs=side_inputs)
         if table.is_pair_matrix:
             job.config["method"]["metric"] = "precomputed"
         if job.config["method"].get("metric") != "precomputed":
@@ -139,7 +139,7 @@ def _most_neighbors(names: list[str], chosen: dict[str, Any], settings: dict[str
     for name in names:
         with contextlib.suppress(ValueError, TypeError):  # reported when that method's turn comes
             (method := _build(name, chosen, settings.get(name, {}))).check_parameters()
-            counts += [method.neighbors_needed()] if isinstance(method, GraphReducer) else []
+            counts += [method.neighbors_needed()]
     return max(counts)
 
 

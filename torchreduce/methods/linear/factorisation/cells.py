@@ -11,9 +11,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchreduce.ops.algebra.matrices import is_sparse, stored_values, take_rows, with_values
+from torchreduce.ops.algebra.matrices import is_sparse, stored_values, with_values
 from torchreduce.ops.algebra.products import product
 from torchreduce.ops.algebra.sparse import sampled_product, sparse_product, sums_between, transposed
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import row_tiles
@@ -96,7 +97,7 @@ class Cells:
 
     def __init__(
         self,
-        x: Tensor,
+        x: Rows,
         cells_per_row: int,
         dtype: torch.dtype,
         unit: float,
@@ -105,21 +106,23 @@ class Cells:
     ) -> None:
         self.x, self.n, self.dtype, self.unit = x, x.shape[0], dtype, unit
         self.device = device or x.device  # of the tiles
-        if is_sparse(x):
-            cells_per_row = cells_per_row * (1 + len(x.values()) // max(1, self.n)) // (4 * x.shape[1])
+        if x.is_sparse:
+            cells_per_row = cells_per_row * (1 + x.stored_cells // max(1, self.n)) // (4 * x.shape[1])
         self.ranges = list(row_tiles(self.n, cells_per_row, self.device))
-        self.has_missing = bool(shard.sum(stored_values(x).sum()).isnan())
+        self.has_missing = bool(
+            shard.sum(torch.stack([stored_values(block).sum() for block in x.blocks()]).sum()).isnan()
+        )
         # Dense tiles that need converting are made afresh, so that the data is never held twice.
-        keep = x.device == self.device and (is_sparse(x) or x.numel() <= KEPT_CELLS)
-        if keep and is_sparse(x) and not x.is_cpu:
-            keep = fits(2 * SPARSE_BYTES * len(x.values()), x.device)
+        keep = x.device == self.device and (x.is_sparse or x.stored_cells <= KEPT_CELLS)
+        if keep and x.is_sparse and x.device.type != "cpu":
+            keep = fits(2 * SPARSE_BYTES * x.stored_cells, x.device)
         self._kept = [self._tile(rows) for rows in self.ranges] if keep else None
 
     def __iter__(self) -> Iterator[tuple[slice, Tile]]:
         return zip(self.ranges, self._kept or map(self._tile, self.ranges), strict=True)
 
     def _tile(self, rows: slice) -> Tile:
-        x = take_rows(self.x, rows).to(self.device)
+        x = self.x.take(rows).to(self.device)
         if is_sparse(x) and not self.has_missing:
             return SparseTile(with_values(x, self._scaled(x.values())))
         return DenseTile.of(self._scaled(x.to_dense()), self.has_missing)

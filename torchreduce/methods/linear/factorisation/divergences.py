@@ -10,7 +10,6 @@ from torchreduce.methods.linear.factorisation.cells import Cells, Tile, gram_of,
 from torchreduce.methods.linear.factorisation.kl_ratios import ratio_sums
 from torchreduce.methods.linear.factorisation.kl_rows import settle_rows
 from torchreduce.methods.linear.factorisation.penalty import Penalty
-from torchreduce.ops.algebra.matrices import dense_rows
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import row_tiles
 
@@ -53,7 +52,7 @@ class Divergence(abc.ABC):
         """Each start's loss, cell by cell. That of `sweep` is a difference of large sums."""
         loss = right.new_zeros(len(right))
         for rows in row_tiles(cells.n, 4 * right.shape[0] * right.shape[1], right.device):
-            x = dense_rows(cells.x, rows).to(right.device).double() / cells.unit
+            x = cells.x.take(rows).to_dense().to(right.device).double() / cells.unit
             loss += self.cell_losses(x, left[:, rows] @ right.mT).nansum((1, 2))
         return self.shard.sum(loss)
 
@@ -92,9 +91,9 @@ class Frobenius(Divergence):
         right = self.right_penalty.descend(
             right, linear.to(right.dtype), gram.to(right.dtype), 2 * INNER_STEPS
         )
-        wide = right.double()
-        pulled = (gram @ wide[..., None])[..., 0] if cells.has_missing else wide @ gram
-        return new_left, right, (wide * (pulled / 2 - linear)).sum((1, 2))
+        right64 = right.double()
+        pulled = (gram @ right64[..., None])[..., 0] if cells.has_missing else right64 @ gram
+        return new_left, right, (right64 * (pulled / 2 - linear)).sum((1, 2))
 
     def improve_left(self, tile: Tile, left: Tensor, right: Tensor) -> Tensor:
         return self.left_penalty.descend(
@@ -121,7 +120,8 @@ class Frobenius(Divergence):
 class KullbackLeibler(Divergence):
     """Σ x log(x / wh) - x + wh, by gradient steps scaled so that they are multiplicative."""
 
-    settling_rounds, close_fit = 10, math.inf  # in KL, even a loose fit can hide one
+    settling_rounds = 10
+    close_fit = math.inf  # in KL, even a loose fit can hide a dominant part
 
     def sweep(self, cells: Cells, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         new_left, sums = torch.empty_like(left), right.new_zeros(2, *right.shape)

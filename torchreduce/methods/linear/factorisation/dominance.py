@@ -10,11 +10,10 @@ from torch import Tensor
 from torchreduce.methods.linear.factorisation.cells import Cells
 from torchreduce.methods.linear.factorisation.divergences import Frobenius
 from torchreduce.methods.linear.factorisation.penalty import Penalty
-from torchreduce.ops.algebra.matrices import dense_rows, pick_rows, stored_values
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import tiles_of
 
 FEWEST_SWEEPS, MOST_SWEEPS = 8, 500  # for each component
 STALLED = 0.998  # of the loss one sweep earlier
@@ -60,13 +59,12 @@ def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tup
     return left.maximum(least / right_top), right.maximum(least / shard.max(left_top))
 
 
-def detail_share(x: Tensor, k: int, seed: int) -> float:
+def detail_share(x: Rows, k: int, seed: int) -> float:
     """Of the sum of squares, the share outside an offset and the k - 1 largest rows and columns."""
     n, p = x.shape
     chosen = RandomStream(seed, Purpose.NMF_DETAIL).subset(n, max(4 * k, 2**22 // p), x.device).sort().values
-    sample = pick_rows(x, chosen).to_dense().double()
-    values = stored_values(x)
-    total = sum(float(values[tile].double().square().nansum()) for tile in tiles_of(values))
+    sample = x.take(chosen).to_dense().double()
+    total = sum(float(values.double().square().nansum()) for values in x.stored_values())
     for side in (0, 1):
         sizes = sample.square().nansum(1 - side)
         # Only those that stand far above most others, which a component may go to.
@@ -75,10 +73,10 @@ def detail_share(x: Tensor, k: int, seed: int) -> float:
     return float((sample - sample.nanmean(0)).square().nansum()) * n / len(chosen) / total
 
 
-def name_dominant_part(x: Tensor) -> str:
+def name_dominant_part(x: Rows) -> str:
     rows, columns = [], torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
-    for tile in tiles_of(x):
-        squares = dense_rows(x, tile).double().square()
+    for tile in x.tiles(x.shape[1]):
+        squares = tile.to_dense().double().square()
         rows.append(squares.nansum(1))
         columns += squares.nansum(0)
     row_sizes, column = torch.cat(rows), int(columns.argmax())

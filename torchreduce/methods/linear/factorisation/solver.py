@@ -18,12 +18,12 @@ from torchreduce.methods.linear.factorisation.dominance import (
     name_dominant_part,
 )
 from torchreduce.methods.linear.factorisation.penalty import Penalty
-from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stored_values, take_rows
+from torchreduce.ops.rows import Rows, TensorRows
 from torchreduce.runtime.devices import CPU, sent
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import GPU_TILE_CELLS, tiles_of
+from torchreduce.runtime.tiles import GPU_TILE_CELLS
 
 WINDOW = 5  # passes over which progress is judged
 WARM_UP_ROWS_PER_COMPONENT = 200
@@ -38,8 +38,9 @@ class NMFSolver(Solver):
     The losses and the momentum are on the host, which decides the next pass after one wait for a GPU.
     """
 
+    version = 2
     warming_up: Saved[bool]
-    wide: Saved[bool]  # in float64
+    use_float64: Saved[bool]
     is_dominated: Saved[bool | None]  # by an offset or outliers; None until that is looked into
     iteration: Saved[int]
     left: Saved[Tensor]
@@ -51,12 +52,12 @@ class NMFSolver(Solver):
 
     def __init__(self, nmf: Any, problem: Problem, keep_every_start: bool = False) -> None:
         self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.device, problem.shard
-        x = problem.x
+        x = problem.rows
         self.n, self.p = x.shape
         self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
         # Several starts are compared in float32, and the best is finished in the data's own precision.
-        self.ends_wide = x.dtype == torch.float64 and not keep_every_start
-        self.wide = self.n * self.p <= 2**14 or (self.ends_wide and self.starts == 1)
+        self.ends_in_float64 = x.dtype == torch.float64 and not keep_every_start
+        self.use_float64 = self.n * self.p <= 2**14 or (self.ends_in_float64 and self.starts == 1)
         self.unit, self.mean = _scale_of(x, self.shard)
         self._require_memory(8 * 4 * nmf.n_components * (self.p + min(self.n, 2**16)))  # the rank's sketch
         self.rank = self._rank()
@@ -73,7 +74,10 @@ class NMFSolver(Solver):
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.float64 if self.wide else torch.float32
+        return torch.float64 if self.use_float64 else torch.float32
+
+    def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"use_float64": state.pop("wide")} | state
 
     def step(self) -> None:
         if self.iteration < 0:
@@ -106,13 +110,13 @@ class NMFSolver(Solver):
         )
         sums = basis.sum(0)
         return {
-            "components_": (basis / sums.where(sums > 0, 1)).T.to(self.problem.x.dtype),
+            "components_": (basis / sums.where(sums > 0, 1)).T.to(self.problem.rows.dtype),
             "component_sums_": sums,
             "loss_": self._losses()[best],
             "n_iter_": self.iteration,
             "solve_": {
                 "loss": self.nmf.loss,
-                "wide": self.wide,
+                "wide": self.use_float64,  # its name in saved models
                 "unit": self.unit,
                 "level": self._level(),
                 "penalty": tuple(self._penalty(self.p)),
@@ -158,10 +162,10 @@ class NMFSolver(Solver):
     def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
         """Look further ahead while the loss falls, and not at all just after it has risen."""
         fell = (loss <= self.losses[-1] if self.losses else loss.isfinite())[:, None, None]
-        reach = sent(self.momentum * fell * bool(self.losses), self.device)
+        momentum = sent(self.momentum * fell * bool(self.losses), self.device)
         self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
-        self.left_ahead = divergence.extrapolate(left, self.left, reach)
-        self.right_ahead = divergence.extrapolate(right, self.right, reach)
+        self.left_ahead = divergence.extrapolate(left, self.left, momentum)
+        self.right_ahead = divergence.extrapolate(right, self.right, momentum)
         self.left, self.right, self.losses = left, right, [*self.losses[-WINDOW:], loss]
         self.iteration += 1
 
@@ -173,7 +177,7 @@ class NMFSolver(Solver):
 
     def _settled(self) -> Tensor:
         recent = torch.stack(self.losses)
-        rounding = (1e-14 if self.wide else 1e-8) * self._size() * self._detail()
+        rounding = (1e-14 if self.use_float64 else 1e-8) * self._size() * self._detail()
         change = (recent.amax(0) - recent.amin(0)) / WINDOW
         return (change <= self.tolerance * recent[-1] + rounding) & (len(recent) > WINDOW)
 
@@ -196,12 +200,12 @@ class NMFSolver(Solver):
         if not grown:
             return
         if 0 < self._detail_share < FINEST_DETAIL:
-            part = name_dominant_part(self.problem.x)
+            part = name_dominant_part(self.problem.rows)
             raise ValueError(
                 f"{part} is over {FINEST_DETAIL**-0.5:.0e} times larger than the rest of the data, which NMF "
                 "then cannot fit. Rescale it or leave it out."
             )
-        self._widen(*grown)
+        self._restart_in_float64(*grown)
 
     def _detail(self) -> float:
         """The share of the data's size that is left beside a dominant part, if that is tiny; else 1."""
@@ -209,20 +213,20 @@ class NMFSolver(Solver):
 
     @functools.cached_property
     def _detail_share(self) -> float:
-        return detail_share(self.problem.x, self.k, self.problem.seed)
+        return detail_share(self.problem.rows, self.k, self.problem.seed)
 
-    def _widen(self, left: Tensor, right: Tensor) -> None:
-        self.wide, self._stage = True, None
+    def _restart_in_float64(self, left: Tensor, right: Tensor) -> None:
+        self.use_float64, self._stage = True, None
         self._start_from(left.double(), right.double())
 
     def _end_stage(self) -> None:
         if not self.warming_up:
-            too_close_for_float32 = not self.wide and self.losses[-1].min() <= 1e-3 * self._size()
+            too_close_for_float32 = not self.use_float64 and self.losses[-1].min() <= 1e-3 * self._size()
             if too_close_for_float32 and self.iteration < self.nmf.max_iter:
-                self._widen(self.left, self.right)
-            elif self.ends_wide and not self.wide:
+                self._restart_in_float64(self.left, self.right)
+            elif self.ends_in_float64 and not self.use_float64:
                 best, taken = self._best_start(), self.iteration
-                self._widen(self.left[best, None], self.right[best, None])
+                self._restart_in_float64(self.left[best, None], self.right[best, None])
                 self.iteration = min(taken, self.nmf.max_iter - 1)
             else:
                 self.done = True
@@ -260,36 +264,30 @@ class NMFSolver(Solver):
 
     def _cells(self, dtype: torch.dtype) -> Cells:
         """This process's rows of the present stage."""
-        x, n = self.problem.x, self._rows()
+        x, n = self.problem.rows, self._rows()
         if self.warming_up:
-            x = pick_rows(
-                x,
-                RandomStream(self.problem.seed, Purpose.NMF_WARM_UP)
-                .subset(self.n, n, x.device)
-                .sort()
-                .values,
-            )
+            chosen = RandomStream(self.problem.seed, Purpose.NMF_WARM_UP).subset(self.n, n, x.device)
+            x = TensorRows(x.take(chosen.sort().values))
         batch = self.starts if self.warming_up or not self.sample else 1
         # KL predicts every cell for every start; Frobenius needs only the factors, so its tiles are longer.
-        longer = 2 if self.device == CPU or is_sparse(x) else LONGER_GPU_TILES
+        longer = 2 if self.device == CPU or x.is_sparse else LONGER_GPU_TILES
         width = batch * self.p if self.nmf.loss == "kl" else max(self.p // longer, batch * self.k)
-        return Cells(take_rows(x, self.shard.share(n)), width, dtype, self.unit, self.shard, self.device)
+        return Cells(x.subset(self.shard.share(n)), width, dtype, self.unit, self.shard, self.device)
 
     def _is_even(self) -> bool:
         """Whether a sample can stand for the rows: not if one of them may need a component to itself."""
-        own = take_rows(self.problem.x, self.shard.share(self.n))
-        cells = Cells(own, 4 * self.p, self.dtype, self.unit, self.shard, self.device)
+        cells = Cells(self.problem.own_rows, 4 * self.p, self.dtype, self.unit, self.shard, self.device)
         return heaviest_rows_share(cells, self.shard) < 0.1 / self.k
 
     def _require_memory(self, needed: int) -> None:
-        x, cells = self.problem.x, stored_values(self.problem.x).numel()
+        x, cells = self.problem.rows, self.problem.rows.stored_cells
         if self.device == CPU:  # KL keeps small dense data in strips, both ways round
             tiles = (
-                SPARSE_BYTES * cells if is_sparse(x) else 8 * min(cells, KEPT_CELLS) * (self.nmf.loss == "kl")
+                SPARSE_BYTES * cells if x.is_sparse else 8 * min(cells, KEPT_CELLS) * (self.nmf.loss == "kl")
             )
         else:
             tiles = min(cells, LONGER_GPU_TILES * GPU_TILE_CELLS) * (
-                SPARSE_BYTES if is_sparse(x) else 4 * x.element_size() + 8
+                SPARSE_BYTES if x.is_sparse else 4 * x.dtype.itemsize + 8
             )
         require_memory(needed + tiles, self.device, "NMF", "Use fewer starts or components.")
 
@@ -316,7 +314,7 @@ class NMFSolver(Solver):
 
     def _rank(self) -> int:
         """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
-        asked, x = self.nmf.n_components, self.problem.x
+        asked, x = self.nmf.n_components, self.problem.rows
         cells = Cells(x, 4 * self.p, torch.float64, self.unit, device=self.device)
         if cells.has_missing:
             return asked
@@ -329,7 +327,7 @@ class NMFSolver(Solver):
         return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
 
     def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:
-        asked, x, triangle, rank = self.nmf.n_components, self.problem.x, probe[0, :0], 0
+        asked, x, triangle, rank = self.nmf.n_components, self.problem.rows, probe[0, :0], 0
         for _, tile in cells:
             sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
             triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
@@ -340,10 +338,14 @@ class NMFSolver(Solver):
         return min(rank, asked)
 
 
-def _scale_of(x: Tensor, shard: Shard) -> tuple[float, float]:
+def _scale_of(x: Rows, shard: Shard) -> tuple[float, float]:
     """A unit in which products of the values are safe in float32, and their mean in that unit."""
-    values = stored_values(take_rows(x, shard.share(x.shape[0])))
-    total = sum(float(values[tile].nansum(1).double().sum()) for tile in tiles_of(values))
-    mean = float(shard.sum(values.new_tensor(total, dtype=torch.float64))) / (x.shape[0] * x.shape[1]) or 1.0
+    own = x.subset(shard.share(len(x)))
+    total = sum(float(values.nansum(1).double().sum()) for values in own.stored_values())
+    mean = (
+        float(shard.sum(torch.tensor(total, dtype=torch.float64, device=x.device)))
+        / (x.shape[0] * x.shape[1])
+        or 1.0
+    )
     unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
     return unit, mean / unit

@@ -11,20 +11,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torchreduce.core.closed_form import ClosedFormReducer
+from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.inputs.logarithms import base_of_logarithms
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, POSITIVE, Rule, integer, one_of
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import (
-    cells_in_a_row,
     column_medians,
     csr,
     is_sparse,
-    take_rows,
     with_values,
 )
 from torchreduce.ops.algebra.sparse import column_moments, row_sums, scaled_rows, select_columns
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, row_tiles
@@ -33,7 +32,7 @@ from torchreduce.runtime.warning import warn
 DISPERSION_BINS = 20
 
 
-class Preprocess(ClosedFormReducer):
+class Preprocess(Reducer):
     """The usual steps from counts or measurements to a table that can be reduced, in the order listed.
 
     Sparse data stays sparse.
@@ -74,6 +73,8 @@ class Preprocess(ClosedFormReducer):
         "standardize": FLAG,
         "center": AUTO | FLAG,
     }
+
+    keeps_columns = True
 
     total_: float | None
 
@@ -118,10 +119,14 @@ class Preprocess(ClosedFormReducer):
         """A missing cell stays missing."""
         return positions
 
-    def _map_all(self, x: Tensor) -> Tensor:
+    def _cells_per_row(self) -> int:
+        return self.n_features_in_
+
+    def _map_all(self, rows: Rows, side: dict[str, Tensor]) -> Tensor:
         fitted = self.tensors
-        if not is_sparse(x) or fitted.mean_.any():
-            return self._in_tiles(self._map, x, self.n_components_, x.shape[1])
+        if not rows.is_sparse or fitted.mean_.any():
+            return super()._map_all(rows, side)
+        x = rows.whole()
         # Sparse rows stay where they are: this takes no longer than moving them would.
         features, fill, scale = (t.to(x.device) for t in (fitted.features_, fitted.fill_, fitted.scale_))
         x = self._counts_to_values(x, self.total_, features)
@@ -154,15 +159,15 @@ class Preprocess(ClosedFormReducer):
         return with_values(x, x.values().log1p()) if self.log1p else x
 
     def _solver(self, problem: Problem) -> Solver:
-        return DirectSolver(lambda: self._learn(problem.x), problem.x.device)
+        return DirectSolver(lambda: self._learn(problem.rows), problem.rows.device)
 
-    def _learn(self, x: Tensor) -> Fitted:
+    def _learn(self, x: Rows) -> Fitted:
         total, features = self._learn_total(x), torch.arange(x.shape[1], device=x.device)
         if self.top_features and self.top_features < len(features):
             tiles = _tiles(x)
             if total:
                 tiles = (scaled_rows(tile, _factors(tile, total)) for tile in tiles)
-            elif base := base_of_logarithms(x):  # dispersion is that of the counts
+            elif base := base_of_logarithms(next(x.blocks())):  # dispersion is that of the counts
                 tiles = (_counts_behind(tile, base) for tile in tiles)
             features = _most_dispersed(*column_moments(tiles)[1:], self.top_features)
         mean = torch.zeros(len(features), dtype=torch.float64, device=x.device)
@@ -180,11 +185,11 @@ class Preprocess(ClosedFormReducer):
                 centre, variance = _with_gaps_filled(counts, centre, variance, fill, x.shape[0])
             if self.standardize:
                 scale = variance.sqrt().where(variance > 0, 1)
-                mean = centre if (not is_sparse(x) if self.center == "auto" else self.center) else mean
+                mean = centre if (not x.is_sparse if self.center == "auto" else self.center) else mean
         learned = {"features_": features, "fill_": fill, "mean_": mean, "scale_": scale}
         return learned | {"n_components_": len(features), "total_": total}
 
-    def _learn_total(self, x: Tensor) -> float | None:
+    def _learn_total(self, x: Rows) -> float | None:
         if self.normalize is None:
             return None
         totals = joined((_totals(tile) for tile in _tiles(x)), x.shape[0])
@@ -198,7 +203,7 @@ class Preprocess(ClosedFormReducer):
             return float(self.normalize)
         return float(np.median(totals[totals > 0].cpu().numpy())) if len(empty) < len(totals) else 1.0
 
-    def _medians(self, x: Tensor, total: float | None, features: Tensor) -> Tensor:
+    def _medians(self, x: Rows, total: float | None, features: Tensor) -> Tensor:
         """A few columns at a time, so that the data is never copied whole."""
         medians = features.new_empty(len(features), dtype=torch.float64)
         for some in row_tiles(len(features), x.shape[0] // 4, x.device):
@@ -215,9 +220,9 @@ class Preprocess(ClosedFormReducer):
         return tags
 
 
-def _tiles(x: Tensor) -> Iterator[Tensor]:
-    width = cells_in_a_row(x) // (4 if is_sparse(x) and x.is_cpu else 1)  # the CPU's kernels need no copies
-    return (take_rows(x, rows) for rows in row_tiles(x.shape[0], width, x.device))
+def _tiles(x: Rows) -> Iterator[Tensor]:
+    needs_no_copies = x.is_sparse and x.device.type == "cpu"
+    return x.tiles(x.cells_per_row // (4 if needs_no_copies else 1))
 
 
 def _refuse_logarithms(x: Tensor, step: str, is_fit: bool) -> None:

@@ -1,0 +1,4 @@
+_target_: within.WithinBatchPCA
+n_components: 2
+steps: 30
+random_state: ${seed}
