@@ -80,8 +80,14 @@ class EmbeddingMonitor(Callback):
         integer(4).check("rows", rows)
         integer(1).check("every", every)
         (NONE | AXES).check("axes", axes)
-        self.layer, self.data, self.method, self.rows, self.every = layer, data, method, rows, every
-        self.forward, self.name, self.axes = forward or _call_on_x, name, axes
+        self.layer = layer
+        self.data = data
+        self.method = method
+        self.rows = rows
+        self.every = every
+        self.forward = forward or _call_on_x
+        self.name = name
+        self.axes = axes
         self.maps: dict[int, np.ndarray] = {}
         self.scores: dict[int, dict[str, float]] = {}
         self.labels: np.ndarray | None = None
@@ -106,10 +112,10 @@ class EmbeddingMonitor(Callback):
             raise ValueError("EmbeddingMonitor needs data=, since the trainer has no validation loader.")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        epoch, source = trainer.current_epoch + 1, trainer.val_dataloaders if self.data is None else self.data
-        if (
-            epoch % self.every or not trainer.is_global_zero or source is None
-        ):  # validation may not have begun
+        epoch = trainer.current_epoch + 1
+        source = trainer.val_dataloaders if self.data is None else self.data
+        # The validation loader does not exist until validation has begun.
+        if epoch % self.every or not trainer.is_global_zero or source is None:
             return
         with isolate_rng(include_cuda=pl_module.device.type == "cuda"), torch.no_grad():
             self._batches = self._batches or list(_fixed_batches(source, self.rows))
@@ -128,7 +134,9 @@ class EmbeddingMonitor(Callback):
             z = last if digest == self._last_digest else self._continued(x, last, z, found)
             scores["disparity"] = analysis.disparity(z, last)
             z = analysis.align(z, last, scale=False)
-        self.maps[epoch], self.scores[epoch], self._last_digest = z, scores, digest
+        self.maps[epoch] = z
+        self.scores[epoch] = scores
+        self._last_digest = digest
         self._log(trainer, epoch, model)
 
     def _layer_of(self, module: LightningModule) -> nn.Module:
@@ -141,7 +149,8 @@ class EmbeddingMonitor(Callback):
         return layer
 
     def _outputs(self, trainer: Trainer, module: LightningModule) -> Tensor:
-        outputs, labels = [], list[Any]()
+        outputs = []
+        labels = list[Any]()
         modes = [(part, part.training) for part in module.modules()]
         try:
             module.eval()

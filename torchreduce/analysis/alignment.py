@@ -22,7 +22,8 @@ def align(z: Any, reference: Any, *, scale: bool = True) -> Any:
     FLAG.check("scale", scale)
     with full_precision():
         own, target, dtype = _pair(z := coerce_input(z), reference)
-        own, centre = own - own.mean(0), target.mean(0)
+        own = own - own.mean(0)
+        centre = target.mean(0)
         left, agreements, right = torch.linalg.svd(own.T @ (target - centre))
         factor = agreements.sum() / own.square().sum() if scale else 1
         result = like_input((own @ (left @ right) * factor + centre).to(dtype), z)

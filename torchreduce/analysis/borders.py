@@ -10,8 +10,8 @@ import numpy as np
 
 NEIGHBORS = 15
 ROWS_PER_LINK = 3  # a row of a small island has few true neighbours
-INNER_CUTS = (0.25, 0.5)  # the shares of an island's rows that they leave on the border's side
-THIN_BORDER, THICK_BORDER = 0.08, 1.25  # times the links across those
+INNER_CUTS = (0.25, 0.5)  # cuts inside an island, with these shares of its rows on the border's side
+THIN_BORDER, THICK_BORDER = 0.08, 1.25  # links across a border, relative to those across the inner cuts
 SHALLOW = 1.5  # the usual margin, in radii of a neighbourhood
 VALLEY = 0.125  # the share of the rows at the border
 MOST_LEAKED = 0.35  # of an island's links
@@ -42,7 +42,8 @@ class _Borders:
         k = min(NEIGHBORS, len(islands) - 1)
         some = distances.argpartition(k - 1)[:, :k]
         lengths = np.take_along_axis(distances, some, 1)
-        self.nearest, self.radii = np.take_along_axis(some, lengths.argsort(), 1), lengths.mean(1)
+        self.nearest = np.take_along_axis(some, lengths.argsort(), 1)
+        self.radii = lengths.mean(1)
 
     def touched_by(self, group: int, owners: np.ndarray) -> int | None:
         """Of the groups that it touches, the one that it has the most links with."""
@@ -76,7 +77,8 @@ class _Borders:
             inner.append((first != second).sum(1))
         if border < THIN_BORDER * np.min(inner):
             return False
-        margins, radii = margins[one | other], self.radii[one | other]
+        margins = margins[one | other]
+        radii = self.radii[one | other]
         is_shallow = np.median(margins) < SHALLOW * np.median(radii)
         is_thick = border >= THICK_BORDER * min(links[1:].mean() for links in inner)
         return is_thick or not (is_shallow and _has_valley(margins))

@@ -27,7 +27,8 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.warning import muted
 
 PERMUTATIONS = 39  # the largest of them is then the 97.5th percentile
-CONSENSUS_STARTS, CONSENSUS_ROWS = 30, 1000
+CONSENSUS_STARTS = 30
+CONSENSUS_ROWS = 1000
 STABLE = 0.9
 CLEAR_DROP = 1.3
 
@@ -96,13 +97,16 @@ def elbow(ks: list[int], values: Any) -> int:
 
 def _by_parallel_analysis(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
     """Shuffling each column by itself keeps its variance and destroys its correlations."""
-    problem, k = model.check_input(given), ks[-1]
-    x, draws = problem.rows, RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
+    problem = model.check_input(given)
+    k = ks[-1]
+    x = problem.rows
+    draws = RandomStream(problem.seed, Purpose.SHUFFLED_COLUMNS)
     check_component_count(k, x.shape)
     rows = draws.subset(x.shape[0], max(500, 2 * k, 2**22 // x.shape[1]), x.device)
     sample = Centred(x.take(rows).to_dense(), model.standardize, device=problem.device)
     chance = shuffled_variances(sample, k, draws.generator.spawn(PERMUTATIONS)).max(0)
-    fitted, every = clone(model).set_params(n_components=k).fit(given).tensors, list(range(1, k + 1))
+    fitted = clone(model).set_params(n_components=k).fit(given).tensors
+    every = list(range(1, k + 1))
     variance, share = fitted.explained_variance_.cpu().numpy(), fitted.explained_variance_ratio_.cpu().numpy()
     above = int(
         np.cumprod(principal_axes(sample, k, seed=problem.seed).variances.cpu().numpy() > chance).sum()
@@ -140,7 +144,8 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         .values
     )
     sample = problem.rows.take(rows)
-    choice, records = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy()), []
+    choice = Choice(name, pd.DataFrame(), 0, "", rows=rows.cpu().numpy())
+    records = []
     for k in counted(ks):
         tol = 1e-5 if model.tol == "auto" else model.tol  # the groups settle long before the loss does
         candidate = clone(model).set_params(n_components=k, n_init=starts, tol=tol, random_state=problem.seed)
@@ -150,14 +155,14 @@ def _by_consensus(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         gaps = squareform(1 - consensus)
         tree = hierarchy.average(gaps)
         cophenetic = hierarchy.cophenet(tree, gaps)[0] if np.ptp(gaps) else np.nan
-        choice.consensus[k], choice.clusters[k] = consensus, hierarchy.fcluster(tree, k, "maxclust") - 1
+        choice.consensus[k] = consensus
+        choice.clusters[k] = hierarchy.fcluster(tree, k, "maxclust") - 1
         records.append((k, cophenetic, 4 * np.square(consensus - 0.5).mean(), loss))
     choice.table = table = pd.DataFrame(records, columns=["k", "cophenetic", "dispersion", "loss"])
     score = table.cophenetic.fillna(0)
     good = score >= score.max() - 0.005
-    good &= (
-        table.dispersion >= table.dispersion[good].max() - 0.05
-    )  # a needless split keeps the tree, but blurs it
+    # One component too many keeps the cophenetic correlation high, but lowers the dispersion.
+    good &= table.dispersion >= table.dispersion[good].max() - 0.05
     choice.suggestion = int(table.k[good].max())
     choice.reason = (
         f"Over {starts} starts on {len(rows)} rows, {choice.suggestion} is the largest rank whose cophenetic "
@@ -173,7 +178,8 @@ def _by_stability(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         .fit(given)
         .tensors.explained_variance_.count_nonzero()
     )
-    records, starts = [], 10 if model.n_init == "auto" else max(2, model.n_init)
+    records = []
+    starts = 10 if model.n_init == "auto" else max(2, model.n_init)
     for k in counted([k for k in ks if k <= rank] or ks):
         fitted = clone(model).set_params(n_components=k, n_init=starts).fit(given)
         records.append(
@@ -203,7 +209,8 @@ def _by_misfit(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         return next(said.misfit for said in fitted.diagnostics() if isinstance(said, KeptDistances))
 
     stress = np.array([misfit(clone(model).set_params(n_components=k).fit(given)) for k in counted(ks)])
-    table, small = pd.DataFrame({"k": ks, "stress": stress}), model.advice.good_misfit
+    table = pd.DataFrame({"k": ks, "stress": stress})
+    small = model.advice.good_misfit
     bend = elbow(ks, stress)
     if (stress <= small).any() and (enough := ks[int((stress <= small).argmax())]) <= max(
         bend, ks[-1] * (len(ks) < 3)
@@ -226,7 +233,7 @@ def _by_eigengap(name: str, model: Any, given: Any, ks: list[int]) -> Choice:
         {"k": range(1, ks[-1] + 1), "eigenvalue": fitted.tensors.eigenvalues_.cpu().numpy(), "drop": drops}
     )
     table = table[table.k.isin(ks)].reset_index(drop=True)
-    # A long, narrow sheet has a wide gap after its first axis too, so the last wide one counts.
+    # The last wide gap counts, since a long, narrow sheet also has one after its first axis.
     wide = table[table["drop"] > max(CLEAR_DROP, table["drop"].clip(upper=1e6).max() ** 0.5)]
     if wide.empty:
         reason = f"No component is over {CLEAR_DROP:g} times as strong as the next, so keep all {ks[-1]}."

@@ -20,7 +20,8 @@ from torchreduce.inputs.tables import as_matrix, check_columns
 from torchreduce.io.parts import optional
 from torchreduce.runtime.progress import showing_progress
 
-TREE_LEAVES, MOST_TREE_LEAVES = 10_000, 100_000
+TREE_LEAVES = 10_000
+MOST_TREE_LEAVES = 100_000
 LEAVES_OF_A_CLUSTER = 5  # with fewer, HDBSCAN takes chance clumps for clusters
 SILHOUETTE_SAMPLE = 2000
 SEARCH_SAMPLE = 10_000
@@ -72,7 +73,8 @@ class Clustering:
     ) -> "Clustering":
         """Score the assignments of the rows of `z`."""
         order = np.random.default_rng(seed).permutation(len(z))
-        sample, (origin, unit) = order[assignments[order] >= 0][:SILHOUETTE_SAMPLE], _origin_and_unit(z)
+        sample = order[assignments[order] >= 0][:SILHOUETTE_SAMPLE]
+        origin, unit = _origin_and_unit(z)
         scores = {
             "clusters": len(np.unique(assignments[assignments >= 0])),
             "silhouette": _silhouette((z[sample] - origin) / unit, assignments[sample]),
@@ -80,7 +82,8 @@ class Clustering:
         names = None if labels is None else as_labels(labels, len(z))
         if names is None or not (known := names.notna().to_numpy()).any():
             return cls(assignments, scores, None, landmarks)
-        truth, guess = pd.factorize(names[known])[0], assignments[known]
+        truth = pd.factorize(names[known])[0]
+        guess = assignments[known]
         scores["ari"] = metrics.adjusted_rand_score(truth, guess)
         scores["nmi"] = float(metrics.normalized_mutual_info_score(truth, guess))
         confusion = pd.crosstab(names[known].to_numpy(), guess, rownames=["label"], colnames=["cluster"])
@@ -130,7 +133,8 @@ def cluster(
     z, labels = aligned(z=z, labels=labels)
     given = _as_points(z)
     origin, unit = _origin_and_unit(given)
-    points, order = (given - origin) / unit, np.random.default_rng(random_state).permutation(len(given))
+    points = (given - origin) / unit
+    order = np.random.default_rng(random_state).permutation(len(given))
     if method == "leiden":
         found = leiden(given, graph, resolution, random_state, ids_of(z))
         landmarks = Landmarks.without_limit(points, found)
@@ -210,7 +214,8 @@ def _hdbscan(points: np.ndarray, least: int, order: np.ndarray) -> Landmarks:
         raise ValueError(
             f"For {len(points):,} rows, min_cluster_size must be at least {enough}. For less, use Leiden."
         )
-    leaves, size = _leaves(points, order, count), max(2, round(least * count / len(points)))
+    leaves = _leaves(points, order, count)
+    size = max(2, round(least * count / len(points)))
     neighbors = min(size, 15, count)
     clusters = HDBSCAN(size, neighbors, copy=True).fit_predict(leaves)
     cores = NearestNeighbors(n_neighbors=neighbors).fit(leaves).kneighbors(leaves)[0][:, -1]

@@ -24,7 +24,8 @@ _GENERATOR_LOCK = threading.Lock()  # igraph has one generator for the whole pro
 
 def leiden(points: np.ndarray, graph: Any, resolution: float, seed: int, ids: pd.Index | None) -> np.ndarray:
     """Each row's community, by modularity on UMAP's weights, as in scanpy."""
-    igraph, n = optional("igraph", "leiden"), len(points)
+    igraph = optional("igraph", "leiden")
+    n = len(points)
     graph = (
         neighbors(as_features(points), min(LEIDEN_NEIGHBORS, n - 1), random_state=seed, device="cpu")
         if graph is None

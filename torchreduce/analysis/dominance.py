@@ -9,9 +9,12 @@ from torchreduce.analysis.spaces import some_rows
 from torchreduce.core.chain import Stages
 from torchreduce.dissimilarities.spaces import Space
 
-SAMPLE_ROWS, SAMPLE_CELLS, MOST_COLUMNS = 2000, 2**23, 3
+SAMPLE_ROWS = 2000
+SAMPLE_CELLS = 2**23
+MOST_COLUMNS = 3
 LEAD = 10  # in variance, over every other column
-MOST_VARIANCE, DRAWN_WHOLE = 0.5, 0.9
+MOST_VARIANCE = 0.5
+DRAWN_WHOLE = 0.9
 UNSCALED = ("euclidean", "manhattan", "cosine", "correlation", "braycurtis")
 
 

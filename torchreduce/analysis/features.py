@@ -48,7 +48,7 @@ def markers(x: Any, groups: Any, *, features: Sequence[Any] | None = None) -> pd
         raise ValueError(f"markers needs at least two groups; got {len(classes)}.")
     known = np.flatnonzero(codes >= 0)
     members = scipy.sparse.csc_array((np.ones(len(known)), (codes[known], known)), (len(classes), len(codes)))
-    # Squares are measured from a row, so that an offset costs no digits.
+    # One row is subtracted before squaring, so that a large offset costs no precision.
     origin = 0 if is_sparse(values) else values[0].double().numpy()
     inside = np.zeros((3, len(classes), values.shape[1]))
     for rows, tile in _tiles(values):
@@ -56,11 +56,10 @@ def markers(x: Any, groups: Any, *, features: Sequence[Any] | None = None) -> pd
         for total, part in zip(inside, (offsets, offsets * offsets, tile != 0), strict=True):
             sums = members[:, rows] @ part
             total += sums.toarray() if is_sparse(values) else sums
-    sizes, everyone = members.sum(1)[:, None], inside.sum(1, keepdims=True)
-    (mean, _, share), (other_mean, _, other_share) = (
-        inside / sizes,
-        (everyone - inside) / (len(known) - sizes),
-    )
+    sizes = members.sum(1)[:, None]
+    everyone = inside.sum(1, keepdims=True)
+    mean, _, share = inside / sizes
+    other_mean, _, other_share = (everyone - inside) / (len(known) - sizes)
     deviation = np.sqrt((everyone[1] / len(known) - (everyone[0] / len(known)) ** 2).clip(0))
     score = (mean - other_mean) / np.where(deviation > 0, deviation, np.inf)
     order = np.argsort(-score, axis=1, kind="stable")

@@ -64,8 +64,10 @@ def permanova(
         space = data_space(x, metric, types, device)
         labels = as_labels(groups, space.n).infer_objects()
         known = labels.notna().to_numpy()
-        rows, labels = torch.from_numpy(np.flatnonzero(known)).to(space.rows.device), labels[known]
-        n, count = len(rows), labels.nunique()
+        rows = torch.from_numpy(np.flatnonzero(known)).to(space.rows.device)
+        labels = labels[known]
+        n = len(rows)
+        count = labels.nunique()
         is_measurement = _is_measurement(labels, categorical)
         freedom = 1 if is_measurement else count - 1
         if count < 2 or n <= freedom + 1:
@@ -79,7 +81,8 @@ def permanova(
             width = points.shape[1]
             share = _share_along(points, units) if is_measurement else Grouping(units).share_between(points)
         else:
-            squares, width = _squares(space, rows), n
+            squares = _squares(space, rows)
+            width = n
             share = _share_among(squares, units) if is_measurement else Grouping(units).share_among(squares)
     r2, p = Shuffler(permutations, random_state)(share, units, (freedom + 1) * width)
     if math.isnan(r2):
@@ -113,13 +116,15 @@ def _is_measurement(labels: pd.Series, categorical: bool | str) -> bool:
 
 
 def _share_along(centred: Tensor, units: Units) -> Statistic:
-    total, sums = centred.square().sum(), units.sums(centred)
+    total = centred.square().sum()
+    sums = units.sums(centred)
     return lambda orders: (units.standardised(orders) @ sums).square().sum(1) / total
 
 
 def _share_among(squares: Tensor, units: Units) -> Statistic:
     """The same, from squared dissimilarities."""
-    total, sums = squares.sum() / len(squares), units.pair_sums(squares)
+    total = squares.sum() / len(squares)
+    sums = units.pair_sums(squares)
 
     def share(orders: Tensor) -> Tensor:
         values = units.standardised(orders)
@@ -129,7 +134,8 @@ def _share_among(squares: Tensor, units: Units) -> Statistic:
 
 
 def _squares(space: Space, rows: Tensor) -> Tensor:
-    n, wide = len(rows), space.as_type(torch.float64)
+    n = len(rows)
+    wide = space.as_type(torch.float64)
     require_memory(9 * n * n, rows.device, f"permanova of {n:,} rows", "Test a random sample of the rows.")
     tiles = row_tiles(n, n, rows.device, least=256)
     d = joined((wide.to_rows(wide.take(rows[tile]), rows) for tile in tiles), n)

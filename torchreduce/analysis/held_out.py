@@ -19,7 +19,9 @@ from torchreduce.ops.search.duplicates import fingerprints
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.warning import muted
 
-FOLDS, MOST_ROWS, CHECKED_ROWS = 4, 20_000, 200
+FOLDS = 4
+MOST_ROWS = 20_000
+CHECKED_ROWS = 200
 
 
 class Fold(NamedTuple):
@@ -37,7 +39,7 @@ def saw_labels(model: Any, x: Any, side: Mapping[str, Any]) -> bool:
         return False
     if not hasattr(method.tensors, "embedding_"):
         return True
-    # A training row gets its fitted position, and a new one all but never does.
+    # A row that is placed exactly on a fitted position was a training row.
     x = _as_rows(method, stages.before_method(x))
     rows = np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS)
     with muted(UserWarning):

@@ -6,7 +6,8 @@ from scipy.spatial import KDTree
 
 PIXELS = 200
 BLUR = 0.012  # of the map's width, or more if the points are few
-CLOSE_NEIGHBOR, MOST_ROWS = 5, 20_000
+CLOSE_NEIGHBOR = 5
+MOST_ROWS = 20_000
 SURROUNDINGS = 5  # times the blur
 SHORE = 0.2  # of the greatest density in the surroundings
 FEWEST_ROWS = 6  # in an island
@@ -27,7 +28,8 @@ def islands_on(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
     )
     spacing = np.median(KDTree(drawn).query(points[rows], CLOSE_NEIGHBOR + 1)[0][:, -1])
     blur = max(BLUR, 0.8 * spacing)
-    pixels, ink = tuple((drawn * (PIXELS - 1)).round().astype(int).T), np.zeros((PIXELS, PIXELS))
+    pixels = tuple((drawn * (PIXELS - 1)).round().astype(int).T)
+    ink = np.zeros((PIXELS, PIXELS))
     np.add.at(ink, pixels, 1)
     density = ndimage.gaussian_filter(ink, blur * PIXELS, mode="constant")
     is_land = density > SHORE * ndimage.maximum_filter(density, 1 + 2 * round(SURROUNDINGS * blur * PIXELS))

@@ -38,7 +38,8 @@ def shepard(
     """The data of a Shepard diagram, for all pairs of at most `sample` random rows."""
     data, drawn = data_and_map(x, z, metric, types, device)
     d, e = (pair_values(space, some_rows(data, sample, random_state)) for space in (data, drawn))
-    ranking, fitted = Ranking(d, None, "primary"), torch.empty_like(e)
+    ranking = Ranking(d, None, "primary")
+    fitted = torch.empty_like(e)
     ranking.fit(e, fitted)
     return Shepard(*(values[ranking.order].cpu().numpy() for values in (d, e, fitted)))
 
@@ -72,7 +73,7 @@ def point_stress(
 
     def errors(d: Tensor, e: Tensor) -> Tensor:
         d, e = d.double().mul_(data.unit), e.double().mul_(drawn.unit)
-        if curve is not None:  # between the least and the greatest θ of tied pairs, nothing is amiss
+        if curve is not None:  # tied pairs may lie anywhere in their range of disparities
             knots, fitted = (
                 torch.from_numpy(values).to(d) for values in (curve.dissimilarities, curve.fitted)
             )

@@ -36,7 +36,8 @@ from torchreduce.ops.pairs.ranks import ranks_in_rows
 from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.tiles import row_tiles
 
-PAIR_SAMPLE, LAYOUT_SAMPLE = 1000, 2000
+PAIR_SAMPLE = 1000
+LAYOUT_SAMPLE = 2000
 MOST_RESTORED_CELLS = 2**24
 
 
@@ -78,7 +79,8 @@ def quality(
         data, drawn = data_and_map(fitted_space(model, x, device), z, "euclidean", None, device)
     else:
         data, drawn = data_and_map(x, z, metric or "euclidean", types, device)
-    n, rows = data.n, some_rows(data, sample, random_state)
+    n = data.n
+    rows = some_rows(data, sample, random_state)
     k = max(1, min(k, (n - 1) // 2))
     sums = torch.zeros(3, dtype=torch.float64, device=rows.device)
     for tile in row_tiles(len(rows), n, rows.device, least=128):
@@ -169,7 +171,8 @@ def _layout_scores(data: Space, drawn: Space, sample: int, seed: int) -> dict[st
     }
     if islands.max() < 1:
         return scores
-    sizes, groups = np.bincount(islands[islands >= 0]), groups_of(islands, in_data)
+    sizes = np.bincount(islands[islands >= 0])
+    groups = groups_of(islands, in_data)
     return scores | {
         "size_distortion": size_distortion(in_data, on_map, islands),
         "separate_groups": int(groups.max()) + 1,

@@ -30,21 +30,24 @@ class Units:
     ) -> None:
         codes = np.full(len(values), -1) if subjects is None else pd.factorize(subjects)[0]
         codes = pd.factorize(np.where(codes < 0, -1 - np.arange(len(values)), codes))[0]
-        self.values, self.device = values[np.unique(codes, return_index=True)[1]], device
+        self.values = values[np.unique(codes, return_index=True)[1]]
+        self.device = device
         if (differs := self.values[codes] != values).any():
             assert subjects is not None
             raise ValueError(
                 f"{name} differs within the subject {subjects.iloc[differs.argmax()]!r}, so whole subjects "
                 "cannot be exchanged. Leave subjects out to exchange the rows freely."
             )
-        self.of_row, self.count = torch.from_numpy(codes).to(device), len(self.values)
+        self.of_row = torch.from_numpy(codes).to(device)
+        self.count = len(self.values)
         self.sizes = self.of_row.bincount().double()
 
     def sums(self, table: Tensor) -> Tensor:
         """Of each unit's rows."""
         if self.count == len(table):
             return table
-        starts, members = pad(self.sizes.long().cumsum(0), (1, 0)), self.of_row.argsort(stable=True)
+        starts = pad(self.sizes.long().cumsum(0), (1, 0))
+        members = self.of_row.argsort(stable=True)
         return sparse_product(
             table, csr(starts, members, table.new_ones(len(table)), (self.count, len(table)))
         )
@@ -69,13 +72,15 @@ class Shuffler:
     def __init__(self, permutations: int, seed: int) -> None:
         integer(1).check("permutations", permutations)
         integer(0).check("random_state", seed)
-        self.count, self.seed = permutations, seed
+        self.count = permutations
+        self.seed = seed
 
     def __call__(self, statistic: Statistic, units: Units, cells: int = 0) -> tuple[float, float]:
         """The statistic of the units as they are, and its p-value. A permutation takes `cells`."""
         n, device = units.count, units.device
         observed = float(statistic(torch.arange(n, device=device)[None]))
-        generator, as_good = RandomStream(self.seed, Purpose.PERMUTATIONS).generator, 1
+        generator = RandomStream(self.seed, Purpose.PERMUTATIONS).generator
+        as_good = 1
         for batch in row_tiles(self.count, 4 * n + cells, device):
             orders = generator.permuted(np.tile(np.arange(n), (batch.stop - batch.start, 1)), axis=1)
             as_good += int((statistic(torch.from_numpy(orders).to(device)) >= observed - TIE).sum())
@@ -93,7 +98,8 @@ class Grouping:
 
     def share_between(self, centred: Tensor) -> Statistic:
         """Of the sum of squares of the rows, the share that lies between the groups."""
-        total, sums = centred.square().sum(), self.units.sums(centred)
+        total = centred.square().sum()
+        sums = self.units.sums(centred)
 
         def share(orders: Tensor) -> Tensor:
             members = orders[:, self.order]
@@ -103,7 +109,8 @@ class Grouping:
 
     def share_among(self, squares: Tensor) -> Statistic:
         """The same, from squared dissimilarities."""
-        total, sums = squares.sum() / len(squares), self.units.pair_sums(squares)
+        total = squares.sum() / len(squares)
+        sums = self.units.pair_sums(squares)
 
         def share(orders: Tensor) -> Tensor:
             members = orders[:, self.order]

@@ -63,7 +63,8 @@ def spanning_tree(
 def _shortest_tree(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """Borůvka's method, in tiles: each round joins every group to its nearest other group."""
     n, device, space = space.n, space.rows.device, space.as_type(torch.float64)
-    groups, found = DisjointSet(range(n)), []
+    groups = DisjointSet(range(n))
+    found = []
 
     def measure(rows: slice) -> torch.Tensor:
         return space.to_rows(space.take(rows)).nan_to_num_(torch.inf)

@@ -21,7 +21,8 @@ from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-NEIGHBORS, LOCAL_ROWS = 10, 2000
+NEIGHBORS = 10
+LOCAL_ROWS = 2000
 
 
 @showing_progress("Fitting the variables")
@@ -58,7 +59,8 @@ def fit_variables(
     if unknown := [name for name in categorical if name not in frame]:
         raise ValueError(f"categorical names {listing(unknown)}, but the columns are {listing(list(frame))}.")
     subjects = None if subjects is None else as_labels(subjects, len(points))
-    test, results = Shuffler(permutations, random_state), []
+    test = Shuffler(permutations, random_state)
+    results = []
     for name, column in frame.items():
         known = column.notna().to_numpy()
         is_number = column.dtype.kind in "iufmM" and name not in categorical
@@ -72,7 +74,9 @@ def fit_variables(
 def _fit(
     points: Tensor, column: pd.Series, subjects: pd.Series | None, is_number: bool, test: Shuffler
 ) -> dict[str, float]:
-    n, name, device = len(column), f"The variable {column.name!r}", points.device
+    n = len(column)
+    name = f"The variable {column.name!r}"
+    device = points.device
     if column.nunique() < 2 or not (n > points.shape[1] + 1 if is_number else are_classes(column)):
         return {}
     values = as_measurements(column, name) if is_number else as_classes(column, n)[1]
@@ -101,7 +105,8 @@ def _centres(centred: Tensor, units: Units, test: Shuffler) -> dict[str, float]:
 
 def _patches(points: Tensor, units: Units, is_number: bool, test: Shuffler) -> dict[str, float]:
     """Moran's I for a number. For classes, the neighbours that share a class, beyond chance."""
-    n, k = len(points), max(1, min(NEIGHBORS, len(points) // 5))
+    n = len(points)
+    k = max(1, min(NEIGHBORS, len(points) // 5))
     rows = torch.arange(n + 1, device=points.device)
     near = units.of_row[nearest_first(to_others(euclidean_space(points), rows[:-1]), k)]
     links = csr(rows * k, near.flatten(), points.new_ones(n * k), (n, units.count))

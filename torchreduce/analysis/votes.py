@@ -19,17 +19,16 @@ def label_scores(
     drawn: Space, labels: Any, k: int, sample: int, seed: int, model: Any, x: Any, side: Mapping[str, Any]
 ) -> dict[str, float]:
     """Each row is voted on by the others or, if `model` saw its label, by the rows of a fit without it."""
-    names, device = as_labels(labels, drawn.n), drawn.rows.device
+    names = as_labels(labels, drawn.n)
+    device = drawn.rows.device
     classes = pd.factorize(names, sort=True)[0]
     if not (is_supervised := saw_labels(model, x, side)):
         truth, votes = _votes(drawn, classes, some_rows(drawn, sample, seed).cpu().numpy(), classes, k)
     else:
         truth, votes = classes[:0], classes[:0]
         for rows, z, is_held_out in folds_of(model, x, names, seed, side):
-            space, voters = (
-                euclidean_space(torch.from_numpy(z).to(device)),
-                np.where(is_held_out, -1, classes[rows]),
-            )
+            space = euclidean_space(torch.from_numpy(z).to(device))
+            voters = np.where(is_held_out, -1, classes[rows])
             more = _votes(space, classes[rows], np.flatnonzero(is_held_out)[:sample], voters, k)
             truth, votes = np.r_[truth, more[0]], np.r_[votes, more[1]]
             if len(truth) >= sample:
@@ -50,7 +49,8 @@ def _votes(
 
     A tie goes to the first class.
     """
-    rows, k = rows[classes[rows] >= 0], min(k, int((voters >= 0).sum()) - 1)
+    rows = rows[classes[rows] >= 0]
+    k = min(k, int((voters >= 0).sum()) - 1)
     if k < 1 or len(rows) == 0:
         return classes[:0], classes[:0]
     asked, is_silent = (torch.from_numpy(part).to(drawn.rows.device) for part in (rows, voters < 0))

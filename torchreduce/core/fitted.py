@@ -68,7 +68,8 @@ class FittedModule(nn.Module):
     def add_fitted(self, fitted: Fitted) -> None:
         """Keep more with what was learned. It is saved with the rest, and the next fit drops it."""
         gives_arrays = fitted.get("gives_arrays_", getattr(self, "gives_arrays_", False))
-        prefix, plain = "_" if gives_arrays else "", list(self._plain_names)
+        prefix = "_" if gives_arrays else ""
+        plain = list(self._plain_names)
         for name, value in fitted.items():
             if isinstance(value, Tensor):
                 self.register_buffer(prefix + name, value.contiguous())
@@ -102,7 +103,8 @@ class FittedModule(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.endswith("_") and (hidden := self.__dict__.get("_buffers", {}).get(f"_{name}")) is not None:
             given = value.detach() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-            name, value = f"_{name}", given.to(hidden)
+            name = f"_{name}"
+            value = given.to(hidden)
         super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:

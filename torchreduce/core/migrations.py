@@ -18,8 +18,6 @@ def upgraded(plain: Fitted, tensors: dict[str, Tensor]) -> Fitted:
     if "kl_divergence_" in tensors and len(tensors["embedding_"]) > 3000:
         shortcut = "repulsion that may be approximate"
     if "fill_" in tensors:  # preprocessing, which kept every column
-        plain, tensors["features_"] = (
-            plain | {"total_": None},
-            torch.arange(len(tensors["fill_"]), device=tensors["fill_"].device),
-        )
+        plain = plain | {"total_": None}
+        tensors["features_"] = torch.arange(len(tensors["fill_"]), device=tensors["fill_"].device)
     return plain | {"approximation_": shortcut}

@@ -53,7 +53,8 @@ class PairwiseReducer(Reducer):
         return coding.encode_all(x, self.keeps_sparse)
 
     def _learn_from_rows(self, problem: Problem) -> None:
-        x, is_matrix = problem.rows.whole(), problem.learned["coding_"]["metric"] == "precomputed"
+        x = problem.rows.whole()
+        is_matrix = problem.learned["coding_"]["metric"] == "precomputed"
         if not is_matrix:  # the model keeps the rows, and the fit works on scaled copies
             advice = "Reduce the columns with PCA first."
             require_memory(4 * stored_values(x).nbytes, x.device, type(self).__name__, advice)
@@ -81,7 +82,8 @@ class PairwiseReducer(Reducer):
         yield from self.placing.diagnostics(self)
 
     def training_space(self) -> Space:
-        coding, rows = self._coding(self.__dict__), self.tensors.training_rows_
+        coding = self._coding(self.__dict__)
+        rows = self.tensors.training_rows_
         if hasattr(fitted := self.tensors, "training_starts_"):
             shape = len(fitted.embedding_), self.n_features_in_
             rows = csr(fitted.training_starts_, fitted.training_columns_, rows[:, 0], shape)
@@ -96,7 +98,8 @@ class PairwiseReducer(Reducer):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         ready = self.__dict__.get("coding_", {"metric": self.metric})["metric"] == "precomputed"
-        tags.input_tags.pairwise, tags.input_tags.sparse = ready, not ready
+        tags.input_tags.pairwise = ready
+        tags.input_tags.sparse = not ready
         tags.input_tags.positive_only = ready or self.metric in COUNTED + COMPOSITIONAL
         tags.input_tags.allow_nan = ready or self.metric in COUNTED + MIXED
         return tags
@@ -109,7 +112,9 @@ def first_duplicates(problem: Problem) -> Tensor:
 
 def given_start(init: Any, problem: Problem, n_components: int) -> Tensor:
     """A start that the user supplied, as float64."""
-    start, n, device = as_matrix(init).detach(), len(problem.rows), problem.device
+    start = as_matrix(init).detach()
+    n = len(problem.rows)
+    device = problem.device
     if (places := matching_rows(init, problem.index, "init", "X")) is not None:
         start = start[places]
     if start.shape != (n, n_components):

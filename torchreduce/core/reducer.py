@@ -94,7 +94,9 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         self, n_components: Any = 2, device: str | torch.device = "auto", verbose: bool | str = "auto"
     ) -> None:
         FittedModule.__init__(self)
-        self.n_components, self.device, self.verbose = n_components, device, verbose
+        self.n_components = n_components
+        self.device = device
+        self.verbose = verbose
 
     @property
     def placing(self) -> Placing:

@@ -109,7 +109,9 @@ class Solver(abc.ABC):
         return {"version": self.version} | {name: getattr(self, name) for name in self._saved_types()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state, types, owner = on_device(state, self.device), self._saved_types(), type(self).__name__
+        state = on_device(state, self.device)
+        types = self._saved_types()
+        owner = type(self).__name__
         if (version := state.pop("version", 1)) > self.version:
             raise ValueError(f"The checkpoint has version {version} of {owner}'s state. Upgrade torchreduce.")
         state = self.upgrade(state, version) if version < self.version else state
@@ -142,10 +144,13 @@ class DirectSolver(Solver):
     fitted: Saved[Fitted]
 
     def __init__(self, solve: Callable[[], Fitted], device: torch.device) -> None:
-        self.solve, self.device, self.fitted = solve, device, {}
+        self.solve = solve
+        self.device = device
+        self.fitted = {}
 
     def step(self) -> None:
-        self.fitted, self.done = self.solve(), True
+        self.fitted = self.solve()
+        self.done = True
 
     def result(self) -> Fitted:
         return self.fitted

@@ -45,12 +45,15 @@ class MNIST(TableDataModule):
     ) -> None:
         super().__init__(subset, seed)
         one_of("train", "test", "all").check("data.split", split)
-        self.root, self.split, self.download = Path(root).expanduser(), split, download
+        self.root = Path(root).expanduser()
+        self.split = split
+        self.download = download
 
     def prepare_data(self) -> None:
         from torchvision.datasets.utils import extract_archive  # noqa: PLC0415  # slow to import
 
-        raw, archives = self.root / self.dataset_name / "raw", [name for name, _ in self._dataset().resources]
+        raw = self.root / self.dataset_name / "raw"
+        archives = [name for name, _ in self._dataset().resources]
         try:
             for archive in (raw / name for name in archives):
                 if archive.exists() and not archive.with_suffix("").exists():

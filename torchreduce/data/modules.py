@@ -15,7 +15,8 @@ class TableDataModule:
     table: Table
 
     def __init__(self, subset: int | None = None, seed: int = 0) -> None:
-        self.subset, self.seed = subset, seed
+        self.subset = subset
+        self.seed = seed
 
     def prepare_data(self) -> None:
         """Download, if there is need. One process on each machine calls it."""

@@ -98,7 +98,8 @@ class Coding:
         if metric not in SCALED:
             return cls(metric)
         matrix = as_matrix(x, sparse=True).detach()
-        data, parts = Centred(matrix), (dense_rows(matrix, tile) for tile in tiles_of(matrix, 256))
+        data = Centred(matrix)
+        parts = (dense_rows(matrix, tile) for tile in tiles_of(matrix, 256))
         ends = torch.stack([torch.stack([part.amin(0), part.amax(0)]) for part in parts]).double()
         spans = ends[:, 1].amax(0) - ends[:, 0].amin(0)
         scale = data.deviation if metric == "euclidean_sd" else spans
@@ -220,10 +221,13 @@ class Coding:
 
 def _pseudocount(matrix: Tensor) -> float:
     """Nothing if no cell is 0, and otherwise one count. Among shares, the least value stands for that."""
-    present, least, is_whole = 0, math.inf, True
+    present = 0
+    least = math.inf
+    is_whole = True
     for tile in tiles_of(matrix):
         values = stored_values(take_rows(matrix, tile))
         if len(values := values[values > 0]):
-            present, least = present + len(values), min(least, float(values.min()))
+            present = present + len(values)
+            least = min(least, float(values.min()))
             is_whole = is_whole and not values.frac().any()
     return 0.0 if present == math.prod(matrix.shape) else 1.0 if is_whole else least

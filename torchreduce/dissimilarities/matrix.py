@@ -44,7 +44,8 @@ def dissimilarity(
     (one_of(*METRICS) | FUNCTION).check("metric", metric)
     METRIC_RULES["types"].check("types", types)
     DEVICE.check("device", device)
-    x, y = coerce_input(x), None if y is None else coerce_input(y)
+    x = coerce_input(x)
+    y = None if y is None else coerce_input(y)
     needs_grad = torch.is_grad_enabled() and any(isinstance(t, Tensor) and t.requires_grad for t in (x, y))
     with full_precision(needs_grad):
         table, split = (x, None) if y is None else _stack(x, y, metric)
@@ -64,7 +65,8 @@ def dissimilarity(
 
 def _matrix(given: Tensor, split: int | None, coding: Coding, device: torch.device) -> Tensor:
     """Of the rows before `split` to those after it, on the device that they came from."""
-    rows, home = moved(given, device), given.device
+    rows = moved(given, device)
+    home = given.device
     first, second = rows[:split], rows[split:]
     advice = "Ask for a block of rows at a time, or give a method the rows and the metric."
     size = len(first) * len(second) * rows.element_size()

@@ -53,7 +53,8 @@ def learn_columns(frame: pd.DataFrame, types: Mapping[Any, Any]) -> list[Column]
     declared = {str(name): kind for name, kind in types.items()}
     if unknown := sorted(declared.keys() - set(map(str, frame.columns))):
         raise ValueError(f"types names {listing(unknown)}, but the columns are {listing(list(frame))}.")
-    kinds, columns = [declared.get(str(name)) for name in frame.columns.tolist()], dict[int, Column]()
+    kinds = [declared.get(str(name)) for name in frame.columns.tolist()]
+    columns = dict[int, Column]()
     for positions, block in numeric_blocks.blocks_of(frame):
         columns |= numeric_blocks.learn(block, {position: kinds[position] for position in positions})
     return [
@@ -71,13 +72,15 @@ def _learn_column(frame: pd.DataFrame, position: int, declared: dict[str, Any]) 
     if RULES[column["type"]] == distances.INTERVAL:
         numbers = _encode_column(frame, position, column)
         if len(seen := numbers[~np.isnan(numbers)]):
-            column["low"], column["span"] = float(seen.min()), float(np.ptp(seen))
+            column["low"] = float(seen.min())
+            column["span"] = float(np.ptp(seen))
     return column
 
 
 def encode_columns(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray:
     """Float64 codes, with NaN where a value is missing and ranges scaled to 1."""
-    codes, is_done = np.empty(frame.shape), np.zeros(frame.shape[1], bool)
+    codes = np.empty(frame.shape)
+    is_done = np.zeros(frame.shape[1], bool)
     for positions, block in numeric_blocks.blocks_of(frame):
         codes.T[positions], is_done[positions] = numeric_blocks.encode(block, [columns[i] for i in positions])
     for position in np.flatnonzero(~is_done).tolist():
@@ -138,14 +141,19 @@ def _levels(values: pd.Series, kind: Any) -> list[Any]:
 
 
 def _encode_column(frame: pd.DataFrame, position: int, column: Column) -> np.ndarray:
-    values, kind, levels = frame.iloc[:, position], column["type"], column["levels"]
+    values = frame.iloc[:, position]
+    kind = column["type"]
+    levels = column["levels"]
     if kind == "numeric":
-        numbers, expected = _as_numbers(values), "a finite number"
+        numbers = _as_numbers(values)
+        expected = "a finite number"
     elif kind == "asymmetric_binary":
-        numbers, expected = _as_numbers(values), "0, 1, True or False"
+        numbers = _as_numbers(values)
+        expected = "0, 1, True or False"
         numbers = np.where(np.isin(numbers, (0, 1)), numbers, np.nan)
     else:
-        numbers, expected = _as_codes(values, levels, kind == "ordinal"), f"one of {listing(levels)}"
+        numbers = _as_codes(values, levels, kind == "ordinal")
+        expected = f"one of {listing(levels)}"
     if (wrong := ~np.isfinite(numbers) & values.notna().to_numpy()).any():
         row = int(wrong.argmax())
         raise ValueError(

@@ -45,10 +45,13 @@ def learn(block: np.ndarray, kinds: dict[int, Any]) -> dict[int, Column]:
     is_level = ~np.isnan(ordered)
     is_level[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     is_binary = ((block == 0) | (block == 1) | np.isnan(block)).all(1).tolist()
-    lows, highs = ordered[:, 0].tolist(), np.fmax.reduce(ordered, axis=1).tolist()
+    lows = ordered[:, 0].tolist()
+    highs = np.fmax.reduce(ordered, axis=1).tolist()
     is_nominal = np.array([isinstance(kind, str) and kind == "nominal" for kind in kinds.values()])
     is_level &= is_nominal[:, None]
-    levels, ends, columns = ordered[is_level].tolist(), [0, *is_level.sum(1).cumsum().tolist()], {}
+    levels = ordered[is_level].tolist()
+    ends = [0, *is_level.sum(1).cumsum().tolist()]
+    columns = {}
     for row, (position, kind) in enumerate(kinds.items()):
         if is_nominal[row]:
             columns[position] = Column(type=kind, levels=levels[ends[row] : ends[row + 1]], low=0, span=1)
@@ -62,9 +65,11 @@ def learn(block: np.ndarray, kinds: dict[int, Any]) -> dict[int, Column]:
 
 def encode(block: np.ndarray, columns: list[Column]) -> tuple[np.ndarray, np.ndarray]:
     """Float64 codes, and which columns they are right for."""
-    values, kinds = block.astype(float), np.array([column["type"] for column in columns])
+    values = block.astype(float)
+    kinds = np.array([column["type"] for column in columns])
     lows, spans = np.array([(column["low"], column["span"]) for column in columns], float).T[..., None]
-    codes, missing = (values - lows) / np.where(spans == 0, 1, spans), np.isnan(values)
+    codes = (values - lows) / np.where(spans == 0, 1, spans)
+    missing = np.isnan(values)
     is_done = (kinds == "numeric") & ((spans[:, 0] != 0) | ~codes.any(1))
     if (binary := kinds == "asymmetric_binary").any():
         is_done |= binary & ((values == 0) | (values == 1) | missing).all(1)
@@ -73,7 +78,8 @@ def encode(block: np.ndarray, columns: list[Column]) -> tuple[np.ndarray, np.nda
     ]
     if nominal:
         places, is_known = _places_among(values[nominal], [columns[row]["levels"] for row in nominal])
-        codes[nominal], is_done[nominal] = places, (is_known | missing[nominal]).all(1)
+        codes[nominal] = places
+        is_done[nominal] = (is_known | missing[nominal]).all(1)
     return np.where(missing, np.nan, codes), is_done
 
 
@@ -86,6 +92,7 @@ def _places_among(values: np.ndarray, levels: list[list[Any]]) -> tuple[np.ndarr
     counts = np.fromiter(map(len, levels), int)
     padded = np.full((len(levels), 1 + counts.max()), np.inf)
     padded[np.arange(padded.shape[1]) < counts[:, None]] = list(itertools.chain.from_iterable(levels))
-    (ordered, order), wanted = torch.from_numpy(padded).sort(), torch.from_numpy(values)
+    ordered, order = torch.from_numpy(padded).sort()
+    wanted = torch.from_numpy(values)
     found = torch.searchsorted(ordered, wanted).clamp_max_(padded.shape[1] - 1)
     return order.gather(1, found).numpy(), (ordered.gather(1, found) == wanted).numpy()

@@ -84,13 +84,16 @@ class TableSpace(Space):
     """Encoded rows of a table, under a metric."""
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
-        self.rows, self.n, self.rules = rows, len(rows), coding.rules(rows)
+        self.rows = rows
+        self.n = len(rows)
+        self.rules = coding.rules(rows)
         self.input_dtype = self.dtype = rows.dtype
-        self.is_euclidean, self.is_angular = coding.metric in EUCLIDEAN, coding.metric in ANGULAR
+        self.is_euclidean = coding.metric in EUCLIDEAN
+        self.is_angular = coding.metric in ANGULAR
         self.has_coordinates = self.is_euclidean or self.is_angular
         has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
         self.unit = distance_unit(rows) if has_units else 1.0
-        # Measured from a row, a constant column is zero however small the unit.
+        # Subtracting one row makes a constant column zero, so that a small unit cannot overflow it.
         self._origin = rows[0] if has_units else rows.new_zeros(())
 
     def to_rows(self, queries: Tensor, among: Tensor | None = None) -> Tensor:
@@ -107,9 +110,8 @@ class TableSpace(Space):
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         if self.has_coordinates and 2 * len(offsets) + 2 > self.n <= self.rows.shape[1]:
-            return matrix_at_offsets(
-                self.to_rows(self.rows), order, offsets
-            )  # wide rows: products are quicker
+            # For wide rows, matrix products are quicker.
+            return matrix_at_offsets(self.to_rows(self.rows), order, offsets)
         return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
 
     def index(self, query_count: int) -> Index:
@@ -155,7 +157,8 @@ class MatrixSpace(Space):
     """A ready matrix. To place new rows only its size and unit are needed, so `rows` may be empty."""
 
     def __init__(self, rows: Tensor, unit: float | None = None) -> None:
-        self.rows, self.n = rows, rows.shape[1]
+        self.rows = rows
+        self.n = rows.shape[1]
         self.input_dtype = self.dtype = rows.dtype
         self.unit = unit or float(power_of_two_unit(max(t.nan_to_num().max() for t in rows.split(256))))
 
@@ -167,7 +170,8 @@ class MatrixSpace(Space):
 
 
 def matrix_at_offsets(matrix: Tensor, order: Tensor, offsets: Tensor) -> Tensor:
-    result, twice = matrix.new_empty(len(offsets), len(order)), order.repeat(2)
+    result = matrix.new_empty(len(offsets), len(order))
+    twice = order.repeat(2)
     for start in range(0, len(offsets), 64):
         partners = twice.unfold(0, len(order), 1)[offsets[start : start + 64]]
         result[start : start + 64] = matrix[order, partners]
@@ -189,7 +193,9 @@ class FunctionSpace(Space):
     """Rows under a function that compares two batches of them, giving (len(first), len(second))."""
 
     def __init__(self, rows: Tensor, compare: Callable[[Tensor, Tensor], Tensor]) -> None:
-        self.rows, self.n, self.compare = rows, len(rows), compare
+        self.rows = rows
+        self.n = len(rows)
+        self.compare = compare
         self.input_dtype = self.dtype = rows.dtype
         self.unit = float(
             power_of_two_unit(compare(rows[:1], rows[:: max(1, len(rows) // 256)]).nan_to_num().max())
@@ -208,7 +214,9 @@ class SparseSpace(Space):
     """
 
     def __init__(self, rows: Tensor, coding: Coding) -> None:
-        self.rows, self.n, self.coding = rows, rows.shape[0], coding
+        self.rows = rows
+        self.n = rows.shape[0]
+        self.coding = coding
         self.input_dtype = self.dtype = rows.dtype
         self._squares = row_sums(with_values(rows, rows.values().double().square()))
         self.is_euclidean = coding.metric == "euclidean"

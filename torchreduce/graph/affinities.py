@@ -60,7 +60,8 @@ def symmetric(
     order: Tensor, indices: Tensor, weights: Tensor, shard: Shard, is_fuzzy: bool = False
 ) -> Affinities:
     """A + Aᵀ, less their product if `is_fuzzy`. A has `weights` from our points to the rows `indices`."""
-    n, incoming = len(order), None
+    n = len(order)
+    incoming = None
     indices = order.argsort().int().index_select(0, indices.flatten()).view_as(indices)
     for first, targets, values in zip(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True

@@ -13,7 +13,8 @@ from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-NOISE_COLUMNS, LEAST_STEPS = 32, 32
+NOISE_COLUMNS = 32
+LEAST_STEPS = 32
 SAMPLE_PER_CELL, ROUNDS = 16, 2  # of k-means
 
 
@@ -37,7 +38,8 @@ def through_landmarks(graph: Graph, count: int, seed: int, device: torch.device)
 
     The cells are k-means of random numbers that the walk has averaged, so their rows have like walks.
     """
-    n, draws = graph.shape[0], RandomStream(seed, Purpose.KERNEL_LANDMARKS)
+    n = graph.shape[0]
+    draws = RandomStream(seed, Purpose.KERNEL_LANDMARKS)
     walk = moved(as_matrix(as_chances(graph).astype(np.float32), sparse=True), device)
     points = draws.normal(n, NOISE_COLUMNS, like=walk.values())
     for _ in range(max(LEAST_STEPS, round(10 * (n / count) ** 0.5))):  # enough to cross a cell

@@ -13,11 +13,14 @@ from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import row_tiles
 
-CHECKED_ROWS, FEWEST_ROWS = 256, 20
-SAME, FAR_OFF = 1e-3, 0.5  # the errors of a distance, of which the first allows for rounding
-MANY_EDGES, NEAREST, POOR_RECALL = 0.1, 5, 0.3
+CHECKED_ROWS = 256
+FEWEST_ROWS = 20
+SAME, FAR_OFF = 1e-3, 0.5  # relative errors of a distance: rounding alone, and clearly wrong
+MANY_EDGES = 0.1
+NEAREST = 5
+POOR_RECALL = 0.3
 SAME_UNIT = 0.04
-# The share of all the rows that are nearer than a row's first neighbour. Of other rows, it is a half.
+# The share of all rows that are nearer than a row's first neighbour. In a graph of other rows it is 0.5.
 RANDOM_RANK = 0.42
 ADVICE = "Find the graph again, after any sorting or filtering of the rows."
 
@@ -43,7 +46,8 @@ def verified(graph: Neighbors, space: Space) -> tuple[float, bool]:
     A graph of other rows is refused. One may come from another form of the same rows, as scanpy's comes from
     their principal components. Its neighbours are then still nearer than rows taken at random.
     """
-    n, device = space.n, graph.indices.device
+    n = space.n
+    device = graph.indices.device
     rows = RandomStream(0, Purpose.RECALL_SAMPLE).subset(n, CHECKED_ROWS, device)
     parts = [_measured(graph, space, rows[tile]) for tile in row_tiles(len(rows), n, device, least=64)]
     measured, truth, ranks = (torch.cat(part).cpu().double() for part in zip(*parts, strict=True))
@@ -52,20 +56,18 @@ def verified(graph: Neighbors, space: Space) -> tuple[float, bool]:
         return graph.recall, False
     recall = float((measured <= truth[:, -1:] * (1 + 1e-5))[is_known].float().mean())
     is_among_nearest = measured[:, :NEAREST] <= truth[:, :NEAREST][:, -1:] * (1 + 1e-5)
-    listed, measured, truth = listed[is_known], measured[is_known], truth[is_known]
+    listed = listed[is_known]
+    measured = measured[is_known]
+    truth = truth[is_known]
     errors = (measured - listed).abs() / (listed + listed.mean()).clamp_min(1e-30)
     if errors.max() <= SAME:
         return recall if math.isnan(graph.recall) else graph.recall, True
     quartiles = listed.new_tensor([0.25, 0.5, 0.75])
     is_same_unit = torch.allclose(listed.quantile(quartiles), truth.quantile(quartiles), SAME_UNIT, 0)
     is_partly_exact = (errors[listed > 0] <= SAME).float().mean() >= MANY_EDGES
-    if (
-        (is_partly_exact and errors.max() > FAR_OFF)  # some of the rows have changed
-        or (
-            is_same_unit and is_among_nearest.float().mean() < POOR_RECALL
-        )  # they have changed places within their clusters
-        or (n >= FEWEST_ROWS and ranks.mean() > RANDOM_RANK)
-    ):
+    some_rows_changed = is_partly_exact and errors.max() > FAR_OFF
+    rows_moved_within_clusters = is_same_unit and is_among_nearest.float().mean() < POOR_RECALL
+    if some_rows_changed or rows_moved_within_clusters or (n >= FEWEST_ROWS and ranks.mean() > RANDOM_RANK):
         row = rows[int(is_known.nonzero()[errors.argmax(), 0])]
         raise ValueError(
             f"graph is not a graph of these rows: the neighbours that it lists for row {row_name(row)}, "

@@ -68,7 +68,8 @@ class NeighborGraph:
             raise ValueError(
                 "A neighbour graph needs a square sparse matrix, such as adata.obsp['distances']."
             )
-        entries, n = scipy.sparse.coo_array(matrix), matrix.shape[0]
+        entries = scipy.sparse.coo_array(matrix)
+        n = matrix.shape[0]
         if _holds_weights(entries):
             raise ValueError(
                 "The matrix holds weights, in which 1 is the nearest, and not distances. Pass "
@@ -78,14 +79,13 @@ class NeighborGraph:
         order = order[entries.row[order] != entries.col[order]]
         rows = entries.row[order]
         counts = np.bincount(rows, minlength=n)
-        slots, k = np.arange(len(rows)) - (counts.cumsum() - counts)[rows], int(np.median(counts))
+        slots = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        k = int(np.median(counts))
         indices = np.full((n, k), -1, np.int64)
         distances = np.full((n, k), np.inf, np.result_type(entries.dtype, np.float32))
         kept = slots < k
-        indices[rows[kept], slots[kept]], distances[rows[kept], slots[kept]] = (
-            entries.col[order[kept]],
-            entries.data[order[kept]],
-        )
+        indices[rows[kept], slots[kept]] = entries.col[order[kept]]
+        distances[rows[kept], slots[kept]] = entries.data[order[kept]]
         return cls(indices, distances)
 
 
@@ -178,11 +178,10 @@ def checked_graph(graph: Any, n: int, metric: str, device: torch.device) -> Neig
         raise ValueError("graph's indices must be integers.")
     if graph.metric not in (None, metric):
         raise ValueError(f"graph was found with metric={graph.metric!r}, but the method has {metric!r}.")
-    indices, distances = (
-        indices.to(device, torch.int64),
-        distances.detach().to(device, float_type(distances.dtype)),
-    )
-    rows, absent = torch.arange(n, device=device)[:, None], (indices == -1) & distances.isposinf()
+    indices = indices.to(device, torch.int64)
+    distances = distances.detach().to(device, float_type(distances.dtype))
+    rows = torch.arange(n, device=device)[:, None]
+    absent = (indices == -1) & distances.isposinf()
     ordered = indices.sort(1).values
     faults = {
         f"an index outside 0 to {n - 1}": ((indices < 0) | (indices >= n)) & ~absent,

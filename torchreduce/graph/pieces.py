@@ -17,18 +17,18 @@ GAP = 0.25  # between two pieces, as a share of the usual piece's width
 
 def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, Graph]]:
     """The rows and the float64 graph of each piece, largest first. An edge below `weakest` joins nothing."""
-    order, (starts, columns, values) = (
-        affinities.order.cpu().numpy(),
-        (t.cpu().numpy() for t in affinities.weights),
-    )
+    order = affinities.order.cpu().numpy()
+    starts, columns, values = (t.cpu().numpy() for t in affinities.weights)
     graph = scipy.sparse.csr_array((values.astype(float), columns, starts), (len(order),) * 2)
     count, piece = connected_components(graph >= weakest if weakest else graph, connection="strong")
     if count == 1:
         yield order, graph
         return
-    sizes, firsts = np.bincount(piece), np.unique(piece[order.argsort()], return_index=True)[1]
+    sizes = np.bincount(piece)
+    firsts = np.unique(piece[order.argsort()], return_index=True)[1]
     ranking = np.lexsort((firsts, -sizes))
-    places, ends = ranking.argsort()[piece].argsort(kind="stable"), sizes[ranking].cumsum()
+    places = ranking.argsort()[piece].argsort(kind="stable")
+    ends = sizes[ranking].cumsum()
     graph = graph[places][:, places]
     for own in map(slice, ends - sizes[ranking], ends):
         yield order[places[own]], graph[own, own]
@@ -39,7 +39,8 @@ def side_by_side(maps: list[Tensor]) -> Tensor:
     lows, highs = (
         torch.stack(ends).cpu().numpy() for ends in zip(*(z.aminmax(dim=0) for z in maps), strict=True)
     )
-    sizes, corners = highs - lows, np.zeros_like(lows)
+    sizes = highs - lows
+    corners = np.zeros_like(lows)
     widths = sizes.max(1)
     gap = GAP * (np.median(widths[widths > 0]) if widths.any() else 1)
     is_plane = sizes.shape[1] > 1
@@ -47,9 +48,12 @@ def side_by_side(maps: list[Tensor]) -> Tensor:
     left = top = height = 0.0
     for corner, size in zip(corners, sizes, strict=True):
         if left and left + size[0] / 2 > row_length:
-            left, top, height = 0.0, top - height - gap, 0.0
+            left = 0.0
+            top = top - height - gap
+            height = 0.0
         corner[:] = -size / 2
         corner[:2] = (left, top - size[1]) if is_plane else left
-        left, height = left + size[0] + gap, max(height, size[1] if is_plane else 0)
+        left = left + size[0] + gap
+        height = max(height, size[1] if is_plane else 0)
     middle = (corners.min(0) + (corners + sizes).max(0)) / 2
     return torch.from_numpy(corners - middle - lows).to(maps[0].device)

@@ -11,10 +11,11 @@ from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-LEAST_RECALL, AIMED_RECALL = 0.95, 0.962
+LEAST_RECALL = 0.95
+AIMED_RECALL = 0.962
 RECALL_SAMPLE = 384
-FIRST_BAND, COMPARED_NEIGHBORS = 256, 5  # of the search for outliers
-QUICK_WORK = 2e9  # n² (p + 20), below which an exact search takes no longer than planning another
+FIRST_BAND, COMPARED_NEIGHBORS = 256, 5  # in the exact search for outliers' neighbours
+QUICK_WORK = 2e9  # below this n² (p + 20), an exact search is as quick as planning an approximate one
 
 
 class Neighbors(NamedTuple):
@@ -33,7 +34,9 @@ def find_neighbors(
 
     The result does not depend on the number of processes.
     """
-    index, k, probe_radius = space.index(space.n), min(k, space.n - 1), 1.0
+    index = space.index(space.n)
+    k = min(k, space.n - 1)
+    probe_radius = 1.0
     order, share = shard.agreed(index.order), shard.share(space.n)
     is_large = exact is False or space.n**2 * (space.rows.shape[1] + 20) > QUICK_WORK
     if exact is not True and is_large and space.has_coordinates:
@@ -64,12 +67,14 @@ def _search_outliers_again(index: Index, found: Neighbors, shard: Shard) -> None
     exactly. Ever larger bands of them follow, until one turns out to have been found well enough.
     """
     order, indices, distances, _ = found
-    (n, k), share = (len(order), indices.shape[1]), shard.share(len(order))
+    n, k = (len(order), indices.shape[1])
+    share = shard.share(len(order))
     radii = shard.gather(distances[:, -1].contiguous(), n)
     around = radii[order.argsort()][indices[:, :COMPARED_NEIGHBORS]].amin(1)
     ratios = shard.gather((distances[:, -1] / around).nan_to_num(0), n)
     ranks = torch.minimum(*(s.argsort(descending=True, stable=True).argsort() for s in (radii, ratios)))
-    done, limit = 0, max(FIRST_BAND, n // 400)
+    done = 0
+    limit = max(FIRST_BAND, n // 400)
     while done < n:
         is_in_band = (ranks >= done) & (ranks < limit)
         own = is_in_band[share].nonzero()[:, 0]
@@ -78,7 +83,8 @@ def _search_outliers_again(index: Index, found: Neighbors, shard: Shard) -> None
             distances[own], indices[own] = index.search(k, order[share][own])
         if _count_right(rough, distances[own], shard) >= LEAST_RECALL * k * int(is_in_band.sum()):
             return
-        done, limit = limit, 2 * limit
+        done = limit
+        limit = 2 * limit
 
 
 def _count_right(found: Tensor, truth: Tensor, shard: Shard) -> int:

@@ -23,10 +23,11 @@ CEILINGS = {
     "hellinger": math.sqrt(2),
 }
 ROUNDING = 1e-6
-SAMPLE_ROWS, FEW_ROWS = 256, 30
-FAR, FAR_AMONG_FEW = 5, 20  # times a wide gap between neighbours
-TIED_SHARE = 0.05  # of the pairs, which shows that their dissimilarity is the greatest possible
-COMPANIONS = 5  # the nearest rows, most of which are far rows too in a cluster that is merely loose
+SAMPLE_ROWS = 256
+FEW_ROWS = 30
+FAR, FAR_AMONG_FEW = 5, 20  # a row is far if its nearest is so many times the wide gap away
+TIED_SHARE = 0.05  # if this share of the pairs ties at the top, no dissimilarity can be greater
+COMPANIONS = 5  # a far row is in a loose cluster if most of its nearest so many are far rows too
 RING = (1.25, 1.5)  # times the radius of the map
 
 
@@ -45,11 +46,12 @@ class Limits(NamedTuple):
         """From a sample of a fixed size, so that the limits do not shrink as the data grows."""
         rows = torch.arange(0, space.n, -(-space.n // SAMPLE_ROWS), device=space.rows.device)
         pairs = space.to_rows(space.take(rows), rows).fill_diagonal_(0).nan_to_num(0, 0).cpu()
-        ceiling, largest = cls.of_metric(metric, space.unit).ceiling, float(pairs.max()) * (1 - ROUNDING)
+        ceiling = cls.of_metric(metric, space.unit).ceiling
+        largest = float(pairs.max()) * (1 - ROUNDING)
         if largest == 0:
             return cls(ceiling)
         gaps = pairs.where(pairs > 0, largest).amin(1).sort(descending=True).values
-        wide_gap = float(gaps[1 + len(gaps) // 100])  # past a few outliers of the sample's own
+        wide_gap = float(gaps[1 + len(gaps) // 100])  # the widest but for the sample's own outliers
         if len(rows) < FEW_ROWS:
             return cls(ceiling, FAR_AMONG_FEW * wide_gap)
         if (pairs >= largest).float().mean() >= TIED_SHARE:
@@ -62,7 +64,8 @@ class Limits(NamedTuple):
     def related(self, neighbors: Neighbors, shard: Shard) -> Neighbors:
         """With infinity for each pair that has nothing in common, and for each edge of a far row."""
         order, indices, distances, _ = neighbors
-        n, distances = len(order), self.below_ceiling(distances)
+        n = len(order)
+        distances = self.below_ceiling(distances)
         is_own_far = distances[:, 0] >= self.far
         if not (is_far := shard.gather(is_own_far, n)).any():
             return neighbors._replace(distances=distances)
@@ -93,7 +96,8 @@ def on_ring(z: Tensor, fingerprints: Tensor) -> Tensor:
     """Places around the map `z`. They are scattered by the rows' hashes, since a heap would be a cluster."""
     centre, radius = _centre_and_radius(z)
     turn, step = (((fingerprints >> shift) & 0xFFFFFF).double() / 2**24 for shift in (0, 24))
-    lengths, angles = radius * (RING[0] + step * (RING[1] - RING[0])), 2 * math.pi * turn
+    lengths = radius * (RING[0] + step * (RING[1] - RING[0]))
+    angles = 2 * math.pi * turn
     places = centre.double().repeat(len(fingerprints), 1)
     if z.shape[1] > 1 and z[:, 1].any():
         places[:, :2] += lengths[:, None] * torch.stack([angles.cos(), angles.sin()], dim=1)

@@ -32,15 +32,20 @@ class Batches:
 
     def tiles(self) -> Iterator[Tensor]:
         """One pass over the rows, some millions of cells at a time."""
-        waiting, cells, self.labels, is_empty = [], 0, [], True
+        waiting = []
+        cells = 0
+        self.labels = []
+        is_empty = True
         for batch in self.loader:
             rows, labels = rows_and_labels(batch)
             waiting.append(rows)
             self.labels += labels
-            cells, is_empty = cells + rows.numel(), False
+            cells = cells + rows.numel()
+            is_empty = False
             if cells >= TILE_CELLS:
                 yield torch.cat(waiting)
-                waiting, cells = [], 0
+                waiting = []
+                cells = 0
         if is_empty:
             raise ValueError("The data set gave no rows.")
         if waiting:
@@ -120,7 +125,8 @@ def rows_and_labels(batch: Any) -> tuple[torch.Tensor, list[Any]]:
     if isinstance(batch, Mapping):
         batch = [batch.get("x"), batch.get("y", [])]
     parts: list[Any] = [batch] if isinstance(batch, torch.Tensor) else list(batch)
-    rows, labels = parts[0], parts[1] if len(parts) > 1 else []
+    rows = parts[0]
+    labels = parts[1] if len(parts) > 1 else []
     if not isinstance(rows, torch.Tensor):
         raise ValueError("A batch must be a tensor x, a pair (x, labels), or a mapping with 'x' and 'y'.")
     if isinstance(labels, torch.Tensor):

@@ -29,7 +29,9 @@ def ids_in(index: pd.Index | None) -> pd.Index | None:
 
 def aligned(**inputs: Any) -> list[Any]:
     """Each input with its rows in the order of the first. Those that have no ids go by position."""
-    index, owner, results = None, "", []
+    index = None
+    owner = ""
+    results = []
     for name, given in inputs.items():
         x = _with_index(given)
         if (places := matching_rows(x, index, name, owner)) is not None:
@@ -39,7 +41,8 @@ def aligned(**inputs: Any) -> list[Any]:
                 else x.iloc[places]
             )
         if index is None or (_counts_rows(index) and ids_of(x) is not None):
-            index, owner = index_of(x), name
+            index = index_of(x)
+            owner = name
         results.append(x)
     return results
 

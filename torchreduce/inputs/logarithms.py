@@ -8,8 +8,11 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import stored_values, take_rows
 
 BASES = (math.e, 2.0, 10.0)
-INSPECTED_ROWS, INSPECTED_CELLS, LEVELS = 30, 5000, 25
-FEWEST_RATIOS, SLACK = 20, 0.02
+INSPECTED_ROWS = 30
+INSPECTED_CELLS = 5000
+LEVELS = 25
+FEWEST_RATIOS = 20
+SLACK = 0.02
 LARGEST_LOGARITHM = 50
 USUAL_TOTALS = (1e4, 1e5, 1e6)
 

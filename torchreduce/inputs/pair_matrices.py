@@ -25,7 +25,8 @@ ROUNDING_STEPS = 64  # of a float near 1, by which a similarity may be off
 def as_dissimilarities(x: Any) -> Tensor:
     """A symmetric matrix with a zero diagonal, from a square or condensed one. NaN is missing."""
     matrix = as_square(x, "A precomputed dissimilarity matrix", missing=True)
-    diagonal, largest = matrix.diagonal().nan_to_num(), _largest(matrix)
+    diagonal = matrix.diagonal().nan_to_num()
+    largest = _largest(matrix)
     # Distances made with a matrix product have a diagonal near the root of the rounding error.
     if (wrong := diagonal.abs() > max(100 * ROUNDING * largest, _rounding(matrix, largest))).any():
         row = int(wrong.nonzero()[0])
@@ -88,7 +89,8 @@ def as_square(x: Any, subject: str, missing: bool = False) -> Tensor:
     if given.shape[0] != given.shape[1]:
         raise ValueError(f"{subject} must be square; got shape {tuple(given.shape)}.")
     _check_labels(x, subject)
-    matrix, allowed = _new_square(given, len(given), subject), _rounding(given, _largest(given))
+    matrix = _new_square(given, len(given), subject)
+    allowed = _rounding(given, _largest(given))
     for tile in tiles_of(given):
         across, down = given[tile], given[:, tile].T.contiguous()
         if (wrong := (across - down).abs() > allowed).any():

@@ -98,7 +98,8 @@ def check_fittable(rows: Rows) -> None:
     """What a fit needs beyond what `as_matrix` checks."""
     if len(rows) < 2:
         raise ValueError("The data has 1 sample, and a fit needs at least 2 rows.")
-    smallest, largest = 1 / LARGEST[rows.dtype], 0.0
+    smallest = 1 / LARGEST[rows.dtype]
+    largest = 0.0
     for values in map(stored_values, rows.blocks()):
         if values.numel() == 0 or (values[:8].abs() >= smallest).any():
             return
@@ -138,7 +139,8 @@ def name_cell(given: Any, row: int, column: int) -> str:
 
 
 def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: str | None) -> None:
-    values, limit = stored_values(matrix), LARGEST[matrix.dtype]
+    values = stored_values(matrix)
+    limit = LARGEST[matrix.dtype]
     if values.numel() == 0:
         return
     low, high = torch.aminmax(values)

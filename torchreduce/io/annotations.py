@@ -15,7 +15,8 @@ from torchreduce.io.table import Table
 
 def annotated(table: Table, reading: Reading) -> Table:
     """`table.extras` has those of the file's own columns that the options ask for."""
-    options, extras = reading.options, table.extras
+    options = reading.options
+    extras = table.extras
     for path in options.side_files:
         extras = _joined(extras, _metadata_file(path, table, reading))
     column = options.labels or (reading.usual_labels if reading.usual_labels in extras else None)

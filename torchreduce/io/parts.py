@@ -31,12 +31,14 @@ def choose_part(parts: dict[str, Any], key: Any, usual: tuple[str, ...], path: P
 
 def distinct_names(names: list[str], notes: list[str]) -> list[str]:
     """Later uses of a name get a suffix, as in R: a, a.1, a.2."""
-    taken, renamed = set(names), []
+    taken = set(names)
+    renamed = []
     if len(taken) == len(names) and "" not in taken:
         return names
     result: dict[str, None] = {}
     for place, name in enumerate(names):
-        unique, count = name or f"V{place + 1}", 0
+        unique = name or f"V{place + 1}"
+        count = 0
         while unique in result or (unique != name and unique in taken):
             count += 1
             unique = f"{name}.{count}"

@@ -46,7 +46,8 @@ def _gives_the_ids(name: str, table: Table) -> bool:
 
 def _parsed(extras: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """Numbers that were stored as text are read as those of a text file are."""
-    options, columns = reading.options, list(extras.columns)
+    options = reading.options
+    columns = list(extras.columns)
     is_usual = among(columns, [reading.usual_labels]) & (options.labels is None)
     extras = extras.loc[:, (options.are_kept_aside(columns) | is_usual) & ~among(columns, options.drop)]
     texts = [name for name, dtype in extras.dtypes.items() if pd.api.types.is_string_dtype(dtype)]

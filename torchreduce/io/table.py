@@ -19,9 +19,8 @@ class Table:
     labels: Any = None  # text or None for each row
     features: list[str] | None = None
     image_shape: tuple[int, ...] | None = None
-    extras: pd.DataFrame = field(
-        default_factory=pd.DataFrame
-    )  # the metadata: other columns that the page may show
+    # The metadata: other columns that the page may show.
+    extras: pd.DataFrame = field(default_factory=pd.DataFrame)
     notes: list[str] = field(default_factory=list)  # what reading the data found
     is_oriented: bool = False  # its format says where the samples are
     is_pair_matrix: bool = False  # its format says that it holds dissimilarities

@@ -35,7 +35,8 @@ def stress(z: Tensor, d: Tensor, sammon: bool = False) -> Tensor:
 
 def nonmetric_stress(z: Tensor, d: Tensor, ties: str = "primary") -> Tensor:
     """The least Σ(θ(d) - e)² / Σe² over increasing θ. At the least, θ adds nothing to the gradient."""
-    d, lengths = condensed(d.detach()), _lengths(z / _size(z))
+    d = condensed(d.detach())
+    lengths = _lengths(z / _size(z))
     fit = _disparities_op if torch.compiler.is_compiling() else _disparities
     misfits = (lengths - fit(lengths.detach(), d, ties)).masked_fill_(missing := d.isnan(), 0)
     total = lengths.masked_fill(missing, 0).square().sum()
@@ -76,7 +77,8 @@ def _conditional(d: Tensor, perplexity: float) -> Tensor:
 
 def umap_loss(z: Tensor, d: Tensor, n_neighbors: int, a: float, b: float) -> Tensor:
     """What UMAP's sampling minimises: the mean cost of an edge, and of a stranger to one of its ends."""
-    n, k = len(z), min(n_neighbors, len(z)) - 1
+    n = len(z)
+    k = min(n_neighbors, len(z)) - 1
     absent = d.isnan() | torch.eye(n, dtype=torch.bool, device=d.device)
     nearest, columns = d.masked_fill(absent, torch.inf).topk(k, largest=False)
     one_way = z.new_zeros(n, n).scatter(1, columns, memberships(nearest, z.dtype))

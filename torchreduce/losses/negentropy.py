@@ -18,7 +18,8 @@ class NegentropyLoss(nn.Module):
     def __init__(self, contrast: str = "logcosh") -> None:
         super().__init__()
         one_of(*CONTRASTS).check("contrast", contrast)
-        self.contrast, self._gaussian = contrast, CONTRASTS[contrast].of_gaussian()[0]
+        self.contrast = contrast
+        self._gaussian = CONTRASTS[contrast].of_gaussian()[0]
 
     def forward(self, z: Tensor) -> Tensor:
         check_shape(z.shape)

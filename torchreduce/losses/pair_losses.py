@@ -31,7 +31,8 @@ class PairLoss(nn.Module):
         super().__init__()
         METRIC_RULES["metric"].check("metric", metric)
         METRIC_RULES["types"].check("types", types)
-        self.metric, self.types = metric, types
+        self.metric = metric
+        self.types = types
         self._types_text = json.dumps({str(name): kind for name, kind in (types or {}).items()}, default=str)
 
     def formula(self, z: Tensor, d: Tensor) -> Tensor:
@@ -124,7 +125,9 @@ class UMAPLoss(PairLoss):
         super().__init__(metric, types)
         integer(2).check("n_neighbors", n_neighbors)
         FROM_0_TO_1.check("min_dist", min_dist)
-        self.n_neighbors, self.min_dist, self._curve = n_neighbors, min_dist, fit_curve(min_dist, 1.0)
+        self.n_neighbors = n_neighbors
+        self.min_dist = min_dist
+        self._curve = fit_curve(min_dist, 1.0)
 
     def formula(self, z: Tensor, d: Tensor) -> Tensor:
         return formulas.umap_loss(z, d, self.n_neighbors, *self._curve)

@@ -89,8 +89,12 @@ class Preprocess(Reducer):
         center: Any = "auto",
     ) -> None:
         super().__init__(None)
-        self.normalize, self.log1p, self.impute = normalize, log1p, impute
-        self.top_features, self.standardize, self.center = top_features, standardize, center
+        self.normalize = normalize
+        self.log1p = log1p
+        self.impute = impute
+        self.top_features = top_features
+        self.standardize = standardize
+        self.center = center
 
     def inverse_transform(self, X: Any) -> Any:
         """The values before `standardize` and `log1p`. Rows stay normalised, and left-out columns are 0."""
@@ -162,7 +166,8 @@ class Preprocess(Reducer):
         return DirectSolver(lambda: self._learn(problem.rows), problem.rows.device)
 
     def _learn(self, x: Rows) -> Fitted:
-        total, features = self._learn_total(x), torch.arange(x.shape[1], device=x.device)
+        total = self._learn_total(x)
+        features = torch.arange(x.shape[1], device=x.device)
         if self.top_features and self.top_features < len(features):
             tiles = _tiles(x)
             if total:

@@ -14,7 +14,10 @@ from torchreduce.report.colours import PALETTE
 from torchreduce.report.style import QUIET, Figure, as_array, heading, literal, note, panels, some_of
 from torchreduce.report.wording import axis_titles
 
-MOST_LOADINGS, MOST_IMAGES, MOST_TRACES, TRACE_ROWS = 20, 64, 12, 5000
+MOST_LOADINGS = 20
+MOST_IMAGES = 64
+MOST_TRACES = 12
+TRACE_ROWS = 5000
 
 
 def loadings(
@@ -32,14 +35,13 @@ def loadings(
     """
     integer(1).check("most", most)
     rows = as_array(components)
-    count, most, are_parts = (
-        min(len(rows), MOST_LOADINGS),
-        min(most, rows.shape[1]),
-        len(rows) > 1 and rows.min() >= 0,
-    )
+    count = min(len(rows), MOST_LOADINGS)
+    most = min(most, rows.shape[1])
+    are_parts = len(rows) > 1 and rows.min() >= 0
     drawing, axes = panels(count, 3 if count in (3, 5, 6, 9) else 4, (3.6, 1 + 0.2 * most), ax)
     for index, (own, title) in enumerate(zip(axes, axis_titles(None, len(rows), model), strict=False)):
-        row, rival = rows[index], np.delete(rows, index, 0).max(0, initial=0)
+        row = rows[index]
+        rival = np.delete(rows, index, 0).max(0, initial=0)
         # An abundant feature is large in every component, and a rare one may be in just one by chance.
         merit = np.sqrt(row) * ((row - rival) / (row + rival + 1e-300)) ** 3 if are_parts else np.abs(row)
         top = np.argsort(-merit, kind="stable")[:most][::-1]
@@ -111,7 +113,8 @@ def component_images(
     rows = as_array(components)
     drawing, axes = panels(min(len(rows), MOST_IMAGES), 8, (1.4, 1.6), ax)
     for own, row, title in zip(axes, rows, axis_titles(None, len(rows), model), strict=False):
-        top, signed = np.abs(row).max() or 1, rows.min() < 0
+        top = np.abs(row).max() or 1
+        signed = rows.min() < 0
         own.imshow(
             grey(row, image_shape), cmap="RdBu_r" if signed else "gray_r", vmin=-top * signed, vmax=top
         )

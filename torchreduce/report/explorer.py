@@ -81,11 +81,10 @@ def explore(
     given = dict(z) if isinstance(z, Mapping) else {"": z}
     inputs = {f"the map {name!r}" if name else "z": points for name, points in given.items()}
     *maps, data, labels, names = aligned(**inputs, data=data, labels=labels, names=names)
-    data, arrays = (
-        None if data is None else coerce_input(data),
-        [as_array(as_matrix(points)) for points in maps],
-    )
-    n, values = len(arrays[0]), _values_of(data, len(arrays[0]))
+    data = None if data is None else coerce_input(data)
+    arrays = [as_array(as_matrix(points)) for points in maps]
+    n = len(arrays[0])
+    values = _values_of(data, len(arrays[0]))
     if counts := {len(points) for points in arrays[1:]} - {n} or {values.shape[0]} - {n}:
         raise ValueError(f"The first map has {n} rows, but another map or the data has {counts.pop()}.")
     ids = (

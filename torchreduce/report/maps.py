@@ -18,7 +18,8 @@ from torchreduce.report.style import Figure, as_array, heading, literal, note, p
 from torchreduce.report.wording import axis_titles, stress_words
 
 FEWEST_ROWS_TO_NAME_CLASSES = 500
-MOST_FEATURES, MOST_ARROWS = 40, 12
+MOST_FEATURES = 40
+MOST_ARROWS = 12
 
 
 def embedding(
@@ -75,9 +76,11 @@ def embedding(
     (FLAG | SHARE).check("ellipses", ellipses)
     z, labels, marker, names, size = aligned(z=z, labels=labels, marker=marker, names=names, size=size)
     points, titles = plane(z, components, model)
-    n, columns = len(points), [f"z{number}" for number in components]
+    n = len(points)
+    columns = [f"z{number}" for number in components]
     colourings: list[tuple[str, Any]] = [*colourings_of(z, labels, color, n)] or [("", None)]
-    shapes, is_single = None if marker is None else Classes.of(marker, n), len(colourings) == 1
+    shapes = None if marker is None else Classes.of(marker, n)
+    is_single = len(colourings) == 1
     drawing, axes = panels(len(colourings), 3, (7.5, 6.2) if is_single else (5, 4), ax)
     for own, (name, values) in zip(axes, colourings, strict=True):
         is_named_above = not is_single and isinstance(values, Numbers)
@@ -163,7 +166,8 @@ def biplot(
 def plane(z: Any, components: Sequence[int] = (1, 2), model: Any = None) -> tuple[np.ndarray, list[str]]:
     """Two columns and their titles. A line is spread out sideways, so that its points can be seen."""
     points = as_array(as_matrix(z))
-    count, titles = points.shape[1], axis_titles(z, points.shape[1], model)
+    count = points.shape[1]
+    titles = axis_titles(z, points.shape[1], model)
     if count == 1 and tuple(components) == (1, 2):
         return with_second_axis(points), [titles[0], ""]
     if len(components) != 2 or not all(integer(1).allows(c) and c <= count for c in components):

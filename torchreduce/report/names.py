@@ -18,7 +18,7 @@ BACKING = {
     "fc": (1, 1, 1, 0.75),
     "lw": 0,
 }  # an outline would turn text to shapes
-CELLS = 48  # across the grid on which the heart of a class is sought
+CELLS = 48  # across the grid on which a class's densest cell is sought
 
 
 class Names(Artist):
@@ -28,7 +28,8 @@ class Names(Artist):
 
     def __init__(self, ax: Any, points: np.ndarray) -> None:
         super().__init__()
-        self.ax, self.obstacles = ax, points if len(points) <= MOST_NAMES else points[:0]
+        self.ax = ax
+        self.obstacles = points if len(points) <= MOST_NAMES else points[:0]
         self.entries: list[tuple[Any, bool]] = []
         self.unwritten = 0
         self.remark: Any = None
@@ -62,16 +63,16 @@ class Names(Artist):
     def draw(self, renderer: Any) -> None:
         if not self.remark:
             return
-        unit, frame, to_pixels = (
-            renderer.points_to_pixels(1),
-            self.ax.bbox.extents,
-            self.ax.transData.transform,
-        )
+        unit = renderer.points_to_pixels(1)
+        frame = self.ax.bbox.extents
+        to_pixels = self.ax.transData.transform
         dots = to_pixels(np.vstack([self.obstacles, *(text.xy for text, on_it in self.entries if not on_it)]))
-        taken, hidden = np.c_[dots - 2.5 * unit, dots + 2.5 * unit], 0
+        taken = np.c_[dots - 2.5 * unit, dots + 2.5 * unit]
+        hidden = 0
         for text, is_centred in sorted(self.entries, key=lambda entry: entry[0].get_weight() != "bold"):
             text.set_visible(True)
-            point, half = to_pixels(text.xy), text.get_window_extent(renderer).size / 2 + unit / 2
+            point = to_pixels(text.xy)
+            half = text.get_window_extent(renderer).size / 2 + unit / 2
             shifts = np.vstack([WAYS * (half + gap * unit) for gap in GAPS])
             shifts = np.vstack([np.zeros((int(is_centred), 2)), shifts])
             boxes = np.c_[point + shifts - half, point + shifts + half]
@@ -84,7 +85,8 @@ class Names(Artist):
                 hidden += self.ax.bbox.contains(*point)
                 continue
             best = is_free.argmax()
-            text.xyann, taken = tuple(shifts[best] / unit), np.vstack([taken, boxes[best]])
+            text.xyann = tuple(shifts[best] / unit)
+            taken = np.vstack([taken, boxes[best]])
             if math.dist(point, edge := point.clip(boxes[best, :2], boxes[best, 2:])) > 2 * GAPS[0] * unit:
                 Line2D(*np.c_[point, edge], color=QUIET, linewidth=0.4).draw(renderer)
         count = hidden + self.unwritten

@@ -47,7 +47,8 @@ def draw_arrows(
     ax: Any, points: np.ndarray, arrows: np.ndarray, features: Sequence[Any], names: Names
 ) -> None:
     """From the middle of the map, to one scale that suits it."""
-    centre, longest = points.mean(0), np.linalg.norm(arrows, axis=1).max(initial=0) or 1
+    centre = points.mean(0)
+    longest = np.linalg.norm(arrows, axis=1).max(initial=0) or 1
     tips = centre + arrows * 0.8 * np.quantile(np.linalg.norm(points - centre, axis=1), 0.99) / longest
     for tip in tips:
         ax.annotate(

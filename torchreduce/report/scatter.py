@@ -30,20 +30,24 @@ class Scatter:
     size: Any = None
 
     def draw(self, ax: Any, points: np.ndarray, area: float = 1.0) -> None:
-        n, colouring = len(points), self.colouring
-        order, codes, colours = np.random.default_rng(0).permutation(n), np.zeros(n, int), [PALETTE[0]]
+        n = len(points)
+        colouring = self.colouring
+        order = np.random.default_rng(0).permutation(n)
+        codes = np.zeros(n, int)
+        colours = [PALETTE[0]]
         if isinstance(colouring, Classes):
             codes, colours = colouring.codes, colouring.colours(self.palette)
         elif isinstance(colouring, Numbers):
-            scale, is_missing = self._scale(colouring), np.isnan(colouring.values)
+            scale = self._scale(colouring)
+            is_missing = np.isnan(colouring.values)
             shares = scale.norm(np.nan_to_num(colouring.values)).clip(0, 1)
             codes = np.where(is_missing, -1, np.round(shares * (SHADES - 1))).astype(int)
             colours = [*scale.cmap(np.linspace(0, 1, SHADES))]
-        table, shapes = to_rgba_array([*colours, NO_VALUE]), self._shape_codes(codes)
+        table = to_rgba_array([*colours, NO_VALUE])
+        shapes = self._shape_codes(codes)
         is_layered = not isinstance(colouring, Numbers)
-        order = order[
-            (codes[order] >= 0 if is_layered else codes[order]).argsort(kind="stable")
-        ]  # high on top
+        # High values are drawn last, on top.
+        order = order[(codes[order] >= 0 if is_layered else codes[order]).argsort(kind="stable")]
         size = max(0.2, area * np.clip(40_000 / n, 0.5, 36)) if self.size is None else self.size
         style = {"linewidth": 0, "rasterized": n > 2000}
         if n <= MOST_SCATTERED or np.ndim(size) or len(colours) > SHADES:
@@ -61,9 +65,11 @@ class Scatter:
 
     def explain(self, ax: Any, title: str = "", beside: Any = None) -> None:
         """The colour bar or the legend, beside `ax` or else beside a whole figure."""
-        colouring, keys = self.colouring, []
+        colouring = self.colouring
+        keys = []
         if isinstance(colouring, Numbers):
-            scale, known = self._scale(colouring), colouring.values[~np.isnan(colouring.values)]
+            scale = self._scale(colouring)
+            known = colouring.values[~np.isnan(colouring.values)]
             ends = (known < scale.norm.vmin).any() + 2 * (known > scale.norm.vmax).any()
             bar = ax.figure.colorbar(
                 scale,

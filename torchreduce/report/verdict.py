@@ -11,8 +11,8 @@ from torchreduce.inputs.tables import listing
 
 # The least score of each kind that earns trust, and the least that earns some.
 NEIGHBORS, ISLANDS = (0.95, 0.85), (0.85, 0.6)
-ERRORS_SAVED = (0.85, 0.6)  # by the vote, of those that the commonest label would make
-PROPORTIONS = (1 / 1.35, 1 / 2)  # of one over a distortion
+ERRORS_SAVED = (0.85, 0.6)  # the share of the commonest label's errors that the neighbours' vote avoids
+PROPORTIONS = (1 / 1.35, 1 / 2)  # the reciprocal of a distortion
 LUCK = 0.001  # the greatest chance that guessing does as well as a trusted vote
 TRUSTED, IN_PART, NOT = GRADES = "Trust", "Trust in part", "Do not trust"
 
@@ -68,12 +68,11 @@ def _neighbors(scores: Mapping[str, Any]) -> Finding:
 def _islands(scores: Mapping[str, Any]) -> Finding:
     islands, groups = scores["islands"], scores["separate_groups"]
     if groups == 1:
-        trust, how = (
-            NOT,
-            f"The {islands} islands all touch there, so the breaks between them are the method's",
-        )
+        trust = NOT
+        how = f"The {islands} islands all touch there, so the breaks between them are the method's"
     elif groups == islands:
-        trust, how = TRUSTED, f"All {islands} are" if islands > 2 else "Both are"
+        trust = TRUSTED
+        how = f"All {islands} are" if islands > 2 else "Both are"
     else:
         trust = _grade(scores["islands_apart"], ISLANDS)
         how = (
@@ -128,7 +127,8 @@ def _labels(scores: Mapping[str, Any]) -> Finding:
 
 def best_maps(results: pd.DataFrame) -> list[str]:
     """For a comparison: which method to use for what."""
-    table, advice = results.set_index("method"), []
+    table = results.set_index("method")
+    advice = []
     if "neighbour_recall" in table and len(recall := table.neighbour_recall.dropna()):
         advice.append(
             f"To see which rows are alike, use {recall.idxmax()}, which keeps {recall.max():.0%} of the "

@@ -39,7 +39,8 @@ def summed_products(
     task: Callable[[T], np.ndarray], pieces: Sequence[T], terms: float, cells: int
 ) -> np.ndarray:
     """The float64 sum of those results, in order. `cells`, the size of one, bounds how many are held."""
-    at_once, total = max(torch.get_num_threads(), 2**23 // cells), None
+    at_once = max(torch.get_num_threads(), 2**23 // cells)
+    total = None
     for first in range(0, len(pieces), at_once):
         some = pieces[first : first + at_once]
         for value in map_products(task, some, terms * len(some) / len(pieces)):

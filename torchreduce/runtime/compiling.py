@@ -66,7 +66,8 @@ def array(tensor: Tensor) -> np.ndarray:
 @functools.cache
 def source_digest(module: str) -> str:
     """Of a module of ours, and of those that it imports, however indirectly."""
-    sources, waiting = {}, [module]
+    sources = {}
+    waiting = [module]
     while waiting:
         if (name := waiting.pop()) not in sources:
             sources[name] = source = _source(name)

@@ -24,7 +24,8 @@ def choose_device(
     asked = torch.device("cuda") if wanted == "auto" else torch.device(wanted)
     if asked.type == "cpu":
         return CPU
-    count, index = torch.cuda.device_count(), index if asked.index is None else asked.index
+    count = torch.cuda.device_count()
+    index = index if asked.index is None else asked.index
     fault = f"torch sees {count} CUDA devices" if (index or 0) >= count else _fault_of(index)
     if fault is None:
         return torch.device("cuda", torch.cuda.current_device() if index is None else index)

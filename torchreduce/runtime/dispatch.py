@@ -44,7 +44,8 @@ class Operation(Generic[P, R]):
         functools.update_wrapper(self, definition)
         self.definition = definition
         self.cpu_threshold = cpu
-        self.example, self.cuda_condition = cuda, cuda_if
+        self.example = cuda
+        self.cuda_condition = cuda_if
         self._has_cpu_kernel = True
         self._tried: dict[tuple[Any, ...], Callable[P, R]] = {}
 

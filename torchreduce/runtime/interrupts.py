@@ -35,7 +35,7 @@ def interruptible(routine: Callable[..., R]) -> Callable[..., R]:
         worker = threading.Thread(target=work, daemon=True)
         worker.start()
         while worker.is_alive():
-            worker.join(0.1)  # on Windows, an endless wait is deaf too
+            worker.join(0.1)  # on Windows, a wait without a timeout ignores Ctrl-C
         return outcome.result()
 
     return call

@@ -8,7 +8,7 @@ import torch
 
 from torchreduce.runtime.shard import ALONE, Shard
 
-UNCHECKED_BYTES = 2**26  # asking costs more than an allocation this small risks
+UNCHECKED_BYTES = 2**26  # a smaller allocation is not worth the cost of asking for the free memory
 WORKSPACE_BYTES = {"cpu": 2**27, "cuda": 2**29}
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 

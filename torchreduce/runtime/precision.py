@@ -12,8 +12,11 @@ class SharedSetting:
     """A process-wide setting, held at a value for as long as any thread needs it."""
 
     def __init__(self, owner: Any, name: str, *acceptable: Any) -> None:
-        self.owner, self.name, self.acceptable = owner, name, acceptable
-        self.lock, self.holders = threading.Lock(), 0
+        self.owner = owner
+        self.name = name
+        self.acceptable = acceptable
+        self.lock = threading.Lock()
+        self.holders = 0
         self.replaced: list[Any] = []
 
     def __enter__(self) -> None:

@@ -32,7 +32,8 @@ class Progress:
         self.done += 1
         if not self.is_asked:
             return
-        is_drawn, now = is_interactive(sys.stdout), time.monotonic()
+        is_drawn = is_interactive(sys.stdout)
+        now = time.monotonic()
         if is_last or now - self.reported >= (
             SECONDS_BETWEEN_DRAWINGS if is_drawn else SECONDS_BETWEEN_LINES
         ):
@@ -55,7 +56,8 @@ class Progress:
             line.set_description_str(self._text(), refresh=False)
 
     def _text(self) -> str:
-        seconds, counter = time.monotonic() - self.started, self.counter
+        seconds = time.monotonic() - self.started
+        counter = self.counter
         if counter is None or not counter.done:
             return f"{self.title}: {tqdm.format_interval(seconds)}"
         width = None if counter.figures else 79

@@ -33,7 +33,8 @@ class Replayer:
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, key: Hashable = None) -> Any:
         key = key, *(a.shape if isinstance(a, Tensor) else a for a in arguments)
-        main, side = torch.cuda.current_stream(self.device), _side_stream(self.device)
+        main = torch.cuda.current_stream(self.device)
+        side = _side_stream(self.device)
         with _side_stream_lock, torch.cuda.stream(side):
             side.wait_stream(main)
             result = self._run(function, arguments, key)
@@ -54,7 +55,8 @@ class Replayer:
     def _record(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Recording:
         if self.pool is None:  # a graph's memory is a pool apart, which cannot draw on what torch has cached
             torch.cuda.empty_cache()
-        graph, inputs = torch.cuda.CUDAGraph(), [a.clone() if isinstance(a, Tensor) else a for a in arguments]
+        graph = torch.cuda.CUDAGraph()
+        inputs = [a.clone() if isinstance(a, Tensor) else a for a in arguments]
         was_collecting = gc.isenabled()
         gc.disable()  # destroying an earlier graph would spoil this one
         graph.capture_begin(self.pool, capture_error_mode="thread_local")

@@ -75,6 +75,7 @@ def _openmp_team() -> Any:
             runtime, "kmp_set_defaults"
         ):
             entry = runtime.GOMP_parallel
-            entry.argtypes, entry.restype = [_TeamTask, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+            entry.argtypes = [_TeamTask, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+            entry.restype = None
             return entry
     return None

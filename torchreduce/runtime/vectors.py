@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 8
 WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-# Only speed may depend on these two.
+# These two depend on the processor, so they may change a kernel's speed but never its result.
 BROAD = 64 if "+avx512f" in _FEATURES else 16  # six such vectors fill most of the registers
 MULTIPLIES_BYTES = {"+avx512f", "+avx512vnni"} <= set(_FEATURES)
 _INDEX = ir.IntType(32)
@@ -25,7 +25,8 @@ _INDEX = ir.IntType(32)
 
 class Vector(types.Type):
     def __init__(self, dtype: types.Float, lanes: int = LANES) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -112,7 +113,8 @@ def _pair_gatherer(lanes: int) -> Any:
     def gather_pairs(_: Any, points: Any, column: Any, width: Any, rows: Any, offset: Any) -> Any:
         """Two adjacent float32 columns of the points `rows[offset : offset + lanes]`, one load a point."""
         assert points.dtype == types.float32
-        vector, pair = Vector(types.float32, lanes), ir.IntType(64)
+        vector = Vector(types.float32, lanes)
+        pair = ir.IntType(64)
         result = types.UniTuple(vector, 2)
 
         def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -187,7 +189,8 @@ def split_float(_: Any, vector: Any) -> Any:
     """For positive float32 lanes m · 2ᵉ with m in [1, 2): m, and e as a float."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole, floats = ir.VectorType(_INDEX, vector.lanes), values[0].type
+        whole = ir.VectorType(_INDEX, vector.lanes)
+        floats = values[0].type
         bits = builder.bitcast(values[0], whole)
         mantissa = builder.or_(
             builder.and_(bits, whole([2**23 - 1] * vector.lanes)), whole([127 << 23] * vector.lanes)

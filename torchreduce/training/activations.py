@@ -33,7 +33,8 @@ def recording(
     An activation or a block of the user's own does not say what its axes are. They are taken to be those
     of the latest output of the same shape whose layer did.
     """
-    rows, by_shape = list[Tensor](), dict[torch.Size, Axes]()
+    rows = list[Tensor]()
+    by_shape = dict[torch.Size, Axes]()
 
     def note(part: nn.Module, _: Any, output: Any) -> None:
         if isinstance(tensor := _first_tensor(output), Tensor) and (own := _axes_of(part)):

@@ -17,7 +17,8 @@ class Stopped(BaseException):
 
     def __init__(self, signal_number: int, folder: str) -> None:
         super().__init__(signal_number, folder)
-        self.signal_number, self.folder = signal_number, folder
+        self.signal_number = signal_number
+        self.folder = folder
 
 
 def one_line(error: BaseException) -> str:

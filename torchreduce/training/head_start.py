@@ -22,7 +22,8 @@ def compiling_ahead(method: str) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         if (os.cpu_count() or 1) > 1 and not _has_compiled():
             with contextlib.suppress(OSError):
-                quiet, command = subprocess.DEVNULL, [sys.executable, "-P", "-m", __name__, method]
+                quiet = subprocess.DEVNULL
+                command = [sys.executable, "-P", "-m", __name__, method]
                 settings = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
                 settings["PYTHONPATH"] = os.pathsep.join(
                     filter(None, [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")])

@@ -44,7 +44,8 @@ def _parquet_vectors(path: Path, name: str, n: int) -> Vectors:
     width = vector_width(first)
 
     def read() -> np.ndarray:
-        dtype, about = as_block(first, width, name).dtype, pq.read_metadata(path)
+        dtype = as_block(first, width, name).dtype
+        about = pq.read_metadata(path)
         require_room(path, n * width * dtype.itemsize)
         matrix = np.empty((n, width), dtype)
         starts = np.cumsum([0, *(about.row_group(group).num_rows for group in range(about.num_row_groups))])
@@ -66,7 +67,8 @@ def read_arrow(reading: Reading) -> Sheet:
     lists = _list_columns(schema)
     plain = [name for name in schema.names if name not in lists]
     # The file is mapped for this pass, so that its vectors are skipped and not read.
-    parts, n = [], 0
+    parts = []
+    n = 0
     fields = [place for place, name in enumerate(schema.names) if name not in lists] or [0]
     for batch in _ipc_batches(pa.memory_map(str(path)), fields):
         n += len(batch)
@@ -140,7 +142,9 @@ def sheet_of_table(
 ) -> Sheet:
     """`vectors` are those of the file's `n` rows that were not read into `table`."""
     index = _pandas_index(table, n, schema or table.schema, reading)
-    columns, vectors, unusable = [*index.values()], dict(vectors or {}), []
+    columns = [*index.values()]
+    vectors = dict(vectors or {})
+    unusable = []
     names = [name for name, _ in index]
     for name, column in _flattened(table, {field for _, field in index}, reading):
         if number_type(column.type):
@@ -170,11 +174,13 @@ def _pandas_index(
 ) -> dict[tuple[str, str], pa.ChunkedArray]:
     """Each level of a saved frame's index, by its name and by that of its column in the file."""
     saved = schema.pandas_metadata or {}
-    levels, index = saved.get("index_columns", ()), {}
+    levels = saved.get("index_columns", ())
+    index = {}
     shown = {column["field_name"]: column["name"] for column in saved.get("columns", ())} if levels else {}
     for place, level in enumerate(levels):
         if isinstance(level, dict):  # a range is stored as its bounds alone
-            numbers, name = range(level["start"], level["stop"], level["step"]), level["name"]
+            numbers = range(level["start"], level["stop"], level["step"])
+            name = level["name"]
             is_telling = numbers != range(n) or name is not None or reading.is_side_file
             if len(numbers) == n and is_telling:
                 cells = pa.chunked_array([np.arange(numbers.start, numbers.stop, numbers.step)])

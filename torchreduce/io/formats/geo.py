@@ -51,13 +51,16 @@ def _fields(head: str, count: int) -> dict[_Field, list[str]]:
     met: collections.Counter[tuple[int, str, str]] = collections.Counter()
     for _, (line, *cells) in split_lines(re.findall(r"(?m)^!Sample_.*", head), "\t"):
         for sample, cell in enumerate(cells[:count]):
-            name, channel, value = line.removeprefix("!Sample_"), "", cell
+            name = line.removeprefix("!Sample_")
+            channel = ""
+            value = cell
             if name.startswith("characteristics"):
                 if not cell:
                     continue
                 if trait := re.fullmatch(r"(.+?):(?: (.*))?", cell):
                     channel = name.rpartition("_")[2]
-                    name, value = trait[1], trait[2] or ""
+                    name = trait[1]
+                    value = trait[2] or ""
             fields[_Field(name, channel, met[sample, name, channel])][sample] = value
             met[sample, name, channel] += 1
     return fields

@@ -19,7 +19,9 @@ READERS = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta"}
 
 def read_labelled(reading: Reading) -> Sheet:
     frame, about = _read(reading)
-    options, categories, emptied = reading.options, [], []
+    options = reading.options
+    categories = []
+    emptied = []
     for name, labels in about.variable_value_labels.items() if options.value_labels else ():
         codes = frame[name]
         if name in options.drop or codes.dtype.kind == "M":
@@ -48,7 +50,8 @@ def read_labelled(reading: Reading) -> Sheet:
 def _read(reading: Reading) -> tuple[pd.DataFrame, Any]:
     """Values that the file declares as missing become NaN."""
     library = optional("pyreadstat", "spss")
-    read, path = getattr(library, READERS[reading.suffix]), reading.path
+    read = getattr(library, READERS[reading.suffix])
+    path = reading.path
     encoding = None if reading.options.encoding == "utf-8-sig" else reading.options.encoding
     try:
         about = read(path, metadataonly=True, encoding=encoding)[1]

@@ -94,7 +94,10 @@ def _unpacked(dataset: Any, dtype: Any) -> np.ndarray:
     if not is_plain_gzip or dataset.id.get_num_chunks() * dataset.chunks[0] < len(dataset):
         dataset.read_direct(result) if len(result) else None
         return result
-    size, shuffled, stored, length = dataset.dtype.itemsize, dataset.shuffle, dataset.dtype, dataset.chunks[0]
+    size = dataset.dtype.itemsize
+    shuffled = dataset.shuffle
+    stored = dataset.dtype
+    length = dataset.chunks[0]
 
     def unpack(start: int) -> None:
         skipped_filters, packed = dataset.id.read_direct_chunk((start,))
@@ -113,13 +116,12 @@ def _unpacked(dataset: Any, dtype: Any) -> np.ndarray:
 
 
 def _cells(counts: Any, barcodes: Any, names: Any, kinds: Any) -> Table:
-    names, notes = (
-        np.asarray(names),
-        ["This is a count matrix of 10x Genomics, so the barcodes are the samples."],
-    )
+    names = np.asarray(names)
+    notes = ["This is a count matrix of 10x Genomics, so the barcodes are the samples."]
     if kinds is not None and 0 < (is_gene := np.asarray(kinds) == GENES).sum() < len(names):
         notes.append(f"Left out {(~is_gene).sum():,} features that are not genes, such as antibodies.")
-        counts, names = counts[:, np.flatnonzero(is_gene)], names[is_gene]
+        counts = counts[:, np.flatnonzero(is_gene)]
+        names = names[is_gene]
     counts.sum_duplicates()
     features = distinct_names(names.tolist(), notes)
     return Table(counts, np.asarray(barcodes, object), features=features, notes=notes, is_oriented=True)

@@ -13,7 +13,8 @@ from torchreduce.runtime.threads import in_parallel
 _NUMBER = rb" -?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 GLOVE = rb"\s*[^ \t\r\n]+(?:%b){3}" % _NUMBER
 WORD2VEC = rb"\s*\d+ \d+ *[\r\n]" + GLOVE
-SAMPLE_LINES, BATCH_LINES = 100, 1024
+SAMPLE_LINES = 100
+BATCH_LINES = 1024
 
 
 def read_word2vec(reading: Reading) -> Sheet:

@@ -80,11 +80,14 @@ def _quietly() -> Iterator[None]:
 
 
 def _from_values(table: Table) -> Any:
-    values, names, others = table.values, table.features, pd.DataFrame()
+    values = table.values
+    names = table.features
+    others = pd.DataFrame()
     if isinstance(values, pd.DataFrame):  # X holds numbers alone
         numbers = values.select_dtypes(["number", "bool", "boolean"], "timedelta")
         others = values.drop(columns=numbers.columns)
-        values, names = numbers.to_numpy(float, na_value=np.nan), list(numbers.columns)
+        values = numbers.to_numpy(float, na_value=np.nan)
+        names = list(numbers.columns)
     var = pd.DataFrame(index=_as_index(range(values.shape[1]) if names is None else names))
     data = optional("anndata", "h5ad").AnnData(values, pd.DataFrame(index=_as_index(table.ids)), var)
     for name, column in others.items():

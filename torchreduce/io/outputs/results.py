@@ -46,7 +46,8 @@ class Result:
         return notes
 
     def _frames(self) -> dict[str, pd.DataFrame]:
-        table, loadings = self.table, self.components.loadings
+        table = self.table
+        loadings = self.components.loadings
         known = {"id": table.ids} | ({} if table.labels is None else {"label": table.labels})
         frames = {"embedding": pd.DataFrame(known | _axes(self.components.scores))}
         if self.clusters is not None:
@@ -58,7 +59,8 @@ class Result:
         return frames
 
     def _as_anndata(self, notes: list[str]) -> Any:
-        table, stages = self.table, self.stages()
+        table = self.table
+        stages = self.stages()
         data = input_as_anndata(table, notes)
         add = Additions(data, table.features, table.source is None, notes)
         add.components(self.method, self.components)

@@ -42,12 +42,14 @@ class Additions:
     """Nothing in `data` is replaced: results whose names are taken get a suffix, and a note."""
 
     def __init__(self, data: Any, features: list[str] | None, is_of_x: bool, notes: list[str]) -> None:
-        self.data, self.notes = data, notes
+        self.data = data
+        self.notes = notes
         self.owner, self.places = _feature_places(data, features, is_of_x)
 
     def components(self, method: str, found: Components) -> str:
         """Gives the key of the scores."""
-        data, is_pca = self.data, method == "pca"
+        data = self.data
+        is_pca = method == "pca"
         loadings = "PCs" if is_pca else f"{method}_components"
 
         def is_taken(end: str) -> bool:

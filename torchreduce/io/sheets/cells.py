@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "<NA>", "NULL")
+# These mean a missing value in a column of numbers, but not in a column of words.
 ABSENT = (
     "na",
     "n/a",
@@ -20,7 +21,7 @@ ABSENT = (
     "—",
     "?",
     ".",
-)  # missing among numbers, not among words
+)
 
 
 class Kind(enum.IntEnum):
@@ -69,7 +70,8 @@ def read_numbers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     except pa.ArrowInvalid:
         text = pc.utf8_trim_whitespace(cells)
     is_simple = pc.match_substring_regex(text, _SIMPLE)
-    simple, places = text.filter(is_simple), _array(is_simple)
+    simple = text.filter(is_simple)
+    places = _array(is_simple)
     values, kinds = np.full(len(text), np.nan), np.empty(len(text), np.int8)
     values[places] = found = _array(pc.replace_substring(simple, ",", ".").cast(pa.float64()))
     kinds[places] = np.maximum(_kinds(simple, found, "."), _kinds(simple, found, ","))
@@ -92,7 +94,8 @@ def _kinds(numbers: pa.Array, values: np.ndarray, mark: str) -> np.ndarray:
 
 def _read_others(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Words, missing values, and numbers with thousands marks or a typographic minus."""
-    values, kinds = np.full(len(text), np.nan), np.full(len(text), Kind.WORD, np.int8)
+    values = np.full(len(text), np.nan)
+    kinds = np.full(len(text), Kind.WORD, np.int8)
     for kind, spellings in ((Kind.MISSING, MISSING), (Kind.ABSENT, ABSENT)):
         kinds[_array(pc.is_in(text, pa.array(spellings, text.type)))] = kind
     if (signed := pc.starts_with(text, "−")).true_count:
@@ -100,7 +103,8 @@ def _read_others(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         values[_array(signed)], kinds[_array(signed)] = read_numbers(plain)
     for kind, (decimal, other) in ((Kind.POINT, ".,"), (Kind.COMMA, ",.")):
         matches = pc.match_substring_regex(text, _GROUPED[kind])
-        numbers, places = text.filter(matches), _array(matches)
+        numbers = text.filter(matches)
+        places = _array(matches)
         digits = pc.replace_substring_regex(numbers, f"[{other}{_SPACES}]", "")
         values[places] = _array(pc.replace_substring(digits, decimal, ".").cast(pa.float64()))
         kinds[places] = np.where(_array(pc.match_substring_regex(numbers, "[.,]")), kind, Kind.NUMBER)

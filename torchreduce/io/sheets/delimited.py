@@ -16,7 +16,9 @@ from torchreduce.io.sheets.cells import is_number
 from torchreduce.io.sheets.layout import Layout, Row, find_layout, is_remark, tidied
 from torchreduce.io.sheets.sheet import Sheet
 
-SAMPLE_LINES, FEWEST_SAMPLE_LINES, SAMPLE_BYTES = 100, 6, 2**17
+SAMPLE_LINES = 100
+FEWEST_SAMPLE_LINES = 6
+SAMPLE_BYTES = 2**17
 MOST_SAMPLE_BYTES = 2**22
 # Arrow would build a matcher of these spellings for every column.
 _AS_IT_STANDS = {"check_utf8": False, "null_values": [], "true_values": [], "false_values": []}
@@ -28,7 +30,9 @@ _WHOLE_CELL = re.compile(
 
 def first_lines(data: bytes) -> list[str]:
     """Enough of the lines to show the layout, beside any comments. Each keeps its ending."""
-    lines, count, is_in_quotes = [], 0, False
+    lines = []
+    count = 0
+    is_in_quotes = False
     for line in _LINE.finditer(data):
         lines.append(line[0].decode())
         # A quoted cell may hold line breaks. A stray mark must not make the whole file the sample.
@@ -64,7 +68,8 @@ def read_delimited(
 
 def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[Row]:
     lines = (line.strip() + "\n" for line in lines) if delimiter == " " else lines
-    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), []
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    rows = []
     limit = csv.field_size_limit(2**31 - 1)
     try:
         for row in reader:
@@ -80,9 +85,12 @@ def parse_body(
     data: bytes, start: int, delimiter: str, layout: Layout, notes: list[str]
 ) -> list[pa.ChunkedArray]:
     """The columns of text, from the byte `start` on."""
-    width, mark, is_quoted = len(layout.names), delimiter.encode(), b'"' in data
+    width = len(layout.names)
+    mark = delimiter.encode()
+    is_quoted = b'"' in data
     if is_quoted or delimiter == " ":
-        data, start = data[:start] + _without_padding(data[start:], mark), start
+        data = data[:start] + _without_padding(data[start:], mark)
+        start = start
     least = block_for(data)
     table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted, least)
     has_line_breaks = is_quoted and any(
@@ -113,7 +121,8 @@ def _parse(
     body: pa.Buffer, delimiter: str, width: int, is_quoted: bool, least_block: int
 ) -> tuple[pa.Table, list[str]]:
     """All as text; and the lines of another length."""
-    names, irregular = list(map(str, range(width))), list[str]()
+    names = list(map(str, range(width)))
+    irregular = list[str]()
     if body.size == 0:
         return pa.table({}), irregular
 

@@ -53,7 +53,8 @@ def are_measured(variables: Variables, is_feature: np.ndarray, reading: Reading)
         reading.notes.append(f"Left out {listing(unassigned)}, which count reads and are not features.")
     if not any("__" in name for name in names):
         return is_kept
-    text, present = pd.Series(names, dtype=object), set(names_at(names, is_feature))
+    text = pd.Series(names, dtype=object)
+    present = set(names_at(names, is_feature))
     has_parent = np.array([_parent(name) in present for name in names])
     if (is_share := is_feature & has_parent & text.str.fullmatch(_SHARE_OF_A_SPECIES).to_numpy(bool)).any():
         reading.notes.append(f"Left out {is_share.sum():,} rows that divide the others among species.")

@@ -40,7 +40,8 @@ def find_layout(sample: list[Row], header: Any, transposed: bool, notes: list[st
         len(row) for _, row in head if not row[0].startswith("#") or row is head[-1][1]
     )
     width = max(counts, key=lambda length: (counts[length], length))
-    fullest, skipped = max(len(row) - row.count("") for _, row in head if len(row) == width), 0
+    fullest = max(len(row) - row.count("") for _, row in head if len(row) == width)
+    skipped = 0
     while len(head) > 1 and is_remark(head[0][1], fullest):
         notes.append(f"Skipped line {(skipped := head.pop(0)[0])} as a title.")
     body = [row[:SAMPLE_COLUMNS] for _, row in head[1:] if len(row) == width]
@@ -73,9 +74,8 @@ def _further_header_rows(
         ):
             notes.append(f"Skipped line {line} as a row of units.")
             return 1
-        is_header = (
-            not transposed or not second[0]
-        )  # else it is a feature of the samples, such as their group
+        # In a transposed table, that line may instead describe the samples, as their group does.
+        is_header = not transposed or not second[0]
     else:
         values = _as_numbers(
             [names, *body], [place for place, cell in enumerate(body[0]) if place and is_number(cell)]
@@ -212,7 +212,8 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
 
 
 def _names(header: Row, width: int, body: list[list[str]]) -> list[str]:
-    line, names = header[0], list(map(unescaped, header[1]))
+    line = header[0]
+    names = list(map(unescaped, header[1]))
     while len(names) > width and not names[-1]:
         names.pop()
     if len(names) == width - 1:

@@ -24,7 +24,8 @@ def table_of_sheet(sheet: Sheet, reading: Reading) -> Table:
 
 def _without_dropped(sheet: Sheet, reading: Reading) -> Sheet:
     """First of all, so that no rule can take a dropped column for the ids."""
-    distinct, drop = distinct_names(sheet.names, []), reading.options.drop
+    distinct = distinct_names(sheet.names, [])
+    drop = reading.options.drop
     reading.seen += [*distinct, *sheet.vectors]
     sheet = sheet.take_columns(np.flatnonzero(~among(sheet.names, drop) & ~among(distinct, drop)))
     if not sheet.names and not sheet.vectors.keys() - set(drop):
@@ -56,7 +57,8 @@ def _samples_in_rows(sheet: Sheet, reading: Reading) -> Table:
 
 
 def _samples_in_columns(sheet: Sheet, reading: Reading) -> Table:
-    options, roles = reading.options, sheet.roles
+    options = reading.options
+    roles = sheet.roles
     if sheet.vectors.keys() - set(options.drop):
         raise ValueError("Each row of this file holds a vector, so it cannot be transposed.")
     row_names, names_rows = _row_names(sheet, reading, transposed=True, has_vectors=False)
@@ -100,7 +102,8 @@ def _row_names(
     sheet: Sheet, reading: Reading, transposed: bool, has_vectors: bool
 ) -> tuple[list[str] | None, np.ndarray]:
     """The names of the sheet's rows, and which of its columns name or count them."""
-    options, names = reading.options, sheet.names
+    options = reading.options
+    names = sheet.names
     stated = [names.index(name) for name in sheet.roles.ids if name in names]
     chosen, places = stated, stated
     if options.ids not in ("auto", False):

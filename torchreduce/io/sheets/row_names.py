@@ -59,7 +59,8 @@ def find_ids(
 
     `chosen` are known to give them, and `stated` to name the rows. Columns in `spared` are never taken.
     """
-    names, is_text = sheet.names, (sheet.kinds == Kind.WORD).mean(1) > 0.5
+    names = sheet.names
+    is_text = (sheet.kinds == Kind.WORD).mean(1) > 0.5
     any_name = "|".join(f"(?i:{pattern.pattern})" for pattern in (_ID, _NAME, _UNNAMED, _COUNTER))
     # At once, for a wide table.
     may_name = pc.match_substring_regex(pa.array(names, pa.string()), f"^(?:{any_name})$").to_pylist()

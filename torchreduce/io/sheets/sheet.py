@@ -59,7 +59,8 @@ class Sheet:
     @classmethod
     def of(cls, columns: list[Any], names: list[str], n: int | None = None, **facts: Any) -> "Sheet":
         n = len(columns[0]) if n is None else n
-        values, kinds = np.empty((len(columns), n)), np.empty((len(columns), n), np.int8)
+        values = np.empty((len(columns), n))
+        kinds = np.empty((len(columns), n), np.int8)
 
         def read(kind: pa.DataType, places: list[int]) -> None:
             if kind == pa.string() or _is_numeric(kind):
@@ -68,9 +69,11 @@ class Sheet:
                 values[places], kinds[places] = (part.reshape(-1, n) for part in found)
             else:
                 missing = [columns[place].is_null().to_numpy() for place in places]
-                values[places], kinds[places] = np.nan, np.where(missing, Kind.MISSING, Kind.WORD)
+                values[places] = np.nan
+                kinds[places] = np.where(missing, Kind.MISSING, Kind.WORD)
 
-        of_type, width = collections.defaultdict(list), max(1, CHUNK_CELLS // n)
+        of_type = collections.defaultdict(list)
+        width = max(1, CHUNK_CELLS // n)
         for place, column in enumerate(columns):
             of_type[column.type].append(place)
         batches = [

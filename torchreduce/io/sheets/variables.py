@@ -68,9 +68,11 @@ class Variables:
         is_category = names.isin(categorical)
         is_numeric = self.is_numeric[places] & ~is_category
         values = self._numbers(places, is_numeric, decimal, self._marks_in(places[is_numeric], decimal))
-        others, plain = {}, (pa.string(), pa.float64())
+        others = {}
+        plain = (pa.string(), pa.float64())
         if not self.transposed and all(self.sheet.columns[place].type == pa.float32() for place in places):
-            values, plain = values.astype(np.float32), (pa.string(), pa.float32())
+            values = values.astype(np.float32)
+            plain = (pa.string(), pa.float32())
         for at, place in enumerate(places):
             column = None if self.transposed else self.sheet.columns[place]
             if is_category[at]:
@@ -123,7 +125,8 @@ class Variables:
         """1,234 is read as its variable's other numbers are written; failing that, by the file's `marks`."""
         values, kinds = self.values[as_run(places)], self.kinds[as_run(places)]
         has = {kind: present[places] & is_numeric for kind, present in self.has.items()}
-        point, comma = has[Kind.POINT] | (decimal == "."), has[Kind.COMMA] | (decimal == ",")
+        point = has[Kind.POINT] | (decimal == ".")
+        comma = has[Kind.COMMA] | (decimal == ",")
         if (both := point & comma).any():
             at = int(both.argmax())
             wrong = kinds[at] == (Kind.POINT if decimal == "," else Kind.COMMA)
@@ -136,7 +139,8 @@ class Variables:
             comma = comma | (undecided & ("," in marks))
         else:
             # Three digits after every mark. Whole numbers beside them suggest thousands.
-            likely, whole = self.sheet.comma_likely, has[Kind.NUMBER]
+            likely = self.sheet.comma_likely
+            whole = has[Kind.NUMBER]
             if (unsure := undecided & np.where(dotted, likely & whole, (not likely) | whole)).any():
                 fault = "could have a decimal or a thousands mark. Set data.decimal=point or comma."
                 raise self._error(
@@ -149,7 +153,8 @@ class Variables:
         return np.where(thousands, np.round(1000 * values), values)
 
     def _not_numbers(self, place: int) -> pd.Series:
-        text, kinds = pd.Series(self.text(place), dtype=object), self.kinds[place]
+        text = pd.Series(self.text(place), dtype=object)
+        kinds = self.kinds[place]
         is_known = kinds >= Kind.WORD
         known = text[is_known]
         if len(known) and known.str.lower().isin(list(TRUTHS)).all():
@@ -183,10 +188,8 @@ class Variables:
     def _error(self, place: int, wrong: np.ndarray, fault: str) -> ValueError:
         """It speaks of the file's own rows and columns."""
         row, column = (place, int(wrong.argmax())) if self.transposed else (int(wrong.argmax()), place)
-        cell, name = (
-            self.sheet.row_text(row, [column])[0],
-            f" ({self.row_ids[row]!r})" if self.row_ids else "",
-        )
+        cell = self.sheet.row_text(row, [column])[0]
+        name = f" ({self.row_ids[row]!r})" if self.row_ids else ""
         return ValueError(
             f"{cell!r} in column {self.sheet.names[column]!r}, data row {row + 1}{name}, {fault}"
         )

@@ -40,7 +40,8 @@ def split_vectors(sheet: Sheet, reading: Reading) -> tuple[Sheet, dict[str, np.n
 
 
 def _choose(offered: dict[str, Vectors], sheet: Sheet, reading: Reading) -> list[str]:
-    options, names = reading.options, list(offered)
+    options = reading.options
+    names = list(offered)
     if options.columns:
         return names_at(names, fits_any(names, options.columns))
     if options.wanted_columns and set(options.wanted_columns) <= set(sheet.names):

@@ -87,7 +87,10 @@ class ICA(Reducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.contrast, self.n_init, self.max_iter, self.tol = contrast, n_init, max_iter, tol
+        self.contrast = contrast
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
         self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:

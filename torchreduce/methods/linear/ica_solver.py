@@ -22,7 +22,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import joined
 from torchreduce.runtime.warning import warn
 
-ITERATIONS_PER_STEP = 10  # and between estimates of the curvature
+ITERATIONS_PER_STEP = 10  # the curvature is estimated once in each step
 WARM_UP_ROWS_PER_SOURCE = 200
 WIDEST_RANGE = 1e12  # of the variances that are whitened; past it, the channels must be in different units
 LEAST_STEP_SHARE = 2**-7
@@ -38,8 +38,8 @@ class _Search(NamedTuple):
 class _Slope(NamedTuple):
     """For each start."""
 
-    excess: Tensor  # each source's c
-    signs: Tensor  # that each c is counted with
+    excess: Tensor  # each source's contrast less a Gaussian's, called c
+    signs: Tensor  # the sign that each c has in the objective
     gradient: Tensor  # of -Σ|c|, as a skew-symmetric matrix
     step_sizes: Tensor  # one over the curvature of the turn in each plane of two sources, if asked for
 
@@ -69,13 +69,17 @@ class ICASolver(Solver):
     settled_at: Saved[Tensor]  # the iteration, or -1
 
     def __init__(self, ica: Any, problem: Problem) -> None:
-        self.ica, self.problem, self.device = ica, problem, CPU
-        self.n, self.k = len(problem.rows), ica.n_components
+        self.ica = ica
+        self.problem = problem
+        self.device = CPU
+        self.n = len(problem.rows)
+        self.k = ica.n_components
         needed = (problem.rows.dtype.itemsize + 4) * self.n * self.k / problem.shard.world
         require_memory(needed, problem.device, "ICA", "Use fewer rows or components.")
         self.gaussian, self.gaussian_deviation = CONTRASTS[ica.contrast].of_gaussian()
         self.starts = max(1, min(10, 10**6 // (self.n * self.k))) if ica.n_init == "auto" else ica.n_init
-        self.found, self.iteration = [], -1
+        self.found = []
+        self.iteration = -1
         self.scale = torch.ones(problem.rows.shape[1], dtype=torch.float64, device=self.device)
         self.warming_up = False
 
@@ -83,7 +87,9 @@ class ICASolver(Solver):
         if version == 3:
             return {"step_shares": state.pop("reach")} | state
         # Versions 1 and 2 ran one start at a time. The one under way joins those that had not begun.
-        self.mean, self.whitening, self.found = state["mean"], state["whitening"], state["found"]
+        self.mean = state["mean"]
+        self.whitening = state["whitening"]
+        self.found = state["found"]
         rotation, kind = state.pop("rotation"), state.pop("kind")
         if state["done"]:
             self._begin_stage(rotation[None], warming_up=False)
@@ -121,7 +127,8 @@ class ICASolver(Solver):
         rotation = best["rotation"][order]
         scaled = self.whitening * self.scale  # its rows are orthogonal
         mixing = (scaled / scaled.square().sum(1, keepdim=True) * self.scale).T @ rotation.T
-        signs, dtype = leading_signs(mixing), self.problem.rows.dtype
+        signs = leading_signs(mixing)
+        dtype = self.problem.rows.dtype
         matches = [
             _matched_correlations(rotation, start["rotation"]) for start in self.found if start is not best
         ]
@@ -139,7 +146,7 @@ class ICASolver(Solver):
     def _whiten(self) -> None:
         data = Centred(self.problem.rows, False, self.problem.shard, self.problem.device)
         axes = principal_axes(data, self.k, seed=self.problem.seed)
-        if axes.variances[-1] * WIDEST_RANGE < axes.variances[0]:  # as with tesla beside volts
+        if axes.variances[-1] * WIDEST_RANGE < axes.variances[0]:  # the channels are in different units
             data = Centred(self.problem.rows, True, self.problem.shard, self.problem.device)
             axes = principal_axes(data, self.k, seed=self.problem.seed)
             self.scale = data.deviation.where(data.deviation > 0, 1).cpu()
@@ -148,7 +155,8 @@ class ICASolver(Solver):
                 f"The data has rank {axes.rank}, so it holds at most {axes.rank} independent sources; "
                 f"n_components is {self.k}."
             )
-        self.mean, gains = data.mean.cpu(), (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None]
+        self.mean = data.mean.cpu()
+        gains = (axes.variances * (1 - 1 / self.n)).rsqrt()[:, None]
         self.whitening = (axes.directions * gains).cpu() / self.scale
 
     def _draw_starts(self) -> None:
@@ -160,7 +168,9 @@ class ICASolver(Solver):
         self.kinds[even] = self._evaluate(self.rotations, self.kinds[:, None]).excess.sum(1).sign()[even]
 
     def _begin_stage(self, rotations: Tensor, warming_up: bool) -> None:
-        self.rotations, self.warming_up, self.iteration = rotations, warming_up, 0
+        self.rotations = rotations
+        self.warming_up = warming_up
+        self.iteration = 0
         self.history = rotations.new_zeros(len(rotations), 2, MEMORY, self.k**2)
         self.kinds, self.step_shares = rotations.new_zeros(len(rotations)), rotations.new_ones(len(rotations))
         self.settled_at = torch.full_like(self.kinds, -1, dtype=torch.int64)
@@ -179,17 +189,17 @@ class ICASolver(Solver):
             }
             for rotation, excess, at in zip(self.rotations, excesses, self.settled_at.tolist(), strict=True)
         ]
-        self.done, self.found = True, self.found + ended
+        self.done = True
+        self.found = self.found + ended
 
-    @torch.inference_mode()  # small tensors: a quarter of each call would go to autograd's records
+    @torch.inference_mode()  # on small tensors, autograd's records would take a quarter of the time
     def _climb(self, search: _Search, kinds: Tensor) -> _Search:
         """Some iterations with one estimate of the curvature. Each tries one move for every start."""
         rotations, history, step_shares, settled_at = search
-        here, tolerance = (
-            self._evaluate(rotations, kinds, with_curvature=True),
-            max(self.ica.tol, 1e-3 * self.warming_up),
-        )
-        step_sizes, identity = here.step_sizes, torch.eye(self.k, dtype=rotations.dtype, device=self.device)
+        here = self._evaluate(rotations, kinds, with_curvature=True)
+        tolerance = max(self.ica.tol, 1e-3 * self.warming_up)
+        step_sizes = here.step_sizes
+        identity = torch.eye(self.k, dtype=rotations.dtype, device=self.device)
         for _ in range(ITERATIONS_PER_STEP):
             is_level = here.gradient.abs().amax((1, 2)) <= tolerance
             settled_at = settled_at.where((settled_at >= 0) | ~is_level, self.iteration)
@@ -205,7 +215,7 @@ class ICASolver(Solver):
             ).result
             there = self._evaluate(tried, kinds)
             gain = (there.signs * there.excess - here.signs * here.excess).sum(1)
-            # A gain too small to see in the sums still shows in the slopes at both ends.
+            # A gain that is lost in rounding is estimated from the gradients before and after the move.
             gain = gain.where(gain.abs() > 1e-5, -((here.gradient + there.gradient) * move).sum((1, 2)))
             is_better = (gain > 0) & is_busy
             is_stuck = ~is_better & is_busy & (step_shares < LEAST_STEP_SHARE)
@@ -225,7 +235,8 @@ class ICASolver(Solver):
         return _Search(rotations, history, step_shares, settled_at)
 
     def _evaluate(self, rotations: Tensor, kinds: Tensor, with_curvature: bool = False) -> _Slope:
-        (white, n), k = self._whitened(), self.k
+        white, n = self._whitened()
+        k = self.k
         sums = contrast_sums(
             white,
             sent(rotations.flatten(0, 1).to(white.dtype), white.device),
@@ -233,9 +244,11 @@ class ICASolver(Solver):
             k * with_curvature,
         )
         means = (self.problem.shard.sum(sums).cpu() / n).view(len(rotations), k, -1)
-        excess, moments = means[..., 0] - self.gaussian, means[..., 1 : k + 1] @ rotations.mT
+        excess = means[..., 0] - self.gaussian
+        moments = means[..., 1 : k + 1] @ rotations.mT
         signs = kinds.where(kinds != 0, excess.sign())
-        pulls, step_sizes = signs[..., None] * moments, means[..., k + 1 :]
+        pulls = signs[..., None] * moments
+        step_sizes = means[..., k + 1 :]
         if with_curvature:
             bends = pulls.diagonal(dim1=1, dim2=2)[..., None] - signs[..., None] * means[..., k + 1 :]
             step_sizes = 1 / (bends + bends.mT).abs().clamp_min(1e-2)
@@ -263,7 +276,8 @@ class ICASolver(Solver):
     @functools.cached_property
     def _white_sample(self) -> tuple[Tensor, int]:
         """Whitened again, or the search would chase the sample's own chance variances."""
-        count, shard = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k), self.problem.shard
+        count = max(5000, WARM_UP_ROWS_PER_SOURCE * self.k)
+        shard = self.problem.shard
         rows = (
             RandomStream(self.problem.seed, Purpose.ICA_WARM_UP).subset(self.n, count, self.problem.device)
             - shard.share(self.n).start

@@ -91,8 +91,13 @@ class NMF(Reducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.loss, self.l1, self.l2, self.n_init = loss, l1, l2, n_init
-        self.max_iter, self.tol, self.random_state = max_iter, tol, random_state
+        self.loss = loss
+        self.l1 = l1
+        self.l2 = l2
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:
         """WH, for the coefficients `X`."""
@@ -123,7 +128,8 @@ class NMF(Reducer):
         return NMFSolver(self, problem)
 
     def _map(self, x: Tensor) -> Tensor:
-        solve, k = self.solve_, self.n_components_
+        solve = self.solve_
+        k = self.n_components_
         # Frobenius rows share one Gram matrix, for which float32 is enough if it was for the fit.
         dtype = x.dtype if solve["loss"] == "frobenius" and not solve["wide"] else torch.float64
         right = (self.tensors.components_.T * self.tensors.component_sums_).to(dtype)[None].contiguous()

@@ -83,7 +83,9 @@ class PCA(Reducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.standardize, self.whiten, self.solver = standardize, whiten, solver
+        self.standardize = standardize
+        self.whiten = whiten
+        self.solver = solver
         self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:
@@ -197,7 +199,8 @@ class PCA(Reducer):
         return DirectSolver(solve, problem.device)
 
     def _fitted(self, data: Centred, axes: Axes) -> Fitted:
-        variances, deviation = axes.variances, data.deviation
+        variances = axes.variances
+        deviation = data.deviation
         return {
             "n_components_": len(variances),
             "components_": axes.directions.to(data.rows.dtype),

@@ -12,7 +12,7 @@ from torchreduce.ops.algebra.sparse import sparse_product
 def project(x: Tensor, mean: Tensor, weights: Tensor) -> Tensor:
     """(x - mean) @ weights.T, in the dtype of `x`. Sparse rows stay sparse."""
     if not is_sparse(x):
-        head = mean.to(x.dtype)  # the rest of a float64 mean is cheaper to take from the product
+        head = mean.to(x.dtype)  # what this rounds away is subtracted from the product, as `rest`
         rest = weights.double() @ (mean - head).double()
         return product(x, weights.to(x.dtype).T, head) - rest.to(x.dtype)
     weights64 = weights.double().T
@@ -26,7 +26,8 @@ def restore(z: Tensor, mean: Tensor, patterns: Tensor) -> Tensor:
 
 def whitened_space(x: Tensor, mean: Tensor, scale: Tensor, weights: Tensor) -> Space:
     """The rows, stretched as `project` stretches them; all other directions as its narrowest one."""
-    centred, weights = (x.double() - mean) / scale, weights.double() * scale
+    centred = (x.double() - mean) / scale
+    weights = weights.double() * scale
     _, gains, axes = torch.linalg.svd(weights[weights.any(1)], full_matrices=False)
     scores = centred @ axes.T
     if len(axes) in (0, x.shape[1]):

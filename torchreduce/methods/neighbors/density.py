@@ -12,7 +12,8 @@ from torchreduce.runtime.shard import Shard
 
 DENSITY_EPOCHS = 200  # added to UMAP's own
 DENSITY_SHARE = 0.3  # the last share of all the epochs, in which the density term acts
-STRENGTH, VARIANCE_SHIFT = 2.0, 0.1
+STRENGTH = 2.0
+VARIANCE_SHIFT = 0.1
 
 
 def log_radii(neighbors: Neighbors, affinities: Affinities, shard: Shard) -> Tensor:
@@ -40,7 +41,9 @@ def log_radii(neighbors: Neighbors, affinities: Affinities, shard: Shard) -> Ten
 
 def density_gradient(y: Tensor, edges: SparseRows, radii: Tensor, a: float, b: float, shard: Shard) -> Tensor:
     """Of minus that correlation, on the scale of the edges' own forces, for this process's points."""
-    n, rows, columns = len(y), edges.rows() + shard.share(len(y)).start, edges.columns
+    n = len(y)
+    rows = edges.rows() + shard.share(len(y)).start
+    columns = edges.columns
     gaps = y.index_select(0, rows) - y.index_select(0, columns)
     s = (gaps.square() @ gaps.new_ones(y.shape[1])).add_(1e-12)
     closeness = 1 / (1 + a * (b * s.log()).exp())
@@ -50,7 +53,8 @@ def density_gradient(y: Tensor, edges: SparseRows, radii: Tensor, a: float, b: f
 
     mass = totals(closeness).clamp_min(1e-12)
     logs = (1e-8 + totals(closeness * s) / mass).log()
-    variance, covariance = logs.var() + VARIANCE_SHIFT, (logs * radii).sum() / (n - 1)
+    variance = logs.var() + VARIANCE_SHIFT
+    covariance = (logs * radii).sum() / (n - 1)
     wish = (radii - covariance * (logs - logs.mean()) / variance) / (2 * mass)
 
     def at_both_ends(values: Tensor) -> Tensor:

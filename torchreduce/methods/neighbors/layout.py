@@ -20,7 +20,10 @@ class GraphLayout(Solver):
     y: Saved[Tensor]
 
     def __init__(self, problem: Problem, shard: Shard) -> None:
-        self.problem, self.shard, self.device, self.n = problem, shard, problem.device, len(problem.rows)
+        self.problem = problem
+        self.shard = shard
+        self.device = problem.device
+        self.n = len(problem.rows)
         self.own = shard.share(self.n)
 
     def result(self) -> Fitted:

@@ -90,8 +90,12 @@ class PaCMAP(PairwiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.metric, self.types, self.local = n_neighbors, metric, types, local
-        self.init, self.random_state = init, random_state
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.types = types
+        self.local = local
+        self.init = init
+        self.random_state = random_state
 
     def neighbors_needed(self) -> int:
         return self.n_neighbors + EXTRA_CANDIDATES
@@ -113,7 +117,8 @@ class PaCMAPSolver(SampledLayout):
     def __init__(self, pacmap: PaCMAP, problem: Problem) -> None:
         super().__init__(problem, PHASES[-1])
         self.search = NeighborSearch(pacmap, problem)
-        self.pacmap, self.near_count = pacmap, min(pacmap.n_neighbors, max(1, (self.n - 1) // 4))
+        self.pacmap = pacmap
+        self.near_count = min(pacmap.n_neighbors, max(1, (self.n - 1) // 4))
 
     def step(self) -> None:
         if self.iteration < 0:
@@ -126,12 +131,14 @@ class PaCMAPSolver(SampledLayout):
         super().step()
 
     def epoch(self, salt: int) -> Epoch:
-        force_kind, runs, early = PACMAP_FORCE, 2, self.iteration / PHASES[0]
+        force_kind = PACMAP_FORCE
+        runs = 2
+        early = self.iteration / PHASES[0]
         near, mid_near = (2.0, 1000 * (1 - early) + 3 * early) if early < 1 else (3.0, 3.0)
         if self.iteration >= PHASES[1]:
             near, mid_near = 1.0, 0.0
             force_kind, runs = (LOCALMAP_FORCE, 6) if self.pacmap.local else (force_kind, runs)
-        # Fresh far pairs keep the points astir, so the rate must fall for them to settle.
+        # New far pairs in each iteration keep the points moving, so the rate must fall for them to settle.
         rate = min(1.0, (PHASES[2] - self.iteration) / 150)
         return Epoch(force_kind, near, mid_near, runs, salt, rate, 0.9, 0.999)
 
@@ -142,12 +149,15 @@ class PaCMAPSolver(SampledLayout):
         return self.final_map(self.pacmap.n_components)
 
     def _begin(self) -> None:
-        pacmap, problem, shard = self.pacmap, self.problem, self.shard
+        pacmap = self.pacmap
+        problem = self.problem
+        shard = self.shard
         start = plain_start(pacmap.init, problem, pacmap.n_components)
         neighbors = self.search.find(shard)
         if is_spectral(pacmap.init):
             start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
-        order, self.recall = neighbors.order, neighbors.recall
+        order = neighbors.order
+        self.recall = neighbors.recall
         near, weights = self._near_pairs(neighbors)
         mid_near = self._mid_near_pairs(order)
         near_edges = symmetric(order, near, weights, shard).weights
@@ -169,10 +179,8 @@ class PaCMAPSolver(SampledLayout):
 
     def _mid_near_pairs(self, order: Tensor) -> Tensor:
         """Each is the second nearest of six random rows."""
-        count, draws = (
-            max(1, round(MID_NEAR_SHARE * self.near_count)),
-            RandomStream(self.problem.seed, Purpose.MID_NEAR_PAIRS),
-        )
+        count = max(1, round(MID_NEAR_SHARE * self.near_count))
+        draws = RandomStream(self.problem.seed, Purpose.MID_NEAR_PAIRS)
         circle = draws.subset(self.n, self.n, self.device)
         places = circle.argsort()[order[self.own]]
         offsets = torch.from_numpy(draws.generator.integers(1, self.n, 6 * count)).to(self.device)

@@ -32,7 +32,8 @@ class SampledLayout(GraphLayout):
 
     def __init__(self, problem: Problem, epochs: int) -> None:
         super().__init__(problem, problem.shard)
-        self.epochs, self.most_steps = epochs, 1 + math.ceil(epochs / EPOCHS_PER_STEP)
+        self.epochs = epochs
+        self.most_steps = 1 + math.ceil(epochs / EPOCHS_PER_STEP)
 
     @abc.abstractmethod
     def epoch(self, salt: int) -> Epoch:
@@ -47,14 +48,18 @@ class SampledLayout(GraphLayout):
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         """`start` is in the order of the affinities. The kernels take the axes in twos."""
-        self.order, self.edges = affinities.order, list(affinities.weights)
+        self.order = affinities.order
+        self.edges = list(affinities.weights)
         self.y = self.shard.agreed(pad(start.float(), (0, start.shape[1] % 2)).contiguous())
-        self.moments, self.iteration = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1]), 0
+        self.moments = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1])
+        self.iteration = 0
 
     def step(self) -> None:
-        edges, repulsion = SparseRows(*self.edges), self._repulsion
+        edges = SparseRows(*self.edges)
+        repulsion = self._repulsion
         for _ in range(min(EPOCHS_PER_STEP, self.epochs - self.iteration)):
-            epoch, count = self.epoch(self._salts[self.iteration]), self.iteration + 1
+            epoch = self.epoch(self._salts[self.iteration])
+            count = self.iteration + 1
             epoch = epoch._replace(
                 rate=epoch.rate * math.sqrt(1 - epoch.memory**count) / (1 - epoch.momentum**count)
             )
@@ -62,7 +67,8 @@ class SampledLayout(GraphLayout):
             moved, self.moments = sampled_step(
                 self.y, shuffled, self.own.start, edges, repulsion, self.extra_gradient(), self.moments, epoch
             )
-            self.y, self.iteration = self.shard.gather(moved, self.n), count
+            self.y = self.shard.gather(moved, self.n)
+            self.iteration = count
         self.done = self.iteration == self.epochs
 
     def progress(self) -> dict[str, float]:
@@ -107,7 +113,8 @@ def place_among_neighbors(frozen: Tensor, indices: Tensor, distances: Tensor, sp
     """
     positions = frozen.new_empty(len(indices), frozen.shape[1])
     for tile in row_tiles(len(indices), indices.shape[1] ** 2 * frozen.shape[1], frozen.device):
-        near, d = frozen[indices[tile]], distances[tile]
+        near = frozen[indices[tile]]
+        d = distances[tile]
         weights = memberships(d)[..., None]
 
         def closeness(gaps: Tensor) -> Tensor:
@@ -119,7 +126,7 @@ def place_among_neighbors(frozen: Tensor, indices: Tensor, distances: Tensor, sp
         for _ in range(8):
             pulls = weights * closeness(near - y)
             y = (pulls * near).sum(1, keepdim=True) / pulls.sum(1, keepdim=True)
-        # A row that is all but a training row belongs beside it.
+        # A row that nearly equals a training row belongs beside it.
         likeness = (
             (1 - 2 * d[:, :1] / d.where(d.isfinite(), torch.nan).nanmean(1, keepdim=True))
             .clamp_min(0)

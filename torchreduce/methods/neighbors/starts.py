@@ -24,13 +24,15 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
 START_NEIGHBORS = 14
-MOST_MODES, MODE_TOLERANCE = 10, 1e-2
+MOST_MODES = 10
+MODE_TOLERANCE = 1e-2
 SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
-WEAKEST_EDGE = 1e-4  # across a weaker one, each side would shrink to a dot
-CLASSICAL_SHARE = 0.3  # too little to fold a curve, but it orders the rows that the eigenvectors heap up
+WEAKEST_EDGE = 1e-4  # the two sides of a weaker edge would each shrink to a dot
+CLASSICAL_SHARE = 0.3  # of the start. It parts the rows that the eigenvectors put on one spot
 ROOM = 6  # the distance to the nearest other piece, in a piece's own deviations
-SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**20
-# A start is rounded to these, which removes what the number of threads changes. Iterations magnify that.
+SAMPLE_ROWS = 4096
+SAMPLE_CELLS = 2**20
+# A start is rounded to these steps, since the iterations would magnify the rounding of each thread count.
 GRAIN, MODE_GRAIN = 2**-12, 2**-8
 
 
@@ -70,7 +72,7 @@ def scaled(start: Tensor, deviation: float, seed: int, grain: float = GRAIN) -> 
     typical = typical.where(typical > 0, start.abs().max())
     start = (start / typical.clamp_min(1e-300) / grain).round().mul(grain).clamp(-4, 4).float()
     noise = RandomStream(seed, Purpose.LAYOUT_START).normal(*start.shape, like=start) * start.any(0)
-    return (start + 1e-3 * noise) * (1.645 * deviation)  # a Gaussian's 90% are within that
+    return (start + 1e-3 * noise) * (1.645 * deviation)  # 90% of a Gaussian lies within 1.645 deviations
 
 
 def is_spectral(init: Any) -> bool:
@@ -96,7 +98,8 @@ def _unwound(affinities: Affinities, classical: Tensor, seed: int) -> Tensor:
     where separate pieces of the graph lie, or how to turn each piece, so that comes from the classical map.
     """
     classical = scaled(classical, 1.0, seed).double()
-    n, k = len(classical), min(MOST_MODES, int(classical.any(0).sum()))
+    n = len(classical)
+    k = min(MOST_MODES, int(classical.any(0).sum()))
     least = max(SMALLEST_PIECE, n // MOST_PIECES)
     pieces = list(itertools.takewhile(lambda p: len(p[0]) >= least, pieces_of(affinities, WEAKEST_EDGE)))
     if not pieces or k == 0:

@@ -25,7 +25,8 @@ def as_targets(y: pd.Series) -> Tensor:
 
 def supervised(affinities: Affinities, targets: Tensor, target_weight: float, shard: Shard) -> Affinities:
     order, edges = affinities
-    targets, rows = targets[order], edges.rows() + shard.share(len(order)).start
+    targets = targets[order]
+    rows = edges.rows() + shard.share(len(order)).start
     gaps = (targets[rows] - targets[edges.columns]).abs().clamp_max(1)
     penalty = min(2.5 / (1 - target_weight), 60) if target_weight < 1 else 60
     weights = (edges.values * (-(penalty * gaps).nan_to_num(1)).exp()).clamp_min(1e-37)

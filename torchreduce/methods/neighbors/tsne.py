@@ -114,9 +114,15 @@ class TSNE(PairwiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.perplexity, self.metric, self.types, self.init = perplexity, metric, types, init
-        self.early_exaggeration, self.early_iter = early_exaggeration, early_iter
-        self.max_iter, self.learning_rate, self.random_state = max_iter, learning_rate, random_state
+        self.perplexity = perplexity
+        self.metric = metric
+        self.types = types
+        self.init = init
+        self.early_exaggeration = early_exaggeration
+        self.early_iter = early_iter
+        self.max_iter = max_iter
+        self.learning_rate = learning_rate
+        self.random_state = random_state
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
@@ -151,7 +157,8 @@ class TSNE(PairwiseReducer):
         near = frozen[indices]
         costs = [(p * (near - spot[:, None]).square().sum(2).log1p()).sum(1) for spot in near.unbind(1)]
         y = frozen[indices.gather(1, torch.stack(costs, 1).argmin(1, keepdim=True))[:, 0]]
-        affinities, active = SparseRows.from_neighbors(indices, p), frozen.any(0)
+        affinities = SparseRows.from_neighbors(indices, p)
+        active = frozen.any(0)
         field = plan_repulsion(frozen, PLACEMENT_BORDER).field_of(frozen)
         velocity = torch.zeros_like(y)
         for _ in range(PLACEMENT_ITERATIONS):
@@ -176,7 +183,9 @@ class TSNESolver(TSNELayout):
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
-        tsne, problem, shard = self.tsne, self.problem, self.shard
+        tsne = self.tsne
+        problem = self.problem
+        shard = self.shard
         start = plain_start(tsne.init, problem, tsne.n_components)
         neighbors = self.search.find(shard)
         if is_spectral(tsne.init):

@@ -42,7 +42,7 @@ class TSNELayout(GraphLayout):
 
     version = 2
     log_every = 5
-    active_axes: Saved[Tensor]  # not those past the data's rank, nor a line's second
+    active_axes: Saved[Tensor]  # the axes within the data's rank; data on a curve has one
     velocity: Saved[Tensor]
     gains: Saved[Tensor]
 
@@ -54,8 +54,10 @@ class TSNELayout(GraphLayout):
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         start = self.shard.agreed(at_least_two_columns(start.float()))
-        self.order, self.edges = affinities.order, list(affinities.weights)
-        self.y, self.active_axes = start[self.order].contiguous(), start.any(0)
+        self.order = affinities.order
+        self.edges = list(affinities.weights)
+        self.y = start[self.order].contiguous()
+        self.active_axes = start.any(0)
         self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
         self.iteration = 0
 
@@ -65,7 +67,8 @@ class TSNELayout(GraphLayout):
     def step(self) -> None:
         if 0 < self.iteration <= self.schedule.early_iter:
             self._keep_in_range()
-        schedule, plan = self.schedule, plan_repulsion(self.y)
+        schedule = self.schedule
+        plan = plan_repulsion(self.y)
         active = None if self.active_axes.all() else self.active_axes
         iterate = functools.partial(self._iterate, plan, SparseRows(*self.edges), active)
         if self.y.is_cuda and self.shard.world == 1:
@@ -88,7 +91,10 @@ class TSNELayout(GraphLayout):
         active: Tensor | None,
         exaggeration: float,
     ) -> None:
-        shard, y, n, rate = self.problem.shard, self.y, self.n, self.schedule.learning_rate
+        shard = self.problem.shard
+        y = self.y
+        n = self.n
+        rate = self.schedule.learning_rate
         rate = n / exaggeration if rate == "auto" else rate
         move = attraction(y[self.own], y, p).mul_(-rate * exaggeration)
         if shard.world > 1:
@@ -137,8 +143,9 @@ def at_least_two_columns(y: Tensor) -> Tensor:
 
 def shrunken_start(start: Tensor, seed: int) -> Tensor:
     """A tiny map with the layout of `start`."""
-    active, noise = start.any(0), RandomStream(seed, Purpose.TSNE_START).normal(*start.shape, like=start)
-    # An outlier must not set the scale, and rows that the projection merged must be able to part.
+    active = start.any(0)
+    noise = RandomStream(seed, Purpose.TSNE_START).normal(*start.shape, like=start)
+    # The scale ignores outliers. Some noise lets rows that start on one spot move apart.
     start = start - column_medians(start)
     typical = column_medians(start.abs().where(start != 0, torch.nan)).nan_to_num().max()
     start = start.clamp(-10 * typical, 10 * typical)

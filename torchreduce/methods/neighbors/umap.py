@@ -120,9 +120,17 @@ class UMAP(PairwiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.min_dist, self.metric, self.types = n_neighbors, min_dist, metric, types
-        self.spread, self.n_epochs, self.init, self.densmap = spread, n_epochs, init, densmap
-        self.supervised, self.target_weight, self.random_state = supervised, target_weight, random_state
+        self.n_neighbors = n_neighbors
+        self.min_dist = min_dist
+        self.metric = metric
+        self.types = types
+        self.spread = spread
+        self.n_epochs = n_epochs
+        self.init = init
+        self.densmap = densmap
+        self.supervised = supervised
+        self.target_weight = target_weight
+        self.random_state = random_state
 
     @property
     def graph_(self) -> Any:
@@ -174,7 +182,9 @@ class UMAPSolver(UMAPLayout):
     def step(self) -> None:
         if self.iteration >= 0:
             return super().step()
-        umap, problem, shard = self.umap, self.problem, self.shard
+        umap = self.umap
+        problem = self.problem
+        shard = self.shard
         start = plain_start(umap.init, problem, umap.n_components)
         neighbors = self.search.find(shard)
         affinities = fuzzy_affinities(neighbors, shard)

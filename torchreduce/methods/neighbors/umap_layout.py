@@ -12,7 +12,8 @@ from torchreduce.ops.layout.sampled_forces import UMAP_FORCE, Epoch
 
 RUNS = 2  # of negative samples, for each point and epoch
 # About the size of the finished map. From a wider start, or by longer steps, a sheet tears as it settles.
-START_DEVIATION, FIRST_RATE = 4.0, 0.6
+START_DEVIATION = 4.0
+FIRST_RATE = 0.6
 
 
 def usual_epochs(n: int) -> int:
@@ -24,11 +25,13 @@ class UMAPLayout(SampledLayout):
 
     def __init__(self, problem: Problem, epochs: int, min_dist: float, spread: float) -> None:
         super().__init__(problem, epochs)
-        self.spread, (self.a, self.b) = spread, fit_curve(min_dist, spread)
+        self.spread = spread
+        self.a, self.b = fit_curve(min_dist, spread)
 
     def begin_from(self, affinities: Affinities, start: Tensor, is_spectral: bool) -> None:
         """`start` is in the order of the rows, and in any unit."""
-        deviation, seed = START_DEVIATION * self.spread, self.problem.seed
+        deviation = START_DEVIATION * self.spread
+        seed = self.problem.seed
         if is_spectral:
             start = spectral_start(affinities, start, seed, self.shard)
         start = scaled(start[affinities.order], deviation, seed)

@@ -84,10 +84,18 @@ class Autoencoder(NetworkReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.hidden, self.image_shape, self.encoder, self.decoder = hidden, image_shape, encoder, decoder
-        self.max_epochs, self.batch_size, self.learning_rate = max_epochs, batch_size, learning_rate
-        self.weight_decay, self.validation_share, self.patience = weight_decay, validation_share, patience
-        self.mixed_precision, self.random_state = mixed_precision, random_state
+        self.hidden = hidden
+        self.image_shape = image_shape
+        self.encoder = encoder
+        self.decoder = decoder
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.validation_share = validation_share
+        self.patience = patience
+        self.mixed_precision = mixed_precision
+        self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows, or images, that the codes `X` decode to."""
@@ -121,9 +129,8 @@ class AutoencoderSolver(NetworkSolver):
     def __init__(self, network: Autoencoder, problem: Problem, held_out: int) -> None:
         super().__init__(network, problem, decodes=True, held_out=held_out)
         scale = self.model.decoder_[-1].scale
-        self.training_unit = float(scale.max()) ** 2 * len(
-            scale
-        )  # which gives the squared error for each row
+        # In this unit, the loss is the squared error of a row in the data's own units.
+        self.training_unit = float(scale.max()) ** 2 * len(scale)
         self.patience = network.patience
 
     def loss_of(self, rows: Tensor, x: Tensor, *_: Any) -> Tensor:
@@ -135,7 +142,8 @@ class AutoencoderSolver(NetworkSolver):
     def validation_loss(self) -> float:
         if len(self.validation_rows) == 0:
             return math.nan
-        shard, total = self.problem.shard, self.running.new_zeros(())
+        shard = self.problem.shard
+        total = self.running.new_zeros(())
         own = self.validation_rows[shard.share(len(self.validation_rows))]
         for stored in self.problem.rows.read(own.split(512) if len(own) else ()):
             x = sent(stored, self.device)

@@ -57,7 +57,7 @@ class NetworkReducer(Reducer):
     n_iter_: int
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("encoder", "decoder"):  # templates, not parts: only their trained copies are state
+        if name in ("encoder", "decoder"):  # only their trained copies are submodules
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
@@ -95,7 +95,9 @@ class NetworkReducer(Reducer):
         }
 
     def build(self, layout: dict[str, Any]) -> dict[str, nn.Module]:
-        widths, image, inputs = [*layout["hidden"], layout["code"]], layout["image"], layout["inputs"]
+        widths = [*layout["hidden"], layout["code"]]
+        image = layout["image"]
+        inputs = layout["inputs"]
         with torch.device("cpu"):
             if self.encoder is not None:
                 body = _trainable_copy(self.encoder)

@@ -42,7 +42,9 @@ class Normalise(FullPrecisionModule):
         spans = (ends[1].double() - ends[0]).to(columns.device)[columns]
         factor = (1 / spans).where(data.deviation[columns] > 0, 0)
         size = (factor * data.deviation[columns]).square().mean().sqrt()
-        self.columns, self.mean, self.factor = columns, data.mean[columns], factor / size.where(size > 0, 1)
+        self.columns = columns
+        self.mean = data.mean[columns]
+        self.factor = factor / size.where(size > 0, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x.flatten(1).index_select(1, self.columns) - self.mean) * self.factor).to(self.like.dtype)
@@ -71,7 +73,9 @@ class Restore(FullPrecisionModule):
         ends, counts = ends.to(factor.device), counts.to(factor.device)
         piled = counts[:, normalise.columns] >= max(10, data.n / 200)
         open_ends = ends.new_tensor([[-torch.inf], [torch.inf]])
-        self.columns, self.mean, self.scale = normalise.columns, data.mean, (1 / factor).where(factor > 0, 0)
+        self.columns = normalise.columns
+        self.mean = data.mean
+        self.scale = (1 / factor).where(factor > 0, 0)
         self.bounds = normalise(ends).where(piled, open_ends).float()
 
     def error(self, outputs: Tensor, targets: Tensor) -> Tensor:

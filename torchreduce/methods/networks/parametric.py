@@ -35,9 +35,11 @@ from torchreduce.runtime.devices import sent
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-MAP_GAIN = 20.0  # a map of neighbours is far wider than a young network's output
-EXAGGERATION, EXAGGERATED_SHARE = 4.0, 0.25
-GUIDED_ROWS, GUIDED_SHARE = 2000, 0.8
+MAP_GAIN = 20.0  # a map of neighbours is far wider than an untrained network's output
+EXAGGERATION = 4.0
+EXAGGERATED_SHARE = 0.25
+GUIDED_ROWS = 2000
+GUIDED_SHARE = 0.8
 
 
 class ParametricMap(NetworkReducer):
@@ -118,12 +120,22 @@ class ParametricMap(NetworkReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.loss, self.metric, self.types, self.perplexity = loss, metric, types, perplexity
-        self.n_neighbors, self.min_dist = n_neighbors, min_dist
-        self.reconstruction, self.hidden, self.image_shape = reconstruction, hidden, image_shape
-        self.encoder, self.max_epochs, self.batch_size = encoder, max_epochs, batch_size
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.mixed_precision, self.random_state = mixed_precision, random_state
+        self.loss = loss
+        self.metric = metric
+        self.types = types
+        self.perplexity = perplexity
+        self.n_neighbors = n_neighbors
+        self.min_dist = min_dist
+        self.reconstruction = reconstruction
+        self.hidden = hidden
+        self.image_shape = image_shape
+        self.encoder = encoder
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.mixed_precision = mixed_precision
+        self.random_state = random_state
 
     def own_space(self, x: Any) -> Space | None:
         return None if self.metric == "euclidean" else self._space(self._read(x), self.column_names_)
@@ -151,7 +163,7 @@ class PairSolver(NetworkSolver):
     def __init__(self, network: ParametricMap, problem: Problem, space: Space) -> None:
         super().__init__(network, problem, decodes=bool(network.reconstruction > 0))
         self.space = space
-        if network.encoder is None:  # no pair loss sees a shift, so Adam would follow rounding noise here
+        if network.encoder is None:  # a pair loss ignores the last bias, so its gradient is only noise
             [*self.model.encoder_.parameters()][-1].requires_grad_(False)
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -188,9 +200,10 @@ class StressNetworkSolver(PairSolver):
 
     def loss_of(self, rows: Tensor, x: Tensor, *extras: Any) -> Tensor:
         code, reconstruction = self.encode(x)
-        (d,), loss = extras, self.network.loss
+        (d,) = extras
+        loss = self.network.loss
         with torch.autocast(self.device.type, enabled=False):
-            if loss == "nonmetric":  # its stress ignores scale, so a little of the metric one holds that
+            if loss == "nonmetric":  # its stress ignores scale, so a little metric stress fixes the scale
                 return formulas.nonmetric_stress(code, d) + 0.01 * formulas.stress(code, d) + reconstruction
             return formulas.stress(code, d, loss == "sammon") + reconstruction
 
@@ -218,13 +231,15 @@ class NeighborSolver(PairSolver):
         count = network.n_neighbors if network.loss == "umap" else neighbor_count(network.perplexity)
         require_graph_memory(space, count, 48, "The neighbour graph")
         super().__init__(network, problem, space)
-        self.graph, self.guide = [], None
+        self.graph = []
+        self.guide = None
 
     def extras_of(self, rows: Tensor) -> tuple[Tensor | None, float]:
         """Random numbers that choose the partners, unless the guide is being copied; and the exaggeration."""
         if not self.graph:
             self._find_neighbors()
-        progress, problem = self.iteration / self.iterations, self.problem
+        progress = self.iteration / self.iterations
+        problem = self.problem
         if self.guide is not None and progress < GUIDED_SHARE:
             return None, 1
         stream = RandomStream(problem.seed, Purpose.BATCH_NEIGHBORS, self.iteration, problem.shard.rank)
@@ -240,12 +255,16 @@ class NeighborSolver(PairSolver):
                 1
             ).sqrt().mean() + reconstruction
         partners, weights = self._draw_partners(rows, chances)
-        both, m = torch.cat([rows, partners]), len(rows)
+        both = torch.cat([rows, partners])
+        m = len(rows)
         code, reconstruction = self.encode(
             torch.cat([x, sent(self.problem.rows.take(partners), self.device)])
         )
-        y, both, weights = code.T * MAP_GAIN, sent(both, self.device), sent(weights, self.device)
-        spreads, negative_samples = 1 + (y[:, :m, None] - y[:, None]).square().sum(0), both[:m, None] != both
+        y = code.T * MAP_GAIN
+        both = sent(both, self.device)
+        weights = sent(weights, self.device)
+        spreads = 1 + (y[:, :m, None] - y[:, None]).square().sum(0)
+        negative_samples = both[:m, None] != both
         negative_samples.diagonal(m).fill_(False)
         if self.network.loss == "umap":
             pulls, pushes = pair_costs(spreads - 1, *fit_curve(self.network.min_dist, 1.0))
@@ -264,8 +283,11 @@ class NeighborSolver(PairSolver):
         self.graph, self.guide = on_device([state["graph"], state["guide"]], self.problem.rows.device)
 
     def _find_neighbors(self) -> None:
-        k, n, problem = self.network.n_components, self.space.n, self.problem
-        network, layout = self.network, self._layout()
+        k = self.network.n_components
+        n = self.space.n
+        problem = self.problem
+        network = self.network
+        layout = self._layout()
         is_umap = network.loss == "umap"
         with full_precision():
             count = network.n_neighbors - 1 if is_umap else neighbor_count(network.perplexity)

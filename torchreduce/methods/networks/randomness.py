@@ -39,7 +39,8 @@ def _overload_with_generator(function: Any) -> Any:
     def arguments(overload: Any) -> set[str]:
         return {argument.name for argument in overload._schema.arguments}
 
-    packet, wanted = function.overloadpacket, arguments(function) | {"generator"}
+    packet = function.overloadpacket
+    wanted = arguments(function) | {"generator"}
     overloads = (function, *(getattr(packet, name) for name in packet.overloads()))
     return next((overload for overload in overloads if arguments(overload) == wanted), None)
 

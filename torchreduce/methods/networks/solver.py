@@ -26,7 +26,8 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 MOST_CHECKS = 50  # of the validation loss, and points on the learning curve
 WARM_UP_SHARE = 0.05
-AUTO_EPOCHS, AUTO_ITERATIONS = 25, (1000, 20_000)
+AUTO_EPOCHS = 25
+AUTO_ITERATIONS = (1000, 20_000)
 
 
 class Batch(NamedTuple):
@@ -47,8 +48,11 @@ class NetworkSolver(Solver):
     model: Any
 
     def __init__(self, network: NetworkReducer, problem: Problem, decodes: bool, held_out: int = 0) -> None:
-        self.network, self.problem, self.device = network, problem, problem.device
-        n, k = len(problem.rows), network.n_components
+        self.network = network
+        self.problem = problem
+        self.device = problem.device
+        n = len(problem.rows)
+        k = network.n_components
         data = Centred(problem.rows, shard=problem.shard, device=self.device)
         self.rank = principal_axes(data, k, seed=problem.seed).rank
         columns = (
@@ -62,7 +66,8 @@ class NetworkSolver(Solver):
         with self.own_randomness(-1):
             model: Any = nn.ModuleDict(network.build(self.layout))
         self.model = model.to(self.device).train()
-        self.normalise, self.gain = self.model.encoder_[0], self.model.encoder_[-1]
+        self.normalise = self.model.encoder_[0]
+        self.gain = self.model.encoder_[-1]
         ends = column_ends(problem.rows)
         self.normalise.learn(data, ends, columns)
         self.gain.factor[self.rank :] = 0
@@ -72,7 +77,8 @@ class NetworkSolver(Solver):
             network.check_shapes(self.model, problem.rows.take(slice(0, 2)).to(self.device))
 
         rows = RandomStream(problem.seed, Purpose.HELD_OUT_ROWS).subset(n, n, problem.rows.device)
-        self.validation_rows, self.training_rows = rows[:held_out], rows[held_out:]
+        self.validation_rows = rows[:held_out]
+        self.training_rows = rows[held_out:]
         self.batches_per_epoch = max(1, round((n - held_out) / network.batch_size))
         if network.max_epochs == "auto":
             self.iterations = min(
@@ -133,7 +139,7 @@ class NetworkSolver(Solver):
         return self.can_replay and is_on_one_gpu and is_plain
 
     def _loss_and_gradients(self, *batch: Any) -> tuple[Any, ...]:
-        # Our own layers draw nothing once they are built, and watching every operation takes time.
+        # Only a user's modules, such as dropout, draw random numbers, and seeding them takes time.
         is_watched = self.network.has_own_modules
 
         def loss() -> Tensor:
@@ -144,7 +150,9 @@ class NetworkSolver(Solver):
 
     def _schedule(self) -> Iterator[Tensor]:
         """This process's rows of each batch that is still to come."""
-        n, count, shard = len(self.training_rows), self.batches_per_epoch, self.problem.shard
+        n = len(self.training_rows)
+        count = self.batches_per_epoch
+        shard = self.problem.shard
         for epoch, iterations in itertools.groupby(
             range(self.iteration, self.iterations), lambda i: i // count
         ):

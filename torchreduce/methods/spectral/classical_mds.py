@@ -95,8 +95,11 @@ class ClassicalMDS(PairwiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.metric, self.types, self.add_constant = metric, types, add_constant
-        self.landmarks, self.random_state = landmarks, random_state
+        self.metric = metric
+        self.types = types
+        self.add_constant = add_constant
+        self.landmarks = landmarks
+        self.random_state = random_state
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
@@ -152,15 +155,20 @@ class ClassicalMDS(PairwiseReducer):
         return DirectSolver(lambda: solve(space, problem), problem.device)
 
     def _by_pca(self, space: Space, problem: Problem) -> Fitted:
-        x, k, coding = space.rows, self.n_components, problem.learned["coding_"]
-        data, complete = Centred(x, shard=problem.shard), min(x.shape) <= WHOLE_SPECTRUM
+        x = space.rows
+        k = self.n_components
+        coding = problem.learned["coding_"]
+        data = Centred(x, shard=problem.shard)
+        complete = min(x.shape) <= WHOLE_SPECTRUM
         axes = principal_axes(data, min(x.shape) if complete else k, seed=problem.seed, kept=k)
         warn_of_rank(axes.rank, k)
         embedding = joined((project(x[tile], data.mean, axes.directions) for tile in tiles_of(x)), len(x))
         signs = leading_signs(embedding)
-        weights, mean = axes.directions * signs[:, None], data.mean
+        weights = axes.directions * signs[:, None]
+        mean = data.mean
         if coding["metric"] in SCALED:  # fold the metric's scaling in, so that raw rows map linearly
-            weights, mean = weights * mean.new_tensor(coding["factors"]), mean.new_tensor(coding["centres"])
+            weights = weights * mean.new_tensor(coding["factors"])
+            mean = mean.new_tensor(coding["centres"])
         spectrum = axes.variances * (space.n - 1)
         return {
             "embedding_": embedding * signs,
@@ -178,7 +186,10 @@ class ClassicalMDS(PairwiseReducer):
         }
 
     def _by_eigenvectors(self, space: Space, problem: Problem) -> Fitted:
-        n, k, noise, wide = space.n, self.n_components, NOISE[space.input_dtype], space.as_type(torch.float64)
+        n = space.n
+        k = self.n_components
+        noise = NOISE[space.input_dtype]
+        wide = space.as_type(torch.float64)
         everyone = torch.arange(n, device=problem.device)
 
         def dissimilarities(rows: Selection, among: Selection) -> Tensor:
@@ -207,7 +218,8 @@ class ClassicalMDS(PairwiseReducer):
         )
         spectrum = torch.linalg.eigvalsh(double_centred(kernel(sample, sample))).flip(0)
         spectrum = spectrum.where(spectrum.abs() > noise * spectrum.abs().max(), 0)
-        complete, euclidean = len(sample) == n, bool(spectrum[-1] >= 0)
+        complete = len(sample) == n
+        euclidean = bool(spectrum[-1] >= 0)
         totals = torch.stack([spectrum.abs().sum(), spectrum.clamp_min(0).sum()])
         return {
             "embedding_": (scaling.positions * space.unit).to(problem.rows.dtype),
@@ -226,7 +238,8 @@ class ClassicalMDS(PairwiseReducer):
 
 def cailliez_constant(d: Tensor, noise: float) -> float:
     """The least c for which d + c is Euclidean. Every larger c is too, so bisection finds it."""
-    squares, plain = double_centred(d.square() / -2), double_centred(-d)
+    squares = double_centred(d.square() / -2)
+    plain = double_centred(-d)
     identity = torch.eye(len(d), dtype=d.dtype, device=d.device)
 
     def is_euclidean(c: float, slack: float = 0) -> bool:
@@ -236,9 +249,11 @@ def cailliez_constant(d: Tensor, noise: float) -> float:
 
     if not d.any() or is_euclidean(0, noise * float(squares.norm())):
         return 0.0
-    low, high = 0.0, float(d.max())
+    low = 0.0
+    high = float(d.max())
     while not is_euclidean(high):
-        low, high = high, 2 * high
+        low = high
+        high = 2 * high
     while high - low > 1e-13 * high:
         middle = (low + high) / 2
         low, high = (low, middle) if is_euclidean(middle) else (middle, high)

@@ -88,13 +88,12 @@ class DiffusionMap(PiecewiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.metric, self.types, self.random_state = (
-            n_neighbors,
-            metric,
-            types,
-            random_state,
-        )
-        self.alpha, self.t = alpha, t
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.types = types
+        self.random_state = random_state
+        self.alpha = alpha
+        self.t = t
 
     def pseudotime(self, root: int) -> Any:
         """For each training row, how far it is from the row at position `root`, from 0 to 1.
@@ -132,7 +131,8 @@ class DiffusionMap(PiecewiseReducer):
         count = min(max(k, PSEUDOTIME_MODES), graph.shape[0] - 1)
         kernel = rescaled(graph, discounts)
         values, vectors = walk_modes(kernel, count, problem.seed, problem.device)
-        vectors, kept = vectors * math.sqrt(kernel.sum()), padded(values[:k], self.n_components)
+        vectors = vectors * math.sqrt(kernel.sum())
+        kept = padded(values[:k], self.n_components)
         by_row = {
             "discounts_": torch.from_numpy(discounts).to(vectors.device),
             "lifetime_map_": vectors * (values / (1 - values).clamp_min(1e-15)),

@@ -23,7 +23,8 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import ALONE
 from torchreduce.runtime.tiles import empty, row_tiles
 
-MOST_EXACT_ROWS, USUAL_LANDMARKS = 10_000, 1000
+MOST_EXACT_ROWS = 10_000
+USUAL_LANDMARKS = 1000
 SHORTEST_EDGE = 1e-30  # between equal rows, since a sparse graph has no edge of length 0
 CHECKED_ROWS = 500
 
@@ -66,7 +67,8 @@ class Isomap(PiecewiseReducer):
         "landmarks": AUTO | integer(2),
     }
     advice = Advice(choose_k_by="eigengap", pca_first=50)
-    weakest_edge, has_units = 0.0, True
+    weakest_edge = 0.0
+    has_units = True
 
     eigenvalues_: Tensor
     residual_variance_: Tensor
@@ -87,12 +89,10 @@ class Isomap(PiecewiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.metric, self.types, self.random_state = (
-            n_neighbors,
-            metric,
-            types,
-            random_state,
-        )
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.types = types
+        self.random_state = random_state
         self.landmarks = landmarks
 
     def neighbors_needed(self) -> int:
@@ -112,7 +112,8 @@ class Isomap(PiecewiseReducer):
         )
 
     def _solver(self, problem: Problem) -> Solver:
-        n, count = problem.space.n, self._landmark_count(problem.space.n)
+        n = problem.space.n
+        count = self._landmark_count(problem.space.n)
         if count < n and count <= self.n_components:
             raise ValueError(f"landmarks must exceed n_components={self.n_components}; got {count}.")
         require_memory(8 * n * count, problem.device, f"Isomap of {n:,} rows", "Set landmarks lower.")
@@ -132,10 +133,13 @@ class Isomap(PiecewiseReducer):
         return Affinities(order, sums._replace(values=sums.values / counts.values))
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
-        n, count, unit = graph.shape[0], self._landmark_count(problem.space.n), problem.space.unit
+        n = graph.shape[0]
+        count = self._landmark_count(problem.space.n)
+        unit = problem.space.unit
 
         def kernel(rows: Selection, among: Selection, dtype: torch.dtype) -> Tensor:
-            lengths = paths[rows] if count < n else paths[rows][:, among]  # else `among` are the landmarks
+            # With landmarks, the columns of `paths` are `among` already.
+            lengths = paths[rows] if count < n else paths[rows][:, among]
             if count >= n and dtype == torch.float64:  # a path's two directions round differently
                 lengths = lengths.minimum(paths[among][:, rows].T)
             return lengths.to(dtype, copy=True).square_().div_(-2)

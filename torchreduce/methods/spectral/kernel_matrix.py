@@ -26,11 +26,14 @@ class KernelMatrix:
     def __init__(
         self, kernel: KernelRows, like: Tensor, dtype: torch.dtype, keep: bool, shard: Shard
     ) -> None:
-        self.kernel, self.dtype, self.shard, n = kernel, dtype, shard, len(like)
+        self.kernel = kernel
+        self.dtype = dtype
+        self.shard = shard
+        n = len(like)
         self.probes = torch.arange(0, n, max(1, n // PROBES), device=like.device)
         self.probe_rows = kernel(self.probes, slice(None), torch.float64)
         self.unit = float(self.probe_rows.abs().max()) or 1.0
-        # Rough means save the blocks' digits. J then removes them exactly, along with the true ones.
+        # Subtracting rough means keeps the blocks precise. The exact centring later cancels their error.
         means = self.probe_rows.mean(0)
         self.shifts = means - means.mean() / 2
         side = min(square_side(like.device), -(-n // shard.world))

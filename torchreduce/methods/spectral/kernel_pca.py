@@ -30,7 +30,8 @@ from torchreduce.runtime.warning import warn
 
 SAMPLE = 2000  # rows for the median distance
 ORIGIN_SAMPLE = 15
-INVERSE_SAMPLE, INVERSE_CENTRES = 5000, 256
+INVERSE_SAMPLE = 5000
+INVERSE_CENTRES = 256
 
 
 class KernelPCA(Reducer):
@@ -101,8 +102,12 @@ class KernelPCA(Reducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.kernel, self.sigma, self.degree, self.coef0 = kernel, sigma, degree, coef0
-        self.landmarks, self.random_state = landmarks, random_state
+        self.kernel = kernel
+        self.sigma = sigma
+        self.degree = degree
+        self.coef0 = coef0
+        self.landmarks = landmarks
+        self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:
         """Approximate rows for the scores `X`, by a regression that `fit` learned."""
@@ -154,7 +159,8 @@ class KernelPCA(Reducer):
         return (product(values, self.tensors.weights_.double()) - self.tensors.offset_).to(x.dtype)
 
     def _map_all(self, rows: Rows, side: dict[str, Tensor]) -> Tensor:
-        positions, fitted = super()._map_all(rows, side), self.tensors
+        positions = super()._map_all(rows, side)
+        fitted = self.tensors
         if self.kernel_["name"] == "rbf" and fitted.embedding_.any():
             # Where the kernel is 0 to every training row, the formula leaves only its constant term.
             pulls = (positions.detach() + fitted.offset_.detach().to(positions)).abs().amax(1)
@@ -180,7 +186,9 @@ class KernelPCA(Reducer):
         return DirectSolver(lambda: self._solve(problem), problem.device)
 
     def _solve(self, problem: Problem) -> Fitted:
-        x, k, ready = problem.rows.whole(), self.n_components, self.kernel == "precomputed"
+        x = problem.rows.whole()
+        k = self.n_components
+        ready = self.kernel == "precomputed"
         sample = RandomStream(problem.seed, Purpose.KERNEL_SAMPLE).subset(len(x), SAMPLE, x.device)
         needs_sigma = self.sigma is None and self.kernel in ("rbf", "polynomial")
         sigma = median_distance(x[sample].double()) if needs_sigma else float(self.sigma or 1)
@@ -239,7 +247,8 @@ class KernelPCA(Reducer):
         spots = scaling.positions[chosen[:INVERSE_CENTRES]]
         z, x = (rows if len(rows) == len(chosen) else rows[chosen] for rows in (scaling.positions, data))
         centres = spots[:0].clone() if self.kernel == "linear" else spots
-        width, mean = median_distance(spots), x.mean(0).double()
+        width = median_distance(spots)
+        mean = x.mean(0).double()
         features = _inverse_features(z, centres, width)
         scatter = gram(features)
         ridge = 1e-13 * scatter.diagonal().where(scatter.diagonal() > 0, 1)

@@ -19,7 +19,8 @@ MOST_EXACT_ROWS = 200_000  # where the kernel does not fit, each product compute
 USUAL_LANDMARKS = 2000
 MOST_FLOAT64_ROWS = 500  # up to here float32 would save little time
 SPARE_VECTORS = (6, 30)  # on many rows the kernel is the cost, and more vectors make for fewer products
-CHECKED_ROWS, LARGEST_MISFIT = 256, 0.03
+CHECKED_ROWS = 256
+LARGEST_MISFIT = 0.03
 # Eigenvalues below this share of the largest are rounding, for a kernel known to each precision.
 NOISE = {torch.float32: 1e-6, torch.float64: 1e-13}
 
@@ -47,8 +48,12 @@ class KernelScaling:
     """`like` has a row for each sample, and the device and precision of the data."""
 
     def __init__(self, kernel: KernelRows, like: Tensor, seed: int, shard: Shard = ALONE) -> None:
-        self.kernel, self.like, self.seed, self.shard = kernel, like, seed, shard
-        self.n, self.device = len(like), like.device
+        self.kernel = kernel
+        self.like = like
+        self.seed = seed
+        self.shard = shard
+        self.n = len(like)
+        self.device = like.device
 
     def solve(self, k: int, landmarks: int | str = "auto", noise: float = NOISE[torch.float64]) -> Scaling:
         if isinstance(landmarks, str):
@@ -102,7 +107,8 @@ class KernelScaling:
     def _exact(self, k: int, noise: float) -> Scaling:
         if self.like.dtype == torch.float32 and self.n > MOST_FLOAT64_ROWS:
             scaling = self._exact_in(torch.float32, k, max(noise, NOISE[torch.float32]))
-            if scaling.eigenvalues[-1].abs() >= 1e-4 * scaling.eigenvalues[0]:  # else it has too few digits
+            # float32 cannot resolve an eigenvalue that is far smaller than the first.
+            if scaling.eigenvalues[-1].abs() >= 1e-4 * scaling.eigenvalues[0]:
                 return scaling
         return self._exact_in(torch.float64, k, noise)
 
@@ -113,11 +119,12 @@ class KernelScaling:
         matrix = KernelMatrix(self.kernel, self.like, dtype, keep, self.shard)
         like = self.like.new_empty(0, dtype=dtype)
         values, vectors = top_eigenpairs(matrix.times, self.n, k, like, self.seed, spare)
-        # Rounding of the entries is the floor where the centred matrix is far smaller than they are.
+        # An eigenvalue is 0 if it is tiny beside the largest, or beside the rounding of the entries.
         values = values.where(values.abs() > max(noise * float(values[0]), 1e-14 * self.n), 0) * matrix.unit
         vectors = (vectors - vectors.mean(0)) * (values > 0)
         roots = values.where(values > 0, 1).sqrt()
-        positions, weights = vectors * roots, vectors / roots
+        positions = vectors * roots
+        weights = vectors / roots
         anchors = torch.arange(self.n, device=self.device)
         return Scaling(positions, values, anchors, weights, matrix.offset(weights, positions))
 
@@ -129,14 +136,17 @@ class KernelScaling:
         anchors = self.landmarks(count)
         inner = double_centred(self.kernel(anchors, anchors, torch.float64))
         values, vectors = top_of_matrix(inner, count)
-        # Axes weaker than an indefinite kernel's negative ones would amplify what they cannot explain.
+        # Drop the axes that are weaker than the most negative eigenvalue, since they would amplify noise.
         kept = (values > -values[-1]) | (torch.arange(count, device=self.device) < k)
         kept &= values > max(noise, 1e-10) * values[0].abs()
         width = max(k, min(int(kept.sum()), max(256, 4 * k)))
-        values, vectors, kept = values[:width], vectors[:, :width], kept[:width]
+        values = values[:width]
+        vectors = vectors[:, :width]
+        kept = kept[:width]
         basis = (vectors - vectors.mean(0)) * values.where(kept, torch.inf).rsqrt()
         tiles = self._own_tiles(count)
-        sums, scatter = torch.zeros_like(values), values.new_zeros(len(values), len(values))
+        sums = torch.zeros_like(values)
+        scatter = values.new_zeros(len(values), len(values))
         for tile in tiles:
             features = product(self.kernel(tile, anchors, torch.float64), basis)
             sums += features.sum(0)

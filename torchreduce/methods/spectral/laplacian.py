@@ -18,7 +18,7 @@ from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.shard import ALONE
 
-# The least that a new row's place is divided by. A faster mode says little of the rows around it.
+# A new row's position is its neighbours' mean, divided by the eigenvalue. A small one would magnify noise.
 LEAST_EIGENVALUE = 0.5
 
 
@@ -78,12 +78,10 @@ class SpectralEmbedding(PiecewiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.metric, self.types, self.random_state = (
-            n_neighbors,
-            metric,
-            types,
-            random_state,
-        )
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.types = types
+        self.random_state = random_state
         self.affinity = affinity
 
     def neighbors_needed(self) -> int:

@@ -24,7 +24,7 @@ from torchreduce.methods.neighbors.starts import rough_start
 from torchreduce.ops.algebra.multigrid import Graph
 from torchreduce.runtime.warning import warn
 
-# n² (p + 20) of an exact search. A missed neighbour moves these maps more than it does UMAP's.
+# The search is exact up to this value of n² (p + 20), since a missed neighbour harms these maps most.
 EXACT_WORK = 4e10
 SIZES_NAMED = 8
 
@@ -34,8 +34,8 @@ class Piece:
     """The float64 map of one piece, and fitted attributes. Tensors are padded with zeros to one shape."""
 
     positions: Tensor
-    by_row: dict[str, Tensor] = field(default_factory=dict)  # all the rows' are found at `places_`
-    by_piece: dict[str, Tensor] = field(default_factory=dict)  # all the pieces' are stacked
+    by_row: dict[str, Tensor] = field(default_factory=dict)  # tensors with an entry for each row of the piece
+    by_piece: dict[str, Tensor] = field(default_factory=dict)  # tensors that are stacked over the pieces
     summary: Fitted = field(default_factory=dict)  # only the largest piece's is kept
 
 
@@ -46,7 +46,7 @@ class PiecewiseReducer(PairwiseReducer):
     placing = AmongNeighbors()
     keeps_sparse = True
     allows_mixed_processors = True
-    weakest_edge: ClassVar[float] = 1e-4  # across a weaker one, each side would shrink to a dot
+    weakest_edge: ClassVar[float] = 1e-4  # the two sides of a weaker edge would each shrink to a dot
     has_units: ClassVar[bool] = False  # else a piece's area follows its number of rows
 
     pieces_: Tensor
@@ -76,8 +76,11 @@ class PiecewiseReducer(PairwiseReducer):
         return DirectSolver(lambda: self._solve(problem, search), problem.device)
 
     def _solve(self, problem: Problem, search: NeighborSearch) -> Fitted:
-        space, shard, asked = problem.space, problem.shard, self.n_components
-        n, k = space.n, int(rough_start(space, asked, problem.seed).any(0).sum())
+        space = problem.space
+        shard = problem.shard
+        asked = self.n_components
+        n = space.n
+        k = int(rough_start(space, asked, problem.seed).any(0).sum())
         warn_of_rank(k, asked)
         exact = n**2 * (space.rows.shape[1] + 20) <= EXACT_WORK or "auto"
         found = search.find(shard, exact)
@@ -93,7 +96,8 @@ class PiecewiseReducer(PairwiseReducer):
         sizes = places.new_tensor(list(map(len, rows)))
         maps, origins = self._arranged([pad(p.positions, (0, k - p.positions.shape[1])) for p in pieces], n)
         piece_of_row = torch.repeat_interleave(sizes)[places]
-        z, origins = pad(torch.cat(maps)[places], (0, asked - k)), pad(origins, (0, asked - k))
+        z = pad(torch.cat(maps)[places], (0, asked - k))
+        origins = pad(origins, (0, asked - k))
         placed = with_unrelated_apart(z, sizes[piece_of_row] > 1, problem)
         alone = placed["unrelated_rows_"]
         origins[piece_of_row[alone]] = placed["embedding_"][alone].double()
@@ -116,7 +120,8 @@ class PiecewiseReducer(PairwiseReducer):
 
         A piece of one row is left at 0. Such pieces come last.
         """
-        origins, count = maps[0].new_zeros(len(maps), maps[0].shape[1]), sum(len(z) > 1 for z in maps)
+        origins = maps[0].new_zeros(len(maps), maps[0].shape[1])
+        count = sum(len(z) > 1 for z in maps)
         if count <= 1 or maps[0].shape[1] == 0:
             return maps, origins
         maps, single_rows = maps[:count], maps[count:]

@@ -24,7 +24,7 @@ def count_offsets(mds: Any, problem: Problem) -> int:
     if mds.max_pairs != "auto":
         count = max(FEWEST_OFFSETS, -(-mds.max_pairs // n))
     elif isinstance(problem.space, MatrixSpace) or "weights" in problem.side:
-        count = n  # the user's own pairs may be few and precious
+        count = n  # sampling could lose the few pairs that the user measured
     else:
         count = max(2 * FEWEST_OFFSETS, mds.objective.sampled_pairs // n)
     return min(count, n // 2)
@@ -32,21 +32,20 @@ def count_offsets(mds: Any, problem: Problem) -> int:
 
 def has_room_for_pairs(mds: Any, space: Space, problem: Problem, offset_count: int) -> bool:
     """Whether the dissimilarities can be stored. Refuses if there is no room to fit the map either way."""
-    n, device, size = space.n, problem.device, space.dtype.itemsize
+    n = space.n
+    device = problem.device
+    size = space.dtype.itemsize
     fixed = 800 * n * mds.n_components  # the history of L-BFGS, and the kernel's sums
     if not isinstance(space, MatrixSpace):
         is_by_products = space.has_coordinates and offset_count == n // 2 and n <= space.rows.shape[1]
         fixed += (3 if is_by_products else 6) * size * space.rows.numel()  # scaled and reordered copies
     # Bytes for each offset: those that must be held, and those that could be measured afresh. Where the
     # CPU has kernels, a GPU holds torch's intermediates.
-    held, measured = (
-        n
-        * (
-            mds.objective.bytes_per_pair * (1 if device.type == "cpu" else 2)
-            + 2 * size * ("weights" in problem.side)
-        ),
-        1.1 * n * size,
+    held = n * (
+        mds.objective.bytes_per_pair * (1 if device.type == "cpu" else 2)
+        + 2 * size * ("weights" in problem.side)
     )
+    measured = 1.1 * n * size
     if fits(fixed + offset_count * (held + measured / problem.shard.world), device, problem.shard):
         return True
     most = int((room(device) - fixed) // (held + measured))

@@ -60,8 +60,14 @@ class StressMDS(PairwiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.metric, self.types, self.init, self.n_init = metric, types, init, n_init
-        self.max_iter, self.tol, self.max_pairs, self.random_state = max_iter, tol, max_pairs, random_state
+        self.metric = metric
+        self.types = types
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_pairs = max_pairs
+        self.random_state = random_state
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()

@@ -22,14 +22,17 @@ class MultiStart:
     def __init__(self, d: Tensor, w: Tensor, refit: Refit | None = None) -> None:
         laplacian = w.double().sum(1).diag() - w
         self.inverse = torch.linalg.inv_ex(laplacian + laplacian.trace() / len(w) ** 2).inverse.float()
-        self.d, self.w, self.refit = d.float(), w.float(), refit
+        self.d = d.float()
+        self.w = w.float()
+        self.refit = refit
         self.size = float((w * d.square()).sum())
 
     @torch.inference_mode()
     def best_of(self, starts: Tensor) -> tuple[int, Tensor]:
         """Which of the starts, (maps, n, k), does best, and where it has got to."""
         y = ahead = starts.mT.float().contiguous()
-        numbers, ages = torch.arange(len(y), device=y.device), y.new_zeros(len(y), 1, 1)
+        numbers = torch.arange(len(y), device=y.device)
+        ages = y.new_zeros(len(y), 1, 1)
         room = y.new_empty(len(y), *self.d.shape)
         # Blurred distances let points pass each other. Each map gets more blur than the last, and it fades.
         blur = torch.linspace(0, MOST_BLUR, len(y), device=y.device)[:, None, None].square()
@@ -40,12 +43,16 @@ class MultiStart:
                 squares = _squared_distances(ahead, room[: len(y)], fade * blur if fade else 0)
                 if iteration == 0 or (self.refit and iteration % BETWEEN_REFITS == 0):
                     pulls = self.w * self._targets(squares)
-                before, y = y, self._majorise(ahead, squares.rsqrt_().mul_(pulls))
+                before = y
+                y = self._majorise(ahead, squares.rsqrt_().mul_(pulls))
                 is_on_course = ((y - ahead) * (y - before)).sum((1, 2), keepdim=True) > 0
                 ages = (ages + 1) * is_on_course
                 ahead = torch.lerp(before, y, 2 - 3 / (ages + 3))
             kept = self._losses(y, room[: len(y)]).argsort(stable=True)[: -(-len(y) // 2)]
-            y, ahead, numbers, ages = y[kept], ahead[kept], numbers[kept], ages[kept]
+            y = y[kept]
+            ahead = ahead[kept]
+            numbers = numbers[kept]
+            ages = ages[kept]
         return int(numbers[0]), y[0].T
 
     def _majorise(self, y: Tensor, ratios: Tensor) -> Tensor:

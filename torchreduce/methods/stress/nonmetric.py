@@ -30,7 +30,9 @@ RUNS, MULTI_START_RUNS = 2**13, 2**9  # of the rough fits
 class NonmetricStress(Stress):
     """The least Σ w(θ(d) - e)² / Σ we² over increasing θ. θ is optimal, so the gradient holds it fixed."""
 
-    name, bytes_per_pair, sampled_pairs = "nonmetric", 64, 2**23
+    name = "nonmetric"
+    bytes_per_pair = 64
+    sampled_pairs = 2**23
 
     def __init__(self, pairs: Pairs, dtype: torch.dtype, ties: str = "primary") -> None:
         super().__init__(pairs, dtype)
@@ -82,12 +84,14 @@ class NonmetricStress(Stress):
         return self._latest[2]
 
     def settling_scale(self, loss: float) -> float:
-        return loss + 1e-5  # a collapse would otherwise go on gaining a share of nothing
+        return loss + 1e-5  # or a loss that tends to 0 would never settle, in relative terms
 
     def conclude(self, y: Tensor) -> tuple[Tensor, float, Fitted]:
         loss, size = self._fit_disparities(y, self.ranking)
-        scale, ranking = math.sqrt(self.size / size), self.ranking
-        d, theta = ranking.sorted, self.disparities.take(ranking.order).mul_(scale)
+        scale = math.sqrt(self.size / size)
+        ranking = self.ranking
+        d = ranking.sorted
+        theta = self.disparities.take(ranking.order).mul_(scale)
         _warn_of_collapse(math.sqrt(loss), d, theta)
         return y * scale, loss, {"curve_": _curve(d, theta) * self.pairs.space.unit}
 
@@ -166,7 +170,7 @@ class NonmetricMDS(StressMDS):
         self.ties = ties
 
     def _solver(self, problem: Problem) -> Solver:
-        # In float32, rounding alone would tie many pairs.
+        # The pairs are ranked in float64, since float32 would round many of them to ties.
         return StressSolver(self, problem, functools.partial(NonmetricStress, ties=self.ties), torch.float64)
 
     def _placement_terms(self, d: Tensor) -> tuple[Tensor, Tensor]:

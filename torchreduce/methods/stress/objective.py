@@ -17,12 +17,14 @@ class Stress:
     """Σ w(e - d)² / Σ wd², summed in `dtype`."""
 
     name = "metric"
-    bytes_per_pair = 0  # beyond the dissimilarity. With any, no pair can be measured afresh when it is needed
+    bytes_per_pair = 0  # kept beside each dissimilarity. If 0, the pairs need not be stored at all
     has_rough_form = False
     sampled_pairs = 2**27  # past this many, `max_pairs="auto"` takes a sample
 
     def __init__(self, pairs: Pairs, dtype: torch.dtype) -> None:
-        self.pairs, self.dtype, self.sammon = pairs, dtype, self.name == "sammon"
+        self.pairs = pairs
+        self.dtype = dtype
+        self.sammon = self.name == "sammon"
         n = len(pairs.order)
         sums = pairs.order.new_zeros(n + 1, dtype=torch.float64)
         for offsets, d, w in pairs.tiles():
@@ -58,7 +60,8 @@ class Stress:
         return y, float(self(y)[0]), {}
 
     def _against(self, y: Tensor, targets: Callable[[slice], Tensor], size: float) -> tuple[Tensor, Tensor]:
-        pairs, points = self.pairs, y.to(self.dtype)
+        pairs = self.pairs
+        points = y.to(self.dtype)
 
         def sums_of(block: slice) -> Tensor:
             weights = None if pairs.weights is None else pairs.weights[block]

@@ -11,7 +11,8 @@ from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import row_tiles
 
-BLOCK_PAIRS, FEWEST_BLOCK_OFFSETS = 2**25, 512
+BLOCK_PAIRS = 2**25
+FEWEST_BLOCK_OFFSETS = 512
 
 
 def block_height(n: int) -> int:
@@ -28,8 +29,11 @@ class Pairs:
     def __init__(
         self, space: Space, weights: Tensor | None, order: Tensor, offsets: Tensor, keep: bool, shard: Shard
     ) -> None:
-        self.space, self.order, self.shard = space, order, shard
-        self.offset_count, self.offsets = len(offsets), offsets[shard.share(len(offsets))]
+        self.space = space
+        self.order = order
+        self.shard = shard
+        self.offset_count = len(offsets)
+        self.offsets = offsets[shard.share(len(offsets))]
         self.weights = None
         if weights is not None:
             self.weights = matrix_at_offsets(weights, order, self.offsets).div_(weights.max()).to(space.dtype)
@@ -42,16 +46,18 @@ class Pairs:
         return self._measure(block) if self._kept is None else self._kept[block]
 
     def _measure(self, block: slice) -> Tensor:
-        n, offsets = self.space.n, self.offsets[block]
+        n = self.space.n
+        offsets = self.offsets[block]
         d = self.space.at_offsets(self.order, offsets)
-        if n % 2 == 0:  # half way round, each pair comes up from both ends
+        if n % 2 == 0:  # the offset n / 2 lists each of its pairs twice
             d[offsets == n // 2, n // 2 :] = torch.nan
         return d if self.weights is None else d.masked_fill_(self.weights[block] == 0, torch.nan)
 
     def tiles(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Offsets, dissimilarities and weights, some at a time; both are 0 where a pair does not count."""
         for block in self.blocks:
-            offsets, d = self.offsets[block], self.dissimilarities(block)
+            offsets = self.offsets[block]
+            d = self.dissimilarities(block)
             for tile in row_tiles(len(d), 4 * len(self.order), self.order.device):
                 w = (~d[tile].isnan()).to(d.dtype)
                 yield (
@@ -59,11 +65,12 @@ class Pairs:
                     d[tile].nan_to_num(),
                     w if self.weights is None else w * self.weights[block][tile],
                 )
-            del d  # before the next is made
+            del d  # frees this tile before the next is made
 
     def as_matrices(self) -> tuple[Tensor, Tensor]:
         """Every process's dissimilarities and weights, as symmetric matrices that are 0 where `tiles` is."""
-        n, points = len(self.order), torch.arange(len(self.order), device=self.order.device)
+        n = len(self.order)
+        points = torch.arange(len(self.order), device=self.order.device)
         halves = points.new_zeros(2, n, n, dtype=torch.float64)
         for offsets, d, w in self.tiles():
             halves[:, points, (points + offsets[:, None]) % n] = torch.stack([d, w]).double()
@@ -84,7 +91,7 @@ class Pairs:
     def check_connected(self) -> None:
         originals = torch.arange(len(self.order), device=self.order.device)
         for offsets, _, w in self.tiles():
-            for rows in (slice(0, 8), slice(8, None)):  # the first few nearly always do
+            for rows in (slice(0, 8), slice(8, None)):  # eight offsets nearly always connect the rows
                 if originals.any():
                     originals = join_groups(originals, *self.rows_of(offsets[rows], w[rows] > 0))
             if not originals.any():

@@ -27,9 +27,11 @@ from torchreduce.runtime.shard import ALONE
 from torchreduce.runtime.warning import muted
 
 SEARCHED_PER_NEIGHBOR = 6
-WEAKEST_WEIGHT, LEAST_CHANCE = 1e-4, 1e-7
+WEAKEST_WEIGHT = 1e-4
+LEAST_CHANCE = 1e-7
 NEGLIGIBLE = 1e-15  # products of smaller chances would leave float32's range, and be slow
-LANDMARKS, MOST_STEPS = 2000, 100
+LANDMARKS = 2000
+MOST_STEPS = 100
 
 
 class PHATE(PiecewiseReducer):
@@ -92,13 +94,12 @@ class PHATE(PiecewiseReducer):
         verbose: bool | str = "auto",
     ) -> None:
         super().__init__(n_components, device, verbose)
-        self.n_neighbors, self.metric, self.types, self.random_state = (
-            n_neighbors,
-            metric,
-            types,
-            random_state,
-        )
-        self.decay, self.t = decay, t
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.types = types
+        self.random_state = random_state
+        self.decay = decay
+        self.t = t
 
     def neighbors_needed(self) -> int:
         return SEARCHED_PER_NEIGHBOR * self.n_neighbors
@@ -131,7 +132,8 @@ class PHATE(PiecewiseReducer):
         )
 
     def _fit_piece(self, graph: Graph, k: int, problem: Problem) -> Piece:
-        n, device = graph.shape[0], problem.device
+        n = graph.shape[0]
+        device = problem.device
         kernel = graph + scipy.sparse.eye_array(n, format="csr")
         to_cells, from_cells = (
             through_landmarks(kernel, LANDMARKS, problem.seed, device) if n > LANDMARKS else (None, None)

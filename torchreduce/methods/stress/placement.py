@@ -39,16 +39,19 @@ def _best_start(anchors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     count = min(NEAREST_STARTS, len(anchors))
     for nearest in targets.where(weights > 0, torch.inf).topk(count, largest=False).indices.T:
         stress = _stress(anchors[nearest], anchors, targets, weights)
-        y, least = y.where((least < stress * (1 - 1e-9))[:, None], anchors[nearest]), least.minimum(stress)
+        y = y.where((least < stress * (1 - 1e-9))[:, None], anchors[nearest])
+        least = least.minimum(stress)
     return y
 
 
 def _improve(y: Tensor, anchors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """A Newton step where that does at least as well as majorisation, which never does harm."""
-    lengths, identity = euclidean(y, anchors), torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
+    lengths = euclidean(y, anchors)
+    identity = torch.eye(y.shape[1], dtype=y.dtype, device=y.device)
     inverse = lengths.reciprocal_().nan_to_num_(posinf=0)
     pushes = weights * targets * inverse
-    pulls, mass = weights - pushes, weights.sum(1, keepdim=True)
+    pulls = weights - pushes
+    mass = weights.sum(1, keepdim=True)
     gradient = y * pulls.sum(1, keepdim=True) - pulls @ anchors
     directions = y[:, :, None] - anchors.T
     hessian = (directions * (pushes * inverse.square_())[:, None]) @ directions.mT

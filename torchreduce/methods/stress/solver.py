@@ -23,9 +23,10 @@ from torchreduce.runtime.devices import fetched
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 WINDOW = 10  # iterations over which progress is judged
-EXACT = 1e-20  # a squared stress that is rounding alone
+EXACT = 1e-20  # a squared stress below this is only rounding
 ROUGHNESS = 1e-3  # a rough stress that ends this near the true one needs no finishing
-MULTI_START_ROUNDS, MULTI_START_CELLS = 2, 2**22
+MULTI_START_ROUNDS = 2
+MULTI_START_CELLS = 2**22
 ANCHORS = 2048  # training rows against which new rows are placed
 
 
@@ -51,13 +52,20 @@ class StressSolver(Solver):
         stress: Callable[[Pairs, torch.dtype], Stress],
         pair_type: torch.dtype | None = None,
     ) -> None:
-        self.mds, self.problem, self.stress, self.device = mds, problem, stress, problem.device
-        self.dtype, self.weights = working_type(problem), problem.side.get("weights")
+        self.mds = mds
+        self.problem = problem
+        self.stress = stress
+        self.device = problem.device
+        self.dtype = working_type(problem)
+        self.weights = problem.side.get("weights")
         self.space = problem.space.as_type(pair_type or self.dtype)
         self._use_pairs(count_offsets(mds, problem))
         usual_starts = max(1, min(64, 10**6 // self.space.n**2)) if isinstance(mds.init, str) else 1
         self.starts = usual_starts if mds.n_init == "auto" else mds.n_init
-        self.start, self.iteration, self.losses, self.best = 0, 0, [], {}
+        self.start = 0
+        self.iteration = 0
+        self.losses = []
+        self.best = {}
         self.is_rough = False
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -82,7 +90,9 @@ class StressSolver(Solver):
             self._use_pairs(self.offset_count)
 
     def _use_pairs(self, offset_count: int) -> None:
-        space, problem, n = self.space, self.problem, self.space.n
+        space = self.space
+        problem = self.problem
+        n = self.space.n
         self.offset_count = offset_count
         self.sampled = offset_count < n // 2
         rows = torch.arange(n, device=self.device)
@@ -98,7 +108,8 @@ class StressSolver(Solver):
             originals = self.pairs.with_near_duplicates(first_duplicates(problem), space, gap)
             self.originals = order.argsort()[originals[order]]
         _, self.group, self.group_sizes = self.originals.unique(return_inverse=True, return_counts=True)
-        self.by_group, self._has_duplicates = self.group.argsort(stable=True), len(self.group_sizes) < n
+        self.by_group = self.group.argsort(stable=True)
+        self._has_duplicates = len(self.group_sizes) < n
         self.step_sizes = self._share_among_duplicates(self.objective.step_sizes).repeat(
             1, self.mds.n_components
         )
@@ -108,9 +119,12 @@ class StressSolver(Solver):
             if (start := self._next_start()) is None:
                 self.done = True
                 return
-            self.y, self.is_rough = start[self.originals], self.objective.has_rough_form
+            self.y = start[self.originals]
+            self.is_rough = self.objective.has_rough_form
             first, self.gradient = self._evaluate(self.y)
-            self.losses, self.history, self.iteration = [float(first)], no_history(self.y), 0
+            self.losses = [float(first)]
+            self.history = no_history(self.y)
+            self.iteration = 0
         for _ in range(max(1, min(50, 2**25 // (self.pairs.offset_count * self.space.n)))):
             converged = self.losses[-1] < EXACT or not self._descend() or self._has_settled()
             if converged or self.iteration >= self.mds.max_iter:
@@ -124,7 +138,7 @@ class StressSolver(Solver):
     def result(self) -> Fitted:
         if not self.best["converged"]:
             warn_unconverged(type(self.mds).__name__, self.mds.max_iter)
-        if self.sampled:  # the pairs that the map was fitted to would flatter it
+        if self.sampled:  # the stress is measured on pairs that the fit did not use
             self._draw_pairs(self.pairs.order, min(self.offset_count, 256), Purpose.SCORED_PAIRS)
         y, loss, extras = self.objective.conclude(self.best["y"])
         y = y - y.mean(0)
@@ -154,11 +168,14 @@ class StressSolver(Solver):
             loss, curvature = fetched(value, move.flatten() @ change.flatten())
             if loss < self.losses[-1]:
                 self.history = extended(self.history, move, change) if curvature > 0 else self.history
-                self.y, self.gradient, self.losses = y, gradient, [*self.losses[-WINDOW:], loss]
+                self.y = y
+                self.gradient = gradient
+                self.losses = [*self.losses[-WINDOW:], loss]
                 self.iteration += 1
                 return True
             move = 0.3 * move
-        had_history, self.history = self.history.shape[1] > 0, no_history(self.y)
+        had_history = self.history.shape[1] > 0
+        self.history = no_history(self.y)
         return had_history
 
     def _has_settled(self) -> bool:
@@ -178,7 +195,8 @@ class StressSolver(Solver):
         # A later start must be clearly better, or rounding would choose among equal maps.
         if not self.best or loss < self.best["loss"] * (1 - 1e-4):
             self.best = {"y": self.y, "loss": loss, "converged": converged, "iterations": self.iteration}
-        self.start, self.losses = self.start + 1, []
+        self.start = self.start + 1
+        self.losses = []
         self.done = self.start == self.starts or self.best["loss"] < 1e-12
 
     def _next_start(self) -> Tensor | None:
@@ -189,13 +207,16 @@ class StressSolver(Solver):
         if self.space.n > multi_start.MOST_ROWS or self.starts <= 2:
             return self._variation(best, self.start)
         # Later rounds vary the best of the earlier ones. The first map of each round is the one to beat.
-        starts, numbers, has_gained = self.objective.multi_start(), range(self.start, self.starts), False
+        starts = self.objective.multi_start()
+        numbers = range(self.start, self.starts)
+        has_gained = False
         size = min(-(-len(numbers) // MULTI_START_ROUNDS), max(1, MULTI_START_CELLS // self.space.n**2))
         for first in range(0, len(numbers), size):
             variations = [self._variation(best, number) for number in numbers[first : first + size]]
             winner, found = starts.best_of(torch.stack([best, *variations]))
             if winner:
-                best, has_gained = found.to(best.dtype) * self.active_axes, True
+                best = found.to(best.dtype) * self.active_axes
+                has_gained = True
         self.start = self.starts - 1
         return best if has_gained else None
 
@@ -208,7 +229,10 @@ class StressSolver(Solver):
         return best + noise * (0.1, 0.3, 0.6)[number % 3]
 
     def _first_start(self) -> Tensor:
-        mds, space, seed, weights = self.mds, self.space, self.problem.seed, self.weights
+        mds = self.mds
+        space = self.space
+        seed = self.problem.seed
+        weights = self.weights
         if isinstance(mds.init, str):
             if weights is not None and isinstance(space, MatrixSpace):  # weight 0 means "do not trust"
                 space = MatrixSpace(space.rows.where(weights > 0, torch.nan).fill_diagonal_(0), space.unit)

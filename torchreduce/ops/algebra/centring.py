@@ -72,7 +72,8 @@ class Centred:
         self._set_scale(origin + sums / self.n, variance, standardize)
 
     def _set_scale(self, mean: Tensor, variance: Tensor, standardize: bool) -> None:
-        self.mean, self.deviation = mean, variance.sqrt()
+        self.mean = mean
+        self.deviation = variance.sqrt()
         self.columns = self.deviation.nonzero()[:, 0]
         self.unit = mean.new_ones(()) if standardize else power_of_two_unit(self.deviation.max())
         self.scale = self.deviation[self.columns] if standardize else self.unit.repeat(len(self.columns))
@@ -81,7 +82,8 @@ class Centred:
 
     def tiles(self, dtype: torch.dtype, own: bool = True, least_rows: int = 256) -> Iterator[Tensor]:
         """This process's rows, or else all rows."""
-        mean, factor = self.mean[self.columns], (1 / self.scale).to(dtype)
+        mean = self.mean[self.columns]
+        factor = (1 / self.scale).to(dtype)
         for stored in (self.own if own else self.rows).tiles(len(self.mean), self.device, least_rows):
             tile = stored.to_dense()
             tile = tile if len(self.columns) == len(self.mean) else tile.index_select(1, self.columns)
@@ -106,8 +108,9 @@ class Centred:
         if not self.has_one_scale:
             matrix = joined(self.tiles(dtype, own=False), self.n).T
             return gram(matrix), lambda block: product(matrix, block.to(dtype)).double()
-        origin, x = self.mean.to(dtype)[:, None], self.rows.whole().to(self.device)
-        products = double_centred(gram(x.T, origin)) / self.unit**2  # also removes the origin's rounding
+        origin = self.mean.to(dtype)[:, None]
+        x = self.rows.whole().to(self.device)
+        products = double_centred(gram(x.T, origin)) / self.unit**2  # which also cancels the origin's error
         return (
             products,
             lambda block: product(x.T, block.to(dtype), origin)[self.columns].double() / self.unit,
@@ -171,9 +174,8 @@ class Centred:
         return self.shard.sum(functools.reduce(Tensor.add_, map(term, self.own.parts(self.device))))
 
     def _dense_moments(self) -> tuple[Tensor, ...]:
-        origin = (
-            self.rows.take(slice(0, 1))[0].double().to(self.device)
-        )  # a real row: from it a constant column sums to exactly 0
+        # Measured from one of the rows, a constant column sums to exactly 0.
+        origin = self.rows.take(slice(0, 1))[0].double().to(self.device)
         sums, squares = self._summed(lambda part: torch.stack(column_summary(part, origin)))
         return origin, sums, squares
 

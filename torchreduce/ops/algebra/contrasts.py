@@ -19,8 +19,10 @@ class Contrast(NamedTuple):
     def of_gaussian(self) -> tuple[float, float]:
         """E G(ν), and the deviation of G(ν) that remains once a sample is scaled to variance 1."""
         nu = torch.linspace(-12, 12, 241, dtype=torch.float64, device="cpu")
-        density, g = torch.softmax(-nu.square() / 2, 0), self.value(nu)
-        mean, with_variance = density @ g, density @ (g * (nu.square() - 1))
+        density = torch.softmax(-nu.square() / 2, 0)
+        g = self.value(nu)
+        mean = density @ g
+        with_variance = density @ (g * (nu.square() - 1))
         return float(mean), math.sqrt(density @ (g - mean).square() - with_variance**2 / 2)
 
 
@@ -55,7 +57,8 @@ def contrast_sums(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0
         values, slopes = _sums_and_slopes(y, contrast)
         parts = [values[:, None], slopes @ white[tile]]
         if group:
-            bends, squares = CONTRASTS[contrast].curvature(y, slopes), y.square_()
+            bends = CONTRASTS[contrast].curvature(y, slopes)
+            squares = y.square_()
             parts.append(
                 (bends.unflatten(0, (-1, group)) @ squares.unflatten(0, (-1, group)).mT).flatten(0, 1)
             )

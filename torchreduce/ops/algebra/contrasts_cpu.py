@@ -11,7 +11,7 @@ from torchreduce.runtime.blas import summed_products
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.vectors import LANES, absolute, if_positive, lane, load, minimum, store, total, zeros
 
-RUN = 16 * LANES  # factors of at most 2 whose product is taken before a logarithm
+RUN = 16 * LANES  # factors of at most 2 that are multiplied together, to save logarithms
 TILE_CELLS = 2**16  # sources that stay in cache between the two products
 
 
@@ -21,9 +21,11 @@ def contrast_sums(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0
 
     def sums_from(top: int) -> np.ndarray:
         tile = rows[top : top + height]
-        y, sums = weights @ tile.T, np.empty((len(weights), 1 + rows.shape[1] + group))
+        y = weights @ tile.T
+        sums = np.empty((len(weights), 1 + rows.shape[1] + group))
         _logcosh(y, values := np.empty(len(y)), slopes := np.empty_like(y))
-        sums[:, 0], sums[:, 1 : 1 + rows.shape[1]] = values, slopes @ tile
+        sums[:, 0] = values
+        sums[:, 1 : 1 + rows.shape[1]] = slopes @ tile
         if group:
             bends, squares = (part.reshape(-1, group, len(tile)) for part in (1 - slopes * slopes, y * y))
             sums[:, -group:] = (bends @ squares.mT).reshape(-1, group)
@@ -41,12 +43,14 @@ def _logcosh(y: np.ndarray, sums: np.ndarray, slopes: np.ndarray) -> None:
         # log cosh y = |y| + log(1 + t) - log 2, with t = exp(-2|y|)
         row_sum = -whole * math.log(2)
         for run in range(0, whole, RUN):
-            sizes, factors = zeros(y), zeros(y) + 1
+            sizes = zeros(y)
+            factors = zeros(y) + 1
             for i in range(row * n + run, row * n + min(run + RUN, whole), LANES):
                 value = load(y, i)
                 size = absolute(value)
                 t = _exp_of_minus_twice(size)
-                sizes, factors = sizes + size, factors * (1 + t)
+                sizes = sizes + size
+                factors = factors * (1 + t)
                 tanh = (1 - t) / (1 + t)
                 store(slopes, i, if_positive(value, 2 * tanh) - tanh)
             product = 1.0

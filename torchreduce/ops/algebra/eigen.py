@@ -37,15 +37,14 @@ def top_eigenpairs(
     epsilon = torch.finfo(like.dtype).eps
     tolerance = 1e-5 if like.dtype == torch.float32 else 1e-10
     fresh = RandomStream(seed).normal(size, width, like=like).double()
-    (basis, images), projected, used = (
-        fresh.new_empty(2, columns, size).mT,
-        fresh.new_zeros(columns, columns),
-        0,
-    )
+    basis, images = fresh.new_empty(2, columns, size).mT
+    projected = fresh.new_zeros(columns, columns)
+    used = 0
     for _ in range(MOST_PRODUCTS):
         fresh = _orthonormal_to(basis[:, :used], fresh)
         new = slice(used, used := used + fresh.shape[1])
-        basis[:, new], images[:, new] = fresh, multiply(fresh.to(like.dtype).contiguous())
+        basis[:, new] = fresh
+        images[:, new] = multiply(fresh.to(like.dtype).contiguous())
         projected[new, :used] = product(images[:, new].T, basis[:, :used])  # the lower triangle is enough
         values, mixes = top_of_matrix(projected[:used, :used], used)
         vectors = product(basis[:, :used], mixes[:, :width])
@@ -71,7 +70,7 @@ def _orthonormal_to(basis: Tensor, block: Tensor) -> Tensor:
         block = orthonormal(block)
         overlap = product(basis.T, block)
         block = block - product(basis, overlap)
-        if (size := float(overlap.norm())) < 0.5:  # else it nearly lay in the basis, and has lost digits
+        if (size := float(overlap.norm())) < 0.5:  # else it nearly lay in the basis, so go round again
             break
     if size > 1e-4:
         return orthonormal(block)

@@ -17,8 +17,8 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.warning import warn
 
-TOLERANCE = 3e-7  # on the next correction of a unit vector
-ROUNDING = 1e-14  # of a residual
+TOLERANCE = 3e-7  # a unit vector has converged when its next correction is this small
+ROUNDING = 1e-14  # a residual below this is only rounding
 DEPENDENT = 1e-10  # the squared length of a combination of unit vectors that is taken for zero
 MOST_ITERATIONS = 1000
 
@@ -31,7 +31,8 @@ def lowest_modes(
     W is the connected `graph`, and D holds its row sums. All is in float64, and each v has its largest entry
     positive.
     """
-    n, width = graph.shape[0], 4 * math.ceil((k + max(2, k // 4)) / 4)
+    n = graph.shape[0]
+    width = 4 * math.ceil((k + max(2, k // 4)) / 4)
     grid = Multigrid(graph, graph.sum(1), device, least_nodes=4 * width)
     if grid.coarser is None:
         return grid.values[:k], _signed(grid.modes[:, :k])

@@ -44,7 +44,8 @@ def _gaussian(
         for j in range(len(row)):
             exponent = row[j] - across[j] - own
             exponent = least if exponent < least else exponent  # not max(), which would lose a NaN
-            small, value = (zero if exponent > zero else exponent) * shrink, zero
+            small = (zero if exponent > zero else exponent) * shrink
+            value = zero
             for coefficient in series:
                 value = (value + coefficient) * small
             for _ in range(DOUBLINGS):
@@ -53,12 +54,14 @@ def _gaussian(
 
 
 def products_both_ways(block: Tensor, right: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
-    (m, n), width = block.shape, right.shape[1]
+    m, n = block.shape
+    width = right.shape[1]
     shares = -(-m // SHARE)
     left = pad(left, (0, 0, 0, -m % GROUP))
     # (panels, rows, WIDE)
     right, left = (pad(v, (0, -width % WIDE)).unflatten(1, (-1, WIDE)).transpose(0, 1) for v in (right, left))
-    down, across = left.new_empty(left.shape), right.new_empty(shares, *right.shape)
+    down = left.new_empty(left.shape)
+    across = right.new_empty(shares, *right.shape)
     arguments = map(array, (block, right, left, down, across))
     in_parallel(_multiply, shares, m * n * len(right), *arguments)
     return down.transpose(0, 1).flatten(1)[:m, :width], across.sum(0).transpose(0, 1).flatten(1)[:, :width]
@@ -81,20 +84,22 @@ def _multiply(
             for i in range(share * SHARE, min(m, (share + 1) * SHARE), GROUP):
                 # Past the last row it is read again, with a weight of zero.
                 second, third, fourth = min(i + 1, m - 1) * n, min(i + 2, m - 1) * n, min(i + 3, m - 1) * n
-                own, shared = (panel * left.shape[1] + i) * WIDE, (share * len(right) + panel) * n * WIDE
+                own = (panel * left.shape[1] + i) * WIDE
+                shared = (share * len(right) + panel) * n * WIDE
                 a_sums = b_sums = c_sums = d_sums = wide_zeros(block)
-                p, q = wide_load(left, own), wide_load(left, own + WIDE)
+                p = wide_load(left, own)
+                q = wide_load(left, own + WIDE)
                 r, s = wide_load(left, own + 2 * WIDE), wide_load(left, own + 3 * WIDE)
                 for j in range(n):
-                    a, b = cell(block, i * n + j), cell(block, second + j)
+                    a = cell(block, i * n + j)
+                    b = cell(block, second + j)
                     c, d = cell(block, third + j), cell(block, fourth + j)
-                    v, at = wide_load(right, (panel * n + j) * WIDE), shared + j * WIDE
-                    a_sums, b_sums, c_sums, d_sums = (
-                        a_sums + a * v,
-                        b_sums + b * v,
-                        c_sums + c * v,
-                        d_sums + d * v,
-                    )
+                    v = wide_load(right, (panel * n + j) * WIDE)
+                    at = shared + j * WIDE
+                    a_sums = a_sums + a * v
+                    b_sums = b_sums + b * v
+                    c_sums = c_sums + c * v
+                    d_sums = d_sums + d * v
                     store(across, at, wide_load(across, at) + a * p + b * q + c * r + d * s)
                 for member, sums in enumerate((a_sums, b_sums, c_sums, d_sums)):
                     store(down, own + member * WIDE, sums)

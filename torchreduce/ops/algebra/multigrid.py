@@ -22,7 +22,7 @@ Graph: TypeAlias = scipy.sparse.csr_array
 MERGES_PER_LEVEL = 2  # each leaves about a third of the nodes
 WIDEST_BAND = 64
 DAMPING = 0.8  # of a step towards the mean of the neighbours
-# A function that is constant on each group is rougher than the one it stands for, so it comes out too small.
+# A correction from the coarse graph comes out too small, since it is constant on each group.
 OVERCORRECTION = 1.8
 
 
@@ -45,7 +45,8 @@ class Multigrid:
         for _ in range(MERGES_PER_LEVEL):
             if edges.shape[0] > SMALL_MATRIX:
                 merged = _joined_by_strongest_edges(edges)
-                edges, groups = _contracted(edges, merged), merged[groups]
+                edges = _contracted(edges, merged)
+                groups = merged[groups]
         self.groups = torch.from_numpy(groups).to(device)
         self.members = _as_tensor(_membership(groups), device)
         self.coarser = Multigrid(edges, np.bincount(groups, masses), device)
@@ -94,7 +95,8 @@ class Multigrid:
         # The other eigenvalues are at most 2, so the constant solution comes last.
         matrix = self.laplacian.to_dense() / roots / roots.T + 3 * constant * constant.T
         values, vectors = top_of_matrix(-matrix, len(matrix) - 1)
-        self.values, self.modes = -values, vectors * leading_signs(vectors) / roots
+        self.values = -values
+        self.modes = vectors * leading_signs(vectors) / roots
         weighted = self.modes / self.values.clamp_min(1e-15)
         self.solve = lambda targets: weighted @ (self.modes.T @ targets)
 
@@ -106,8 +108,11 @@ def _banded_solver(laplacian: Graph) -> Callable[[Tensor], Tensor] | None:
     rows, columns = places[entries.row], places[entries.col]
     if (width := (rows - columns).max()) > WIDEST_BAND:
         return None
-    band, is_lower = np.zeros((width + 1, len(order)), order="F"), rows > columns
-    rows, columns, values = rows[is_lower], columns[is_lower], entries.data[is_lower]
+    band = np.zeros((width + 1, len(order)), order="F")
+    is_lower = rows > columns
+    rows = rows[is_lower]
+    columns = columns[is_lower]
+    values = entries.data[is_lower]
     band[rows - columns, columns] = values
     degrees = -sum(np.bincount(ends, values, len(order)) for ends in (rows, columns))
     band[0] = degrees * (1 + 1e-12)  # or the constant solution would make it singular
@@ -128,7 +133,8 @@ def _dots(first: Tensor, second: Tensor) -> Tensor:
 
 def _joined_by_strongest_edges(edges: Graph) -> np.ndarray:
     """Each node's group. No group spans a weak edge unless one of its ends has no stronger one."""
-    n, counts = edges.shape[0], np.diff(edges.indptr)
+    n = edges.shape[0]
+    counts = np.diff(edges.indptr)
     # The factor breaks ties, and favours small neighbours, so that no group swallows the graph.
     appeal = (1 + 0.2 * np.random.default_rng(0).random(n)) / np.sqrt(edges.sum(1))
     strengths = edges.data * appeal[edges.indices]

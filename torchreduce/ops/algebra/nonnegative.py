@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchreduce.runtime.dispatch import example_rows, operation
 
-ROUND = 10  # steps between looks at each row's progress
+ROUND = 10  # steps between checks of each row's progress
 WIDEST_GPU_ROW = 512  # bytes, up to which a program holds the whole matrix in registers
 
 
@@ -45,10 +45,10 @@ def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int,
         if first + ROUND >= steps:
             break
         correction = w - probe
-        is_on_course = (correction * (w - before)).sum(
-            -1, keepdim=True
-        ) >= 0  # else the momentum has overshot
-        age, ahead = (age + ROUND) * is_on_course, ahead.where(is_on_course, w)
+        # A correction that opposes the last move shows that the momentum has overshot.
+        is_on_course = (correction * (w - before)).sum(-1, keepdim=True) >= 0
+        age = (age + ROUND) * is_on_course
+        ahead = ahead.where(is_on_course, w)
         if tolerance:
             moving = moving & (
                 correction.norm(dim=-1, keepdim=True) > tolerance * w.norm(dim=-1, keepdim=True)

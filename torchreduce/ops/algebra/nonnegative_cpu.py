@@ -26,7 +26,8 @@ STRIP = PARTS * WIDE
 
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
     batch, n, k = start.shape
-    (transition, rates), result = plain_step(gram), start.new_empty(start.shape)
+    transition, rates = plain_step(gram)
+    result = start.new_empty(start.shape)
     # The rows of the transition are taken in twos.
     transition = torch.nn.functional.pad(transition.where(transition.abs() > 1e-15, 0), (0, k % 2, 0, k % 2))
     arguments = (
@@ -55,11 +56,18 @@ def _descend(
     result: np.ndarray,
 ) -> None:
     _, n, k = start.shape
-    strips, padded = -(-n // STRIP), transitions.shape[1]
+    strips = -(-n // STRIP)
+    padded = transitions.shape[1]
     state = np.zeros((6, padded, STRIP), start.dtype)
-    w, ahead, new, push, kept, flags = state[0], state[1], state[2], state[3], state[4], state[5]
+    w = state[0]
+    ahead = state[1]
+    new = state[2]
+    push = state[3]
+    kept = state[4]
+    flags = state[5]
     for piece in range(first, last):
-        problem, top = piece // strips, piece % strips * STRIP
+        problem = piece // strips
+        top = piece % strips * STRIP
         for member in range(STRIP):
             row = min(top + member, n - 1)
             flags[0, member], flags[1, member] = 0, 1  # its momentum's age, and whether it still moves
@@ -92,11 +100,19 @@ def _project(transition: np.ndarray, j: int, ahead: np.ndarray, push: np.ndarray
     k = len(transition)
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = wide_zeros(ahead)
     for i in range(k):
-        a, b = cell(transition, j * k + i), cell(transition, (j + 1) * k + i)
-        v0, v1 = wide_load(ahead, i * STRIP), wide_load(ahead, i * STRIP + WIDE)
+        a = cell(transition, j * k + i)
+        b = cell(transition, (j + 1) * k + i)
+        v0 = wide_load(ahead, i * STRIP)
+        v1 = wide_load(ahead, i * STRIP + WIDE)
         v2, v3 = wide_load(ahead, i * STRIP + 2 * WIDE), wide_load(ahead, i * STRIP + 3 * WIDE)
-        a0, a1, a2, a3 = a0 + a * v0, a1 + a * v1, a2 + a * v2, a3 + a * v3
-        b0, b1, b2, b3 = b0 + b * v0, b1 + b * v1, b2 + b * v2, b3 + b * v3
+        a0 = a0 + a * v0
+        a1 = a1 + a * v1
+        a2 = a2 + a * v2
+        a3 = a3 + a * v3
+        b0 = b0 + b * v0
+        b1 = b1 + b * v1
+        b2 = b2 + b * v2
+        b3 = b3 + b * v3
     sums = (a0, a1, a2, a3, b0, b1, b2, b3)
     for part in range(2 * PARTS):
         at = j * STRIP + part * WIDE

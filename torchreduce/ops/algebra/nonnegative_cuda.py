@@ -46,17 +46,22 @@ def _descend(
     tolerance: float,
     side: tl.constexpr,
 ) -> None:
-    row, i = tl.program_id(0).to(tl.int64), tl.arange(0, side)
+    row = tl.program_id(0).to(tl.int64)
+    i = tl.arange(0, side)
     own = grams + row // rows_per_gram * k * k
     gram = tl.load(own + i[:, None] * k + i[None, :], (i < k)[:, None] & (i < k)[None, :], 0)
     sizes = tl.sqrt(tl.load(own + i * (k + 1), i < k, 0))
     rates = _inverse(sizes * tl.sum(gram * _inverse(sizes)[:, None], 0))
     wanted, w = tl.load(linear + row * k + i, i < k, 0), tl.load(start + row * k + i, i < k, 0)
-    ahead, age, step = w, tl.zeros((), w.dtype), tl.zeros((), tl.int32)
+    ahead = w
+    age = tl.zeros((), w.dtype)
+    step = tl.zeros((), tl.int32)
     while step < steps:
         before = w
         w = tl.maximum(ahead + rates * (wanted - tl.sum(gram * ahead[:, None], 0)), 0)
-        correction, age, step = w - ahead, age + 1, step + 1
+        correction = w - ahead
+        age = age + 1
+        step = step + 1
         ahead = before + (w - before) * (2 - 3 / (age + 3))
         if step % ROUND == 0:
             is_on_course = tl.sum(correction * (w - before)) >= 0

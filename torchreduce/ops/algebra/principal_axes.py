@@ -13,10 +13,11 @@ from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import fits, require_memory
 
 ROUTES = ("svd", "scatter", "randomized")
-# Squaring the data hides variances below this share of the largest in rounding.
+# In a scatter matrix, a variance below this share of the largest is lost in rounding.
 RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
 # Multiplications up to which the SVD, the most accurate route, is instant, and up to which it is quick.
-INSTANT_SVD, QUICK_SVD = 1e6, 5e7
+INSTANT_SVD = 1e6
+QUICK_SVD = 5e7
 MOST_SUMMARY_CELLS = 2**22
 
 Leading = Callable[[int], Tensor]  # gives so many of the first eigenvectors, as columns
@@ -43,9 +44,10 @@ def principal_axes(
         return Axes(directions, variances, total, 0)
     route = _choose_route(data, found) if route == "auto" else route
     squares, leading, resolution = _decompose(data, found, route, seed)
-    deviations, noise = (squares.clamp_min(0) / (data.n - 1)).sqrt(), _rounding_noise(data)
+    deviations = (squares.clamp_min(0) / (data.n - 1)).sqrt()
+    noise = _rounding_noise(data)
     real = squares > resolution * squares[0]
-    is_clear = bool(real.all() and deviations[-1] > noise.max())  # of the noise, along any direction
+    is_clear = bool(real.all() and deviations[-1] > noise.max())  # every axis stands above the noise
     vectors = leading(min(kept, found) if is_clear else found)
     if not is_clear:
         real &= deviations > (vectors * noise[:, None]).norm(dim=0)
@@ -84,7 +86,7 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Le
         require_memory(_memory(data, route, k), data.device, f"The {route} solver", advice)
     if route == "svd":
         return *_svd(data, k), 1e-27
-    # Where the SVD is quick, squares are trusted only as far as they are about as exact.
+    # Where the SVD is quick, the scatter matrix is used only if it is about as exact.
     is_small = math.prod(data.shape) * min(data.shape) <= QUICK_SVD
     for dtype in (torch.float32, torch.float64) if data.suits_float32 else (torch.float64,):
         if route == "scatter":
@@ -125,7 +127,7 @@ def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Leading
     if n > p:
         scatter = data.scatter(dtype)
         data.summary = {"scatter_": scatter}
-        # The matrix is no more exact than `dtype`; the values, found again from it, lose nothing more.
+        # The eigenvectors are found in `dtype`, for speed, and their values again in float64.
         vectors = top_of_matrix(scatter.to(dtype), k)[1].double()
         squares, turn = top_of_matrix(vectors.T @ scatter @ vectors, k)
         return squares, _first_of(vectors @ turn)

@@ -14,8 +14,10 @@ FEWEST_PIECES = 8
 
 
 def product(a: Tensor, b: Tensor, origin: Tensor | None = None) -> Tensor:
-    (m, depth), right = a.shape, b.detach().numpy()
-    n, left = right.shape[1], _reader(a, origin, right.dtype)
+    m, depth = a.shape
+    right = b.detach().numpy()
+    n = right.shape[1]
+    left = _reader(a, origin, right.dtype)
     if depth > 4 * max(m, n):
         return _summed(lambda part: left(np.s_[:, part]) @ right[part], depth, m, n).to(b.dtype)
     result = np.empty((m, n), right.dtype)
@@ -25,7 +27,8 @@ def product(a: Tensor, b: Tensor, origin: Tensor | None = None) -> Tensor:
             lambda part: np.matmul(left(part), right, out=result[part]), parts, a.numel() * max(n, 16)
         )
     else:
-        whole, parts = left(np.s_[:]), _pieces(n, 1024)
+        whole = left(np.s_[:])
+        parts = _pieces(n, 1024)
         map_products(
             lambda part: np.matmul(whole, right[:, part], out=result[:, part]), parts, b.numel() * max(m, 16)
         )

@@ -26,7 +26,8 @@ def extended(history: Tensor, move: Tensor, change: Tensor) -> Tensor:
 
 def remember(history: Tensor, move: Tensor, change: Tensor) -> Tensor:
     """Full histories of a batch, each `extended` if it may be."""
-    is_sound, grown = (move * change).sum((1, 2)) > 0, extended(history, move, change)
+    is_sound = (move * change).sum((1, 2)) > 0
+    grown = extended(history, move, change)
     return grown if is_sound.all() else grown.where(is_sound[:, None, None, None], history)
 
 
@@ -39,7 +40,8 @@ def search_direction(history: Tensor, gradient: Tensor, scale: Tensor, rescale: 
         return -scale * gradient
     moves, changes = history.unbind(-3)
     g, diagonal = (values.flatten(-2)[..., None, :] for values in (gradient, scale))
-    products, add_product = moves @ changes.mT, torch.addmm if gradient.ndim == 2 else torch.baddbmm
+    products = moves @ changes.mT
+    add_product = torch.addmm if gradient.ndim == 2 else torch.baddbmm
     own = products.diagonal(dim1=-2, dim2=-1)[..., None, :]
     if gradient.ndim > 2:
         own.masked_fill_(own == 0, 1)

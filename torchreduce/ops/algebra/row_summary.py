@@ -25,7 +25,8 @@ def add_rows(before: RowSummary | None, x: Tensor) -> RowSummary:
         24 * (len(triangle) + len(x)) * x.shape[1], x.device, "partial_fit", "Use smaller batches, or fit."
     )
     offsets = x.double() - mean  # a constant column stays exactly zero
-    shift, total = offsets.mean(0), rows + len(x)
+    shift = offsets.mean(0)
+    total = rows + len(x)
     between = shift * (rows * len(x) / total) ** 0.5  # the scatter of the two means
     stacked = torch.cat([triangle.double(), offsets - shift, between[None]])
     return RowSummary(
@@ -37,7 +38,9 @@ class StreamedRows(Centred):
     """A summary, standing in for the centred rows themselves in an SVD."""
 
     def __init__(self, summary: RowSummary, standardize: bool, dtype: torch.dtype) -> None:
-        self.triangle, self.n, self.shard = summary.triangle, summary.rows, ALONE
+        self.triangle = summary.triangle
+        self.n = summary.rows
+        self.shard = ALONE
         self.rows = TensorRows(summary.triangle[:0].to(dtype))
         self.input_dtype = dtype
         self.device = summary.triangle.device

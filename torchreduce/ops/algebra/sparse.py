@@ -47,9 +47,10 @@ def scale_between(values: Tensor, starts: Tensor, factors: Tensor) -> Tensor:
 
 def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
     """Each column's count, mean and variance (n - 1) over its cells that are not NaN, in float64."""
-    origin, sums = None, torch.zeros((), device="cpu")
+    origin = None
+    sums = torch.zeros((), device="cpu")
     for tile in tiles:
-        if origin is None:  # a real value: from it a constant column sums to exactly 0
+        if origin is None:  # measured from one of its values, a constant column sums to exactly 0
             origin = column_medians(dense_rows(tile, slice(0, 16)).double()).nan_to_num()
         if is_sparse(tile):
             stored = stored_moments(tile.values(), tile.col_indices(), origin)
@@ -91,7 +92,8 @@ def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
 
 def _product_example(like: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     counts = torch.arange(19, device=like.device) * 5
-    entries, index_type = torch.arange(int(counts.sum()), device=like.device), x.col_indices().dtype
+    entries = torch.arange(int(counts.sum()), device=like.device)
+    index_type = x.col_indices().dtype
     starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
     columns = entries - starts[:-1].repeat_interleave(counts)
     return example_rows(like, 90), csr(

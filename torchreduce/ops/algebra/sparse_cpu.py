@@ -76,8 +76,11 @@ def _moments(
 
 
 def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
-    starts, columns, n = array(x.crow_indices()), array(x.col_indices()), x.shape[0]
-    given, new_starts = (starts, columns, array(values), array(places)), np.zeros(n + 1, np.int64)
+    starts = array(x.crow_indices())
+    columns = array(x.col_indices())
+    n = x.shape[0]
+    given = (starts, columns, array(values), array(places))
+    new_starts = np.zeros(n + 1, np.int64)
     in_parallel(_select, n, len(values), *given, new_starts, given[3][:0], given[2][:0])
     new_starts = new_starts.cumsum()
     result = new_starts, np.empty(new_starts[-1], given[3].dtype), np.empty(new_starts[-1], given[2].dtype)
@@ -103,7 +106,8 @@ def _select(
         for entry in range(starts[row], starts[row + 1]):
             place = cell(places, cell(columns, entry))
             if len(new_values) and slot < new_starts[row + 1]:  # a branch on the place would be mispredicted
-                new_columns[slot], new_values[slot] = place, cell(values, entry)
+                new_columns[slot] = place
+                new_values[slot] = cell(values, entry)
             slot += place >= 0
         if not len(new_values):
             new_starts[row + 1] = slot
@@ -112,7 +116,8 @@ def _select(
 def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
     if dense.shape[1] <= NARROW:
         return _narrow_product(dense, x)
-    panels, n = _panels(dense), x.shape[0]
+    panels = _panels(dense)
+    n = x.shape[0]
     result = panels.new_empty(len(panels), n, panels.shape[2])
     cost = len(x.values()) * panels[:, 0].numel() / 16
     in_parallel(_product, n, cost, *_parts(x), array(panels), array(result))
@@ -141,14 +146,21 @@ def _four_columns(
     for row in range(start, stop):
         a = b = c = d = 0.0
         for entry in range(starts[row], starts[row + 1]):
-            at, value = np.int64(cell(columns, entry)) * NARROW, np.float64(cell(values, entry))
-            a, b = a + value * cell(dense, at), b + value * cell(dense, at + 1)
+            at = np.int64(cell(columns, entry)) * NARROW
+            value = np.float64(cell(values, entry))
+            a = a + value * cell(dense, at)
+            b = b + value * cell(dense, at + 1)
             c, d = c + value * cell(dense, at + 2), d + value * cell(dense, at + 3)
-        result[row, 0], result[row, 1], result[row, 2], result[row, 3] = a, b, c, d
+        result[row, 0] = a
+        result[row, 1] = b
+        result[row, 2] = c
+        result[row, 3] = d
 
 
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-    panels, shifts, n = _panels(dense), array(_panels(shift[None])), x.shape[0]
+    panels = _panels(dense)
+    shifts = array(_panels(shift[None]))
+    n = x.shape[0]
     shares = max(min(SHARES, 1 + len(x.values()) // (64 * len(dense))), -(-n // MOST_FLOAT32_TERMS))
     summed = panels.new_zeros(len(panels), len(dense) + 1, panels.shape[2], dtype=torch.float64)
     parts = panels.new_empty(min(shares, torch.get_num_threads()), *summed.shape)
@@ -188,7 +200,8 @@ def _sample(
     width = left.shape[1]
     for row in range(start, stop):
         for entry in range(starts[row], starts[row + 1]):
-            sums, other = zeros(left), np.int64(cell(columns, entry)) * width
+            sums = zeros(left)
+            other = np.int64(cell(columns, entry)) * width
             for at in range(0, width, LANES):
                 sums += load(left, row * width + at) * load(right, other + at)
             result[np.uint64(entry)] = total(sums)
@@ -218,7 +231,8 @@ def _row_times(first: int, last: int, columns: np.ndarray, values: np.ndarray, p
     width = panel.shape[1]
     a = b = c = d = wide_zeros(panel)
     for entry in range(first, last):
-        at, value = np.int64(cell(columns, entry)) * width, cell(values, entry)
+        at = np.int64(cell(columns, entry)) * width
+        value = cell(values, entry)
         a += value * wide_load(panel, at)
         if width > WIDE:
             b += value * wide_load(panel, at + WIDE)
@@ -270,7 +284,9 @@ def _gram_product(
     last = panels.shape[2] - WIDE
     for share in range(start, stop):
         for index in range(len(panels)):
-            panel, target, shift = panels[index], parts[share, index], shifts[index]
+            panel = panels[index]
+            target = parts[share, index]
+            shift = shifts[index]
             target[:] = 0
             for row in range(edges[share], edges[share + 1]):
                 a, b, c, d = _row_times(starts[row], starts[row + 1], columns, values, panel)

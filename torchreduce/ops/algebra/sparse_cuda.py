@@ -9,7 +9,8 @@ from torchreduce.runtime.gpu_kernels import launched
 
 def sparse_product(dense: Tensor, x: Tensor) -> Tensor:
     width = dense.shape[1]
-    result, across = dense.new_empty(x.shape[0], width), min(64, triton.next_power_of_2(width))
+    result = dense.new_empty(x.shape[0], width)
+    across = min(64, triton.next_power_of_2(width))
     if result.numel():
         parts = (part.contiguous() for part in (x.crow_indices(), x.col_indices(), x.values(), dense))
         _multiply[(len(result), triton.cdiv(width, across))](*parts, result, width, across, 32, num_warps=2)
@@ -27,8 +28,10 @@ def _multiply(
     across: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    row, j = tl.program_id(0).to(tl.int64), tl.program_id(1) * across + tl.arange(0, across)
-    entry, end = tl.load(starts + row).to(tl.int64), tl.load(starts + row + 1)
+    row = tl.program_id(0).to(tl.int64)
+    j = tl.program_id(1) * across + tl.arange(0, across)
+    entry = tl.load(starts + row).to(tl.int64)
+    end = tl.load(starts + row + 1)
     sums = tl.zeros((block, across), result.dtype.element_ty)
     while entry < end:
         entries = entry + tl.arange(0, block)

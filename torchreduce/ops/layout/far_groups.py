@@ -20,10 +20,12 @@ def summarise_groups(groups: Tensor) -> tuple[Tensor, Tensor]:
 def grouped_repulsion(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     """As `forces.repulsion`, from sources in three dimensions that are given as (groups, GROUP, 3)."""
     centres, near_limits = summarise_groups(groups)
-    force, potential = torch.empty_like(points), points.new_empty(len(points))
+    force = torch.empty_like(points)
+    potential = points.new_empty(len(points))
     for tile in row_tiles(len(points), groups.numel(), points.device):
         near = 1 + (points[tile, None] - centres).square().sum(2) < near_limits
         offsets = points[tile, None, None] - torch.where(near[..., None, None], groups, centres[:, None])
         w = 1 / (1 + offsets.square().sum(3))
-        force[tile], potential[tile] = (offsets * w.square()[..., None]).sum((1, 2)), w.sum((1, 2))
+        force[tile] = (offsets * w.square()[..., None]).sum((1, 2))
+        potential[tile] = w.sum((1, 2))
     return force, potential

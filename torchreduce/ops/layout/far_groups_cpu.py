@@ -25,7 +25,8 @@ def grouped_repulsion(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     centres, near_limits = (array(part) for part in summarise_groups(groups))
     padding = (0, -len(groups) % WIDE)
     centres = np.ascontiguousarray(np.pad(centres.T, ((0, 0), padding), constant_values=FAR_AWAY))
-    force, potential = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
+    force = np.empty(points.shape, np.float32)
+    potential = np.empty(len(points), np.float32)
     arguments = array(points), array(groups.mT), centres, np.pad(near_limits, padding), force, potential
     in_parallel(_repel, len(points), len(points) * len(groups), *arguments)
     return torch.from_numpy(force), torch.from_numpy(potential)
@@ -55,7 +56,8 @@ def _repel(
         for first in range(0, count, WIDE):
             bits = near[first // WIDE]
             while bits:
-                group, bits = first + lowest_bit(bits), bits & (bits - np.uint64(1))
+                group = first + lowest_bit(bits)
+                bits = bits & (bits - np.uint64(1))
                 for part in range(0, GROUP, WIDE):
                     offsets, spread = _offsets(point, members, 3 * GROUP * group + part, GROUP)
                     sums = _add(sums, offsets, spread, 1)
@@ -65,7 +67,8 @@ def _repel(
 
 @inline
 def _offsets(point: Any, sources: np.ndarray, at: int, stride: int) -> Any:
-    dx, dy = point[0] - wide_load(sources, at), point[1] - wide_load(sources, at + stride)
+    dx = point[0] - wide_load(sources, at)
+    dy = point[1] - wide_load(sources, at + stride)
     dz = point[2] - wide_load(sources, at + 2 * stride)
     return (dx, dy, dz), 1 + dx * dx + dy * dy + dz * dz
 

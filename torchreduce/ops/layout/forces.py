@@ -42,7 +42,8 @@ def _closeness(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
 @operation(cpu=_has_many_sources, cuda=lambda like, *_: (example_rows(like, 70), example_rows(like, 131)))
 def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     """The force Σⱼ wᵢⱼ² (pointᵢ - sourceⱼ) and the potential Σⱼ wᵢⱼ at each point."""
-    force, potential = torch.empty_like(points), points.new_empty(len(points))
+    force = torch.empty_like(points)
+    potential = points.new_empty(len(points))
     for tile in row_tiles(len(points), sources.numel(), points.device):
         offsets, w = _closeness(points[tile], sources)
         potential[tile] = w.sum(1)

@@ -81,7 +81,8 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     n, width = sources.shape
     coordinates = np.full((width, n + -n % LANES), FAR_AWAY, np.float32)
     coordinates[:, :n] = array(sources).T
-    force, potential = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
+    force = np.empty(points.shape, np.float32)
+    potential = np.empty(len(points), np.float32)
     arguments = array(points), coordinates, force, potential
     in_parallel(_repel, len(points), 0.2 * len(points) * n, *arguments)
     return torch.from_numpy(force), torch.from_numpy(potential)
@@ -101,7 +102,8 @@ def _repel(
         x, y, z = points[i, 0], points[i, 1], points[i, width - 1]
         fx = fy = fz = dz = sums = zeros(points)
         for j in range(0, n, LANES):
-            dx, dy = x - load(coordinates, j), y - load(coordinates, n + j)
+            dx = x - load(coordinates, j)
+            dy = y - load(coordinates, n + j)
             spread = 1 + dx * dx + dy * dy
             if width == 3:
                 dz = z - load(coordinates, 2 * n + j)

@@ -37,21 +37,19 @@ def _attract(
     block: tl.constexpr,
 ) -> None:
     i = tl.program_id(0).to(tl.int64)
-    entry, end = tl.load(starts + i), tl.load(starts + i + 1)
-    x, y, z = (
-        tl.load(points + i * width),
-        tl.load(points + i * width + 1),
-        tl.load(points + i * width + width - 1),
-    )
-    fx, fy, fz = (
-        tl.zeros((block,), tl.float32),
-        tl.zeros((block,), tl.float32),
-        tl.zeros((block,), tl.float32),
-    )
+    entry = tl.load(starts + i)
+    end = tl.load(starts + i + 1)
+    x = tl.load(points + i * width)
+    y = tl.load(points + i * width + 1)
+    z = tl.load(points + i * width + width - 1)
+    fx = tl.zeros((block,), tl.float32)
+    fy = tl.zeros((block,), tl.float32)
+    fz = tl.zeros((block,), tl.float32)
     while entry < end:
         entries = entry + tl.arange(0, block)
         source = sources + tl.load(columns + entries, entries < end, 0).to(tl.int64) * width
-        dx, dy = x - tl.load(source), y - tl.load(source + 1)
+        dx = x - tl.load(source)
+        dy = y - tl.load(source + 1)
         spread = 1 + dx * dx + dy * dy
         if width == 3:
             dz = z - tl.load(source + 2)
@@ -81,7 +79,8 @@ def _repel(
     block: tl.constexpr,
 ) -> None:
     i = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)
-    x, y = tl.load(points + i * width, i < m, 0), tl.load(points + i * width + 1, i < m, 0)
+    x = tl.load(points + i * width, i < m, 0)
+    y = tl.load(points + i * width + 1, i < m, 0)
     z = tl.load(points + i * width + width - 1, i < m, 0)
     fx, fy = tl.zeros((rows, block), tl.float32), tl.zeros((rows, block), tl.float32)
     fz, sums = tl.zeros((rows, block), tl.float32), tl.zeros((rows, block), tl.float32)
@@ -93,7 +92,7 @@ def _repel(
         if width == 3:
             dz = z[:, None] - tl.load(coordinates + n + n + j, j < n, 0)[None, :]
             spread += dz * dz
-        w = tl.rsqrt(spread)  # with the square, quicker than a division
+        w = tl.rsqrt(spread)  # squaring this is quicker than dividing
         w *= w
         sums += w
         fx += w * w * dx

@@ -12,7 +12,8 @@ BLOCK = 128
 def momentum_step(
     points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
 ) -> None:
-    (n, width), tensors = points.shape, (points, velocity, gains, step.contiguous())
+    n, width = points.shape
+    tensors = (points, velocity, gains, step.contiguous())
     axes = triton.next_power_of_2(width)
     _move[(triton.cdiv(n, BLOCK),)](*tensors, float(momentum), float(longest), n, width, axes, BLOCK)
 
@@ -30,16 +31,13 @@ def _move(
     axes: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    i, axis = (
-        tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)[:, None],
-        tl.arange(0, axes)[None, :],
-    )
-    at, real = i * width + axis, (i < n) & (axis < width)
-    velocity, gain, step = (
-        tl.load(velocities + at, real, 0),
-        tl.load(gains + at, real, 0),
-        tl.load(steps + at, real, 0),
-    )
+    i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)[:, None]
+    axis = tl.arange(0, axes)[None, :]
+    at = i * width + axis
+    real = (i < n) & (axis < width)
+    velocity = tl.load(velocities + at, real, 0)
+    gain = tl.load(gains + at, real, 0)
+    step = tl.load(steps + at, real, 0)
     gain = tl.where(velocity * step > 0, gain + 0.2, gain * 0.8 + 0.01)
     velocity = momentum * velocity + gain * step
     length = tl.sqrt(tl.sum(velocity * velocity, 1))[:, None]

@@ -14,7 +14,8 @@ from torchreduce.ops.layout.splines import MARGIN, PIECES, spread
 from torchreduce.runtime.dispatch import example_rows, operation
 
 GridShape = tuple[int, int]
-LEAST_PITCH, PITCHES_PER_DOUBLING = 1e-12, 8
+LEAST_PITCH = 1e-12
+PITCHES_PER_DOUBLING = 8
 
 
 @operation(cpu=None, cuda=lambda like, *_: (9 * example_rows(like, 70), (32, 48), 0.5))
@@ -26,8 +27,9 @@ def potential_grid(sources: Tensor, shape: GridShape, border: float) -> tuple[Te
     low, high = bounds(sources)
     extent = high - low + 2 * border
     pitch = torch.maximum(extent[0] / (shape[0] - MARGIN), extent[1] / (shape[1] - MARGIN))
+    # The pitch is rounded up to one of a few values, whose spectra can then be cached.
     octaves = pitch.clamp_min(LEAST_PITCH).log2()
-    pitch = torch.exp2(torch.ceil(PITCHES_PER_DOUBLING * octaves) / PITCHES_PER_DOUBLING)  # so spectra repeat
+    pitch = torch.exp2(torch.ceil(PITCHES_PER_DOUBLING * octaves) / PITCHES_PER_DOUBLING)
     frame = torch.cat([low - border, 1 / pitch[None]])
     spectrum, floor = _cached_spectrum(shape, float(pitch)) if pitch.is_cpu else _spectrum(shape, pitch)
     return frame, _convolve(spread(sources, frame, shape), spectrum), floor

@@ -37,11 +37,13 @@ def _filter(
     waves: tl.tensor, down: tl.tensor, across: tl.tensor, rows: int, columns: int, block: tl.constexpr
 ) -> None:
     """Multiplies the charges' waves by those of w, which are real, and undoes the splines' blur."""
-    wave, count = tl.program_id(0) * block + tl.arange(0, block), 2 * rows * (columns + 1)
+    wave = tl.program_id(0) * block + tl.arange(0, block)
+    count = 2 * rows * (columns + 1)
     blur = tl.load(down + wave // (columns + 1), wave < count, 1).to(tl.float32)
     blur *= tl.load(across + wave % (columns + 1)).to(tl.float32)
     gain = tl.load(waves + 2 * (count + wave), wave < count, 0) / (blur * FIXED_POINT)
-    both, inside = waves + 2 * wave[:, None] + tl.arange(0, 2)[None, :], (wave < count)[:, None]
+    both = waves + 2 * wave[:, None] + tl.arange(0, 2)[None, :]
+    inside = (wave < count)[:, None]
     tl.store(both, tl.load(both, inside, 0) * gain[:, None], inside)
 
 
@@ -58,14 +60,19 @@ def _lay_out(
     block: tl.constexpr,
 ) -> None:
     """Writes the frame with the least w after it, zeros for the charges, and w less that least."""
-    x, y = tl.load(lows), tl.load(lows + 1)
-    down, across = tl.load(highs) - x + 2 * border, tl.load(highs + 1) - y + 2 * border
+    x = tl.load(lows)
+    y = tl.load(lows + 1)
+    down = tl.load(highs) - x + 2 * border
+    across = tl.load(highs + 1) - y + 2 * border
     pitch = tl.maximum(tl.maximum(down / (rows - MARGIN), across / (columns - MARGIN)), LEAST_PITCH)
     pitch = tl.exp2(tl.ceil(tl.log2(pitch) * PITCHES_PER_DOUBLING) / PITCHES_PER_DOUBLING)
-    cell, cells = tl.program_id(0) * block + tl.arange(0, block), 4 * rows * columns
-    i, j = cell // (2 * columns), cell % (2 * columns)
+    cell = tl.program_id(0) * block + tl.arange(0, block)
+    cells = 4 * rows * columns
+    i = cell // (2 * columns)
+    j = cell % (2 * columns)
     i, j = tl.minimum(i, 2 * rows - i).to(tl.float32), tl.minimum(j, 2 * columns - j).to(tl.float32)
-    steps, most = i * i + j * j, rows.to(tl.float32) * rows + columns.to(tl.float32) * columns
+    steps = i * i + j * j
+    most = rows.to(tl.float32) * rows + columns.to(tl.float32) * columns
     area = pitch * pitch
     floor = 1 / (1 + most * area)
     tl.store(planes + cells + cell, (most - steps) * area * floor / (1 + steps * area), cell < cells)

@@ -44,9 +44,8 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
         )
     if width == 2 and n * n > GRID_COST and (sources.is_cpu or n >= FEWEST_GPU_GRID_ROWS):
         shape = _grid_shape(sources, border)
-        if (
-            shape and GRID_COST + 200 * n + 120 * math.prod(shape) < n * n
-        ):  # its cost, in pairs summed exactly
+        # The grid's cost is counted in pairs of the exact sum.
+        if shape and GRID_COST + 200 * n + 120 * math.prod(shape) < n * n:
             return Plan(functools.partial(_grid_field, shape, border), shape, "repulsion on a grid")
     return Plan(lambda sources: lambda points: repulsion(points, sources))
 
@@ -56,10 +55,8 @@ def _grouped_field(order: Tensor, sources: Tensor) -> Field:
     groups, rest = sources[order[:whole]].view(-1, GROUP, 3), sources[order[whole:]]
 
     def field(points: Tensor) -> tuple[Tensor, Tensor]:
-        (force, potential), (more_force, more_potential) = (
-            grouped_repulsion(points, groups),
-            repulsion.on_cpu(points, rest),
-        )
+        force, potential = grouped_repulsion(points, groups)
+        more_force, more_potential = repulsion.on_cpu(points, rest)
         return force + more_force, potential + more_potential
 
     return field

@@ -13,7 +13,9 @@ from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.dispatch import example_rows, for_large_maps, operation
 
 RUN = 16
-UMAP_FORCE, PACMAP_FORCE, LOCALMAP_FORCE = 0, 1, 2
+UMAP_FORCE = 0
+PACMAP_FORCE = 1
+LOCALMAP_FORCE = 2
 CLIP = 4.0  # on each coordinate of each of UMAP's terms
 LOCAL_RANGE = 10.0  # LocalMAP's τ
 EPSILON = 1e-7
@@ -40,15 +42,14 @@ class Epoch(NamedTuple):
 
 
 def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
-    y, counts = 9 * example_rows(like, 41), torch.arange(19, device=like.device) * 3
+    y = 9 * example_rows(like, 41)
+    counts = torch.arange(19, device=like.device) * 3
     entries = torch.arange(int(counts.sum()), device=like.device)
     edges = SparseRows(
         torch.cat([counts[:1], counts.cumsum(0)]), (entries * 7 % 41).int(), (entries % 5).float() / 4
     )
-    shuffled, moments = (
-        y[torch.arange(41 + RUN, device=like.device) % 41].T.contiguous(),
-        y.new_ones(19, 2, y.shape[1]),
-    )
+    shuffled = y[torch.arange(41 + RUN, device=like.device) % 41].T.contiguous()
+    moments = y.new_ones(19, 2, y.shape[1])
     return (
         y,
         shuffled,
@@ -105,10 +106,8 @@ def sampled_step(
         _terms(gaps, factors * counted, epoch).sum(1) * (repulsion / counted.sum(1).clamp_min(1))[:, None]
     )
     gradient = gradient if extra is None else gradient + extra
-    mean, size = (
-        gradient.lerp(moments[:, 0], epoch.momentum),
-        gradient.square().lerp(moments[:, 1], epoch.memory),
-    )
+    mean = gradient.lerp(moments[:, 0], epoch.momentum)
+    size = gradient.square().lerp(moments[:, 1], epoch.memory)
     return own - epoch.rate * mean / (size.sqrt() + EPSILON), torch.stack([mean, size], dim=1)
 
 

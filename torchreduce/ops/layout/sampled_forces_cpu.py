@@ -51,7 +51,8 @@ def sampled_step(
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    moved, updated = y.new_empty(len(repulsion), y.shape[1]), torch.empty_like(moments)
+    moved = y.new_empty(len(repulsion), y.shape[1])
+    updated = torch.empty_like(moments)
     given = (
         array(y),
         array(shuffled),
@@ -60,10 +61,8 @@ def sampled_step(
         array(repulsion),
         array(y[:0] if extra is None else extra),
     )
-    whole, real = (
-        (epoch.force_kind, epoch.runs, epoch.salt),
-        tuple(map(np.float32, (epoch.a, epoch.b, *epoch[5:]))),
-    )
+    whole = (epoch.force_kind, epoch.runs, epoch.salt)
+    real = tuple(map(np.float32, (epoch.a, epoch.b, *epoch[5:])))
     cost = (len(edges.values) + RUN * epoch.runs * len(repulsion)) * y.shape[1] / 2
     in_parallel(
         _step,
@@ -78,7 +77,7 @@ def sampled_step(
 
 @kernel
 def _step(start: int, stop: int, arrays: Any, whole: Any, real: Any) -> None:
-    # Constants let the compiler keep a plane's sums in registers, and drop the other laws.
+    # Constants let the compiler keep a plane's sums in registers, and drop the other kinds of force.
     if arrays[0].shape[1] == 2 and whole[0] == UMAP_FORCE:
         _move(start, stop, arrays, whole, real, UMAP_FORCE, 2)
     else:
@@ -91,15 +90,17 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
         arrays
     )
     (_, runs, salt), (a, b, rate, momentum, memory) = whole, real
-    stride, one = shuffled.shape[1], np.float32(1)
-    gaps, sums = (
-        np.empty((width, WIDE), np.float32),
-        np.empty((2, width, WIDE), np.float32),
-    )  # past the second axis
+    stride = shuffled.shape[1]
+    one = np.float32(1)
+    # Only the axes after the second use these. The first two stay in registers.
+    gaps = np.empty((width, WIDE), np.float32)
+    sums = np.empty((2, width, WIDE), np.float32)
     last_columns, last_values = np.zeros(WIDE, np.int32), np.zeros(WIDE, np.float32)
     for row in range(start, stop):
         at = (first + row) * width
-        x0, x1, end = cell(y, at), cell(y, at + 1), cell(starts, row + 1)
+        x0 = cell(y, at)
+        x1 = cell(y, at + 1)
+        end = cell(starts, row + 1)
         pull0 = pull1 = push0 = push1 = counted = wide_zeros(y)
         for axis in range(2, width):
             store(sums, axis * WIDE, wide_zeros(y)), store(sums, (width + axis) * WIDE, wide_zeros(y))
@@ -117,17 +118,17 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
                 s = _further_gaps(y, at, width, last_columns, 0, gaps)
             weights = if_positive(np.float32(end - entry) - wide_load(lane_numbers, 0), weights)
             u, v = x0 - u, x1 - v
-            factors, weights = _pull(u * u + v * v + s, weights, force_kind, a, b), absolute(weights)
-            pull0, pull1 = (
-                pull0 + weights * _term(u, factors, force_kind),
-                pull1 + weights * _term(v, factors, force_kind),
-            )
+            factors = _pull(u * u + v * v + s, weights, force_kind, a, b)
+            weights = absolute(weights)
+            pull0 = pull0 + weights * _term(u, factors, force_kind)
+            pull1 = pull1 + weights * _term(v, factors, force_kind)
             for axis in range(2, width):
                 term = weights * _term(wide_load(gaps, axis * WIDE), factors, force_kind)
                 store(sums, axis * WIDE, wide_load(sums, axis * WIDE) + term)
         for run in range(runs):
             place = _hashed((first + row) * runs + run, salt) * len(y) >> 32
-            u, v = x0 - wide_load(shuffled, place), x1 - wide_load(shuffled, stride + place)
+            u = x0 - wide_load(shuffled, place)
+            v = x1 - wide_load(shuffled, stride + place)
             s = u * u + v * v
             for axis in range(2, width):
                 gap = cell(y, at + axis) - wide_load(shuffled, axis * stride + place)
@@ -137,10 +138,8 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
             else:
                 factors = 2 / ((2 + s) * (2 + s))
                 if force_kind == LOCALMAP_FORCE:
-                    factors, counted = (
-                        if_positive(LOCAL_RANGE**2 - s, factors),
-                        counted + if_positive(LOCAL_RANGE**2 - s, 1),
-                    )
+                    factors = if_positive(LOCAL_RANGE**2 - s, factors)
+                    counted = counted + if_positive(LOCAL_RANGE**2 - s, 1)
             push0, push1 = push0 + _term(u, factors, force_kind), push1 + _term(v, factors, force_kind)
             for axis in range(2, width):
                 term = _term(
@@ -155,7 +154,7 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
             updated[row, 0, axis] = total(
                 wide_load(sums, axis * WIDE) - share * wide_load(sums, (width + axis) * WIDE)
             )
-    for row in range(start, stop):  # apart, so that no row waits for the last one's root
+    for row in range(start, stop):  # in a loop of its own, the square roots can overlap
         for axis in range(width):
             gradient = cell(updated, 2 * row * width + axis) + (
                 cell(extra, row * width + axis) if len(extra) else np.float32(0)
@@ -177,7 +176,8 @@ def _further_gaps(
     s = wide_zeros(y)
     for axis in range(2, width, 2):
         u, v = wide_gather_pairs(y, axis, width, columns, entry)
-        u, v = cell(y, at + axis) - u, cell(y, at + axis + 1) - v
+        u = cell(y, at + axis) - u
+        v = cell(y, at + axis + 1) - v
         store(gaps, axis * WIDE, u), store(gaps, (axis + 1) * WIDE, v)
         s += u * u + v * v
     return s
@@ -188,7 +188,8 @@ def _pull(s: Any, weights: Any, force_kind: int, a: float, b: float) -> Any:
     if force_kind == UMAP_FORCE:
         power = a * _power(s + 1e-12, b)
         return 2 * b * power / ((s + 1e-12) * (1 + power))
-    spread, near = 11 + s + if_positive(0 - weights, 9990), if_positive(weights, 20 * a)
+    spread = 11 + s + if_positive(0 - weights, 9990)
+    near = if_positive(weights, 20 * a)
     near = near * (LOCAL_RANGE / 2) / root(1 + s) if force_kind == LOCALMAP_FORCE else near
     return (near + if_positive(0 - weights, 2e4 * b)) / (spread * spread)
 
@@ -238,4 +239,5 @@ def _transpose(start: int, stop: int, y: np.ndarray, rows: np.ndarray, result: n
         first, second = result[axis, start:stop], result[axis + 1, start:stop]
         for place in range(stop - start):
             at = cell(rows, start + place) * y.shape[1] + axis
-            first[place], second[place] = cell(y, at), cell(y, at + 1)
+            first[place] = cell(y, at)
+            second[place] = cell(y, at + 1)

@@ -11,10 +11,8 @@ from torchreduce.ops.layout.sampled_forces import Epoch
 from torchreduce.runtime.gpu_kernels import launched
 
 RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP, sampled_forces.EPSILON))
-UMAP_FORCE, LOCALMAP_FORCE = (
-    tl.constexpr(sampled_forces.UMAP_FORCE),
-    tl.constexpr(sampled_forces.LOCALMAP_FORCE),
-)
+UMAP_FORCE = tl.constexpr(sampled_forces.UMAP_FORCE)
+LOCALMAP_FORCE = tl.constexpr(sampled_forces.LOCALMAP_FORCE)
 LOCAL_RANGE = tl.constexpr(sampled_forces.LOCAL_RANGE)
 SPREADER, FIRST_MIXER, SECOND_MIXER = map(tl.constexpr, sampled_forces.MIXERS)
 
@@ -29,8 +27,10 @@ def sampled_step(
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    (n, width), m = y.shape, len(repulsion)
-    moved, updated = y.new_empty(m, width), torch.empty_like(moments)
+    n, width = y.shape
+    m = len(repulsion)
+    moved = y.new_empty(m, width)
+    updated = torch.empty_like(moments)
     tensors = (
         y.contiguous(),
         shuffled,
@@ -90,15 +90,16 @@ def _step(
     width: tl.constexpr,
     axes: tl.constexpr,
 ) -> None:
-    row, axis, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, axes).to(tl.int64), tl.arange(0, RUN)
+    row = tl.program_id(0).to(tl.int64)
+    axis = tl.arange(0, axes).to(tl.int64)
+    lanes = tl.arange(0, RUN)
     real = axis < width
     own = tl.load(y + (first + row) * width + axis, real, 0)
-    pulls, pushes, counted = (
-        tl.zeros((RUN, axes), tl.float32),
-        tl.zeros((RUN, axes), tl.float32),
-        tl.zeros((RUN,), tl.float32),
-    )
-    entry, end = tl.load(starts + row), tl.load(starts + row + 1)
+    pulls = tl.zeros((RUN, axes), tl.float32)
+    pushes = tl.zeros((RUN, axes), tl.float32)
+    counted = tl.zeros((RUN,), tl.float32)
+    entry = tl.load(starts + row)
+    end = tl.load(starts + row + 1)
     while entry < end:
         weights = tl.load(values + entry + lanes, entry + lanes < end, 0)
         others = tl.load(columns + entry + lanes, entry + lanes < end, 0).to(tl.int64)

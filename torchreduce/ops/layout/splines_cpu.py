@@ -39,7 +39,8 @@ def _spread(
     shares, height, width = grids.shape
     for piece in range(start, stop):
         share, band = divmod(piece, bands)
-        top, bottom = band * height // bands, (band + 1) * height // bands
+        top = band * height // bands
+        bottom = (band + 1) * height // bands
         for i in range(share * len(points) // shares, (share + 1) * len(points) // shares):
             row, along_x, _ = _stencil(points[i, 0] - frame[0], frame[2], height, pieces)
             if row >= bottom or row + SUPPORT <= top:
@@ -52,7 +53,8 @@ def _spread(
 
 
 def interpolate(points: Tensor, frame: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
-    gradient, value = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
+    gradient = np.empty(points.shape, np.float32)
+    value = np.empty(len(points), np.float32)
     arguments = array(points), array(frame), _PIECES, array(grid), gradient, value
     in_parallel(_interpolate, len(points), 10 * len(points), *arguments)
     return torch.from_numpy(gradient), torch.from_numpy(value)
@@ -85,11 +87,12 @@ def _interpolate(
 @inline
 def _stencil(offset: float, density: float, nodes: int, pieces: np.ndarray) -> tuple[int, Any, Any]:
     """On one axis: a point's first node, its weights and their slopes."""
-    # In this order a NaN lands on the grid too.
+    # With the comparisons in this order, even a NaN is clamped to the grid.
     position: Any = min(offset * density, np.float32(nodes - MARGIN)) if offset > 0 else np.float32(0)
     first = int(position)
     fraction = position - np.float32(first)
-    weights, slopes = load(pieces, (SUPPORT - 1) * LANES), zeros(pieces)
+    weights = load(pieces, (SUPPORT - 1) * LANES)
+    slopes = zeros(pieces)
     for power in range(SUPPORT - 2, -1, -1):
         weights, slopes = weights * fraction + load(pieces, power * LANES), slopes * fraction + weights
     return first, weights, slopes

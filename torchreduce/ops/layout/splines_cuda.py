@@ -70,7 +70,8 @@ def _spread(
     width: int,
     block: tl.constexpr,
 ) -> None:
-    i, lanes = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.arange(0, MARGIN)[None, :]
+    i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+    lanes = tl.arange(0, MARGIN)[None, :]
     row, u = _locate(tl.load(points + 2 * i, i < n, 0) - tl.load(frame), tl.load(frame + 2), height)
     column, v = _locate(tl.load(points + 2 * i + 1, i < n, 0) - tl.load(frame + 1), tl.load(frame + 2), width)
     along_y, _ = _weights(v, pieces + lanes)
@@ -94,7 +95,8 @@ def _interpolate(
     width: int,
     block: tl.constexpr,
 ) -> None:
-    i, lanes = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.arange(0, MARGIN)[None, :]
+    i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+    lanes = tl.arange(0, MARGIN)[None, :]
     density = tl.load(frame + 2)
     row, u = _locate(tl.load(points + 2 * i, i < n, 0) - tl.load(frame), density, height)
     column, v = _locate(tl.load(points + 2 * i + 1, i < n, 0) - tl.load(frame + 1), density, width)

@@ -7,7 +7,8 @@ import numpy as np
 
 from torchreduce.runtime.blas import map_products
 
-LONGEST_SIDE, SHORTEST_SIDE = 512, 64
+LONGEST_SIDE = 512
+SHORTEST_SIDE = 64
 
 
 def fill_blocks(

@@ -70,9 +70,8 @@ def between(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     tiles = row_tiles(len(a), b.numel(), a.device)
     compare = by_rules
     if (a.requires_grad or b.requires_grad) and len(a) * b.numel() > LARGEST_TILE_CELLS:
-        compare = functools.partial(
-            checkpoint, by_rules, use_reentrant=False, preserve_rng_state=False
-        )  # or every difference would be kept
+        # Without a checkpoint, autograd would keep every difference for the backward pass.
+        compare = functools.partial(checkpoint, by_rules, use_reentrant=False, preserve_rng_state=False)
     return joined((compare(a[tile, None], b, rules) for tile in tiles), len(a))
 
 

@@ -55,11 +55,15 @@ def _is_binary(x: Tensor) -> bool:
 
 def _by_shared_ones(a: Tensor, b: Tensor, rules: Tensor) -> Tensor:
     """For 0 and 1, |a - b| is a + b - 2ab, and max(a, b) is a + b - ab."""
-    first, second, is_presence = array(a), array(b), bool(rules[0] == PRESENCE)
-    counts, result = (array(a.sum(1)), array(b.sum(1))), np.empty((len(a), len(b)), first.dtype)
+    first = array(a)
+    second = array(b)
+    is_presence = bool(rules[0] == PRESENCE)
+    counts = (array(a.sum(1)), array(b.sum(1)))
+    result = np.empty((len(a), len(b)), first.dtype)
 
     def fill(rows: slice, columns: slice) -> None:
-        shared, both = first[rows] @ second[columns].T, counts[0][rows, None] + counts[1][columns]
+        shared = first[rows] @ second[columns].T
+        both = counts[0][rows, None] + counts[1][columns]
         either = both - shared
         np.divide(either - shared, (either if is_presence else both).clip(1), out=result[rows, columns])
 
@@ -72,10 +76,12 @@ def _compare(
 ) -> Tensor:
     # An odd number of cache lines between columns keeps them out of each other's cache sets.
     columns = empty(b, b.shape[1], ((n + shifts.max(initial=0) + STRIP) // 16 + 1 | 1) * 16)
-    columns[:, :n], columns[:, n:] = b.T, 0
+    columns[:, :n] = b.T
+    columns[:, n:] = 0
     if not len(rows):  # partners wrap around
         columns[:, n : n + shifts.max(initial=0)] = columns[:, : shifts.max(initial=0)]
-    result, given = np.empty((len(shifts), n), rows.dtype), (rows, shifts, array(columns), array(rules))
+    result = np.empty((len(shifts), n), rows.dtype)
+    given = (rows, shifts, array(columns), array(rules))
 
     def fill(down: slice, across: slice) -> None:
         _fill(down.start, down.stop, across.start, across.stop, *given, result)
@@ -97,8 +103,11 @@ def _fill(
     result: np.ndarray,
 ) -> None:
     """result[r, j] compares column j + shifts[r] with rows[r] or, if there are none, with column j."""
-    earlier, spare = np.empty((bottom - top, 8, WIDE), result.dtype), np.empty(STRIP, result.dtype)
-    p, n, is_ratio = len(columns), result.shape[1], rules[0] > ABSOLUTE
+    earlier = np.empty((bottom - top, 8, WIDE), result.dtype)
+    spare = np.empty(STRIP, result.dtype)
+    p = len(columns)
+    n = result.shape[1]
+    is_ratio = rules[0] > ABSOLUTE
     for j in range(left, right, STRIP):
         for first in range(0, p, DEPTH):
             some = range(first, min(first + DEPTH, p))
@@ -108,9 +117,12 @@ def _fill(
                 else:
                     sums = _norms(rows, r, columns, some, j, shifts[r], rules[0] == SQUARE)
                 for part in range(4):
-                    at, upper, lower = ((r - top) * 4 + part) * 2 * WIDE, sums[part], sums[4 + part]
+                    at = ((r - top) * 4 + part) * 2 * WIDE
+                    upper = sums[part]
+                    lower = sums[4 + part]
                     if first:
-                        upper, lower = upper + wide_load(earlier, at), lower + wide_load(earlier, at + WIDE)
+                        upper = upper + wide_load(earlier, at)
+                        lower = lower + wide_load(earlier, at + WIDE)
                     if first + DEPTH < p:
                         store(earlier, at, upper), store(earlier, at + WIDE, lower)
                         continue
@@ -145,7 +157,8 @@ def _share_a_column(rows: np.ndarray, r: int, columns: np.ndarray, j: int, shift
 @inline
 def _strip(columns: np.ndarray, column: int, j: int) -> Any:
     at = column * columns.shape[1] + j
-    first, second = wide_load(columns, at), wide_load(columns, at + WIDE)
+    first = wide_load(columns, at)
+    second = wide_load(columns, at + WIDE)
     return first, second, wide_load(columns, at + 2 * WIDE), wide_load(columns, at + 3 * WIDE)
 
 
@@ -163,12 +176,22 @@ def _norms(
 ) -> Any:
     s0 = s1 = s2 = s3 = wide_zeros(columns)
     for column in some:
-        a, b = _left(rows, r, columns, column, j), _strip(columns, column, j + shift)
-        d0, d1, d2, d3 = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+        a = _left(rows, r, columns, column, j)
+        b = _strip(columns, column, j + shift)
+        d0 = a[0] - b[0]
+        d1 = a[1] - b[1]
+        d2 = a[2] - b[2]
+        d3 = a[3] - b[3]
         if square:
-            s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
+            s0 = s0 + d0 * d0
+            s1 = s1 + d1 * d1
+            s2 = s2 + d2 * d2
+            s3 = s3 + d3 * d3
         else:
-            s0, s1, s2, s3 = s0 + absolute(d0), s1 + absolute(d1), s2 + absolute(d2), s3 + absolute(d3)
+            s0 = s0 + absolute(d0)
+            s1 = s1 + absolute(d1)
+            s2 = s2 + absolute(d2)
+            s3 = s3 + absolute(d3)
     return s0, s1, s2, s3, s0, s1, s2, s3  # in the shape of the ratios
 
 
@@ -178,7 +201,8 @@ def _ratios(
 ) -> Any:
     s0 = s1 = s2 = s3 = (wide_zeros(columns), wide_zeros(columns))
     for column in some:
-        a, b = _left(rows, r, columns, column, j), _strip(columns, column, j + shift)
+        a = _left(rows, r, columns, column, j)
+        b = _strip(columns, column, j + shift)
         rule = cell(rules, column)
         s0, s1 = _add(s0, a[0], b[0], rule), _add(s1, a[1], b[1], rule)
         s2, s3 = _add(s2, a[2], b[2], rule), _add(s3, a[3], b[3], rule)

@@ -48,14 +48,14 @@ def at_offsets(x: Tensor, offsets: Tensor, rules: Tensor) -> Tensor:
 
 
 def _tiles(a: Tensor, b: Tensor, tile: tuple[int, int]) -> tuple[int]:
-    return (
-        triton.cdiv(len(a), tile[0]) * triton.cdiv(len(b), tile[1]),
-    )  # only the first axis has no low limit
+    # The grid has one axis, since CUDA limits its other two to 65,535 programs.
+    return (triton.cdiv(len(a), tile[0]) * triton.cdiv(len(b), tile[1]),)
 
 
 @triton.jit
 def _own_tile(n: int, rows: tl.constexpr, columns: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    tile, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, columns)
+    tile = tl.program_id(0).to(tl.int64)
+    across = tl.cdiv(n, columns)
     return tile // across * rows + tl.arange(0, rows), tile % across * columns + tl.arange(0, columns)
 
 
@@ -86,9 +86,13 @@ def _by_rules(
     left: tl.tensor, right: tl.tensor, rules: tl.tensor, m: int, n: int, width: int, zeros: tl.tensor
 ) -> tl.tensor:
     """`left` and `right` point into the first of columns of m and of n, and broadcast to `zeros`."""
-    numerator, denominator, shared = zeros, zeros, zeros != 0
+    numerator = zeros
+    denominator = zeros
+    shared = zeros != 0
     for column in range(width):
-        rule, x, y = tl.load(rules + column), tl.load(left), tl.load(right)
+        rule = tl.load(rules + column)
+        x = tl.load(left)
+        y = tl.load(right)
         gap = tl.abs(x - y)
         known = gap == gap  # noqa: PLR0124  # false for NaN
         term = tl.where(rule == SQUARE, gap * gap, tl.where(rule == CATEGORY, tl.minimum(gap, 1), gap))
@@ -116,7 +120,8 @@ def _between(
     columns: tl.constexpr,
 ) -> None:
     i, j = _own_tile(n, rows, columns)
-    left, right = a + tl.minimum(i, m - 1)[:, None], b + tl.minimum(j, n - 1)[None, :]
+    left = a + tl.minimum(i, m - 1)[:, None]
+    right = b + tl.minimum(j, n - 1)[None, :]
     values = _by_rules(left, right, rules, m, n, width, tl.zeros((rows, columns), result.dtype.element_ty))
     tl.store(result + i[:, None] * n + j[None, :], values, (i < m)[:, None] & (j < n)[None, :])
 
@@ -131,8 +136,10 @@ def _at_offsets(
     width: int,
     stretch: tl.constexpr,
 ) -> None:
-    program, across = tl.program_id(0).to(tl.int64), tl.cdiv(n, stretch)
-    s, i = program // across, program % across * stretch + tl.arange(0, stretch)
+    program = tl.program_id(0).to(tl.int64)
+    across = tl.cdiv(n, stretch)
+    s = program // across
+    i = program % across * stretch + tl.arange(0, stretch)
     own = tl.minimum(i, n - 1)
     partner = own + tl.load(offsets + s)
     partner = tl.where(partner < n, partner, partner - n)

@@ -13,23 +13,24 @@ from torchreduce.ops.pairs.blocks_cpu import fill_blocks
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.vectors import WIDE, cell, total, wide_load, wide_zeros
 
-# A square is trusted from this share of the rows' own squares. It has then lost 4 bits, or 10 in float64.
+# A squared distance from products is used if it is at least this share of the rows' squared lengths.
+# It has then lost at most 4 bits, or 10 in float64.
 TRUSTED = {torch.float32: 2**-4, torch.float64: 2**-10}
-ORIGIN_ROWS, FEW_ROWS = 15, 256
+ORIGIN_ROWS = 15
+FEW_ROWS = 256
 
 
 def by_products(a: Tensor, b: Tensor) -> Tensor:
-    given, origin = (array(a), array(b)), _origin(b)
+    given = (array(a), array(b))
+    origin = _origin(b)
     if a is b and a.shape[1] > 4 * len(a):  # too few blocks to share out, so the columns are shared
         products = array(gram(a.T, None if origin is None else origin[:, None]).to(a.dtype))
         squares = products.diagonal().copy()
         _finish(products, squares, squares, *given, TRUSTED[a.dtype])
         return torch.from_numpy(products)
     across = _reader(given[1], origin, len(a))
-    down, result = (
-        across if a is b else _reader(given[0], origin, len(b)),
-        np.empty((len(a), len(b)), given[0].dtype),
-    )
+    down = across if a is b else _reader(given[0], origin, len(b))
+    result = np.empty((len(a), len(b)), given[0].dtype)
 
     def fill(rows: slice, columns: slice) -> None:
         (left, left_squares), (right, right_squares) = down(rows), across(columns)
@@ -71,7 +72,9 @@ def _finish(
 ) -> None:
     share = products.dtype.type(trusted)
     for i in range(len(down)):
-        row, own, doubts = products[i], down[i], 0
+        row = products[i]
+        own = down[i]
+        doubts = 0
         for j in range(len(row)):
             sizes = own + across[j]
             square = sizes - (row[j] + row[j])
@@ -85,7 +88,8 @@ def _finish(
 
 @inline
 def square_between(first: np.ndarray, i: int, second: np.ndarray, j: int) -> Any:
-    width, sums = first.shape[1], wide_zeros(first)
+    width = first.shape[1]
+    sums = wide_zeros(first)
     for axis in range(0, width - WIDE + 1, WIDE):
         gaps = wide_load(first, i * width + axis) - wide_load(second, j * width + axis)
         sums += gaps * gaps

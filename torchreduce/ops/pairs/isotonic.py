@@ -16,7 +16,8 @@ from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.tiles import empty
 
-STRIDE, FEWEST_FOR_HULL = 64, 2**17
+STRIDE = 64
+FEWEST_FOR_HULL = 2**17
 TIE_SLACK = 1e-12  # values that are equal in exact arithmetic often differ in their last bits
 
 
@@ -29,7 +30,8 @@ class Ranking:
         bits = flat.abs().view(torch.int64 if flat.dtype == torch.float64 else torch.int32)
         bits, order = interruptible(torch.sort)(bits, stable=True)
         present = len(flat) - int(flat.isnan().sum())
-        self.order, self.ties = order[:present], ties
+        self.order = order[:present]
+        self.ties = ties
         self.sorted = bits[:present].view(flat.dtype)
         self.weights = None if weights is None else weights.flatten()
         slack = TIE_SLACK if flat.dtype == torch.float64 else 0
@@ -74,9 +76,8 @@ class Ranking:
             return self.tied_pairs[keys.argsort(stable=True)]
         if bits + pairs.bit_length() > free:
             return self.tied_pairs[interruptible(lambda k: torch.from_numpy(k.numpy().argsort()))(keys)]
-        keys.bitwise_left_shift_(pairs.bit_length()).add_(
-            self.tied_pairs
-        ).numpy().sort()  # far quicker than torch
+        # NumPy's sort is far quicker than torch's.
+        keys.bitwise_left_shift_(pairs.bit_length()).add_(self.tied_pairs).numpy().sort()
         return keys.bitwise_and_(2 ** pairs.bit_length() - 1)
 
 

@@ -20,11 +20,9 @@ def ranks_in_rows(values: Tensor, chosen: Tensor) -> Tensor:
 def _count(start: int, stop: int, values: np.ndarray, chosen: np.ndarray, ranks: np.ndarray) -> None:
     for i in range(start, stop):
         for j in range(chosen.shape[1]):
-            own, earlier, later = (
-                values[i, chosen[i, j]],
-                values[i, : chosen[i, j]],
-                values[i, chosen[i, j] :],
-            )
+            own = values[i, chosen[i, j]]
+            earlier = values[i, : chosen[i, j]]
+            later = values[i, chosen[i, j] :]
             rank = 1
             for column in range(len(earlier)):
                 rank += earlier[column] <= own

@@ -19,16 +19,15 @@ KERNEL_PAIRS = 2**17
 
 class RoughRanking:
     def __init__(self, ranking: Ranking, pairs: int, runs: int) -> None:
-        present, self.weights = len(ranking.order), ranking.weights
+        present = len(ranking.order)
+        self.weights = ranking.weights
         self.runs = min(runs, present)
         per_rank = self.runs / present
         firsts = (
             torch.arange(present, dtype=torch.float32, device=ranking.order.device).add_(0.5).mul_(per_rank)
         )
-        self.firsts, self.spans = (
-            firsts.new_full((pairs,), self.runs),
-            firsts[:0],
-        )  # the last run is for the missing
+        self.firsts = firsts.new_full((pairs,), self.runs)  # missing pairs belong to one extra run
+        self.spans = firsts[:0]
         self.firsts.index_copy_(0, ranking.order, firsts.clamp_max_(self.runs - 0.5))
         if len(ranking.tied):
             leaders = ranking.tied[ranking.group_sizes.cumsum(0) - ranking.group_sizes]
@@ -53,8 +52,10 @@ class RoughRanking:
 
 def _pooled(sums: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """Each row's fit, all in one call: a row is lifted above those before it, so that they never pool."""
-    heights, is_used = np.zeros_like(sums), masses > 0
-    means, rows = sums[is_used] / masses[is_used], is_used.nonzero()[0]
+    heights = np.zeros_like(sums)
+    is_used = masses > 0
+    means = sums[is_used] / masses[is_used]
+    rows = is_used.nonzero()[0]
     lifts = 2 * means.max() * rows
     heights[is_used] = isotonic_regression(means + lifts, weights=masses[is_used]).x - lifts
     return heights
@@ -79,8 +80,11 @@ def run_totals(
             terms *= lengths
         return runs, totals
     # Integer sums do not depend on the order of a GPU's atomic adds. Weights are at most 1.
-    longest, whole = longest.double()[:, None], 2.0 ** (62 - lengths.shape[1].bit_length())
-    sums, shares, terms = torch.zeros_like(totals, dtype=torch.int64), lengths / longest, terms.mul_(whole)
+    longest = longest.double()[:, None]
+    whole = 2.0 ** (62 - lengths.shape[1].bit_length())
+    sums = torch.zeros_like(totals, dtype=torch.int64)
+    shares = lengths / longest
+    terms = terms.mul_(whole)
     for power, total in enumerate(sums):
         total.scatter_add_(1, runs, (terms.mul_(shares) if power else terms).long())
     return runs, sums * (longest ** torch.arange(3, device=longest.device)[:, None, None] / whole)

@@ -15,10 +15,8 @@ MOST_SHARES = 16
 def run_totals(
     lengths: Tensor, longest: Tensor, firsts: Tensor, spans: Tensor, weights: Tensor | None, count: int
 ) -> tuple[Tensor, Tensor]:
-    runs, totals = (
-        np.empty(lengths.shape, np.int16),
-        np.zeros((min(MOST_SHARES, 2 * -(-len(firsts) // (2 * SHARE))), count, 3)),
-    )
+    runs = np.empty(lengths.shape, np.int16)
+    totals = np.zeros((min(MOST_SHARES, 2 * -(-len(firsts) // (2 * SHARE))), count, 3))
     pairs = (
         array(lengths[0]),
         array(firsts),
@@ -42,10 +40,8 @@ def _total(
     totals: np.ndarray,
 ) -> None:
     for share in range(start, stop):
-        own, pairs = (
-            totals[share],
-            range(share * len(runs) // len(totals), (share + 1) * len(runs) // len(totals)),
-        )
+        own = totals[share]
+        pairs = range(share * len(runs) // len(totals), (share + 1) * len(runs) // len(totals))
         for i in pairs:
             ahead = cell(spans, i) * np.float32(cell(lengths, i) / longest) if len(spans) else np.float32(0)
             runs[np.uint64(i)] = cell(firsts, i) + ahead

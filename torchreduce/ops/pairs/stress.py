@@ -36,9 +36,11 @@ def stress_and_gradient(
 
     For Sammon each term is over d. A NaN target counts nothing.
     """
-    total, gradient = y.new_zeros((), dtype=torch.float64), torch.zeros_like(y.T)
+    total = y.new_zeros((), dtype=torch.float64)
+    gradient = torch.zeros_like(y.T)
     for tile in row_tiles(len(offsets), y.numel(), y.device):
-        gaps, d = gaps_at_offsets(y, offsets[tile]), targets[tile]
+        gaps = gaps_at_offsets(y, offsets[tile])
+        d = targets[tile]
         lengths = gaps.square().sum(0).sqrt_()
         misfits = (lengths - d).nan_to_num_()
         weighted = misfits * sammon_weights(d) if sammon else misfits

@@ -18,12 +18,13 @@ def stress_and_gradient(
 ) -> tuple[Tensor, Tensor]:
     n, k = y.shape
     points = array(y)
-    # Twice over, so that a partner's index never wraps; and at least a plane.
+    # The map is stored twice in a row, so that a partner's index never wraps. It gets at least two axes.
     coordinates = np.zeros((max(2, k), 2 * n + LANES), points.dtype)
     coordinates[:k, :n] = coordinates[:k, n : 2 * n] = points.T
     # Each share of the offsets has a gradient to itself, so the sum does not depend on the threads.
     shares = 1 << min(4, (targets.numel() >> 18).bit_length())
-    sums, gradients = np.zeros(shares), np.empty((shares, *coordinates.shape), points.dtype)
+    sums = np.zeros(shares)
+    gradients = np.empty((shares, *coordinates.shape), points.dtype)
     pairs = array(offsets), array(targets), array(targets[:0] if weights is None else weights)
     in_parallel(_stress, shares, targets.numel() * k / 4, coordinates, *pairs, sammon, sums, gradients)
     in_parallel(_add_to_first, gradients[0].size, gradients.size / 4, gradients.reshape(shares, -1))
@@ -53,15 +54,20 @@ def _stress(
     sums: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
-    (m, n), k, weighted = targets.shape, len(y), len(weights) > 0
+    m, n = targets.shape
+    k = len(y)
+    weighted = len(weights) > 0
     whole = n - n % LANES
     last = np.empty((2, LANES), y.dtype)  # the final targets and weights of a row, padded
     for share in range(start, stop):
-        g, own = gradients[share], range(share * m // len(sums), (share + 1) * m // len(sums))
+        g = gradients[share]
+        own = range(share * m // len(sums), (share + 1) * m // len(sums))
         g[:] = 0
         for block in range(0, whole, BLOCK):
             for s in own:
-                errors, offset, points = zeros(y), offsets[s], range(block, min(block + BLOCK, whole), LANES)
+                errors = zeros(y)
+                offset = offsets[s]
+                points = range(block, min(block + BLOCK, whole), LANES)
                 if k == 2 and not weighted:  # the usual case, with its constants folded
                     for i in points:
                         errors += _pairs(
@@ -85,7 +91,8 @@ def _stress(
 def _pairs(y: np.ndarray, g: np.ndarray, i: int, j: int, d: Any, w: Any, sammon: bool, k: int) -> Any:
     """Add half the gradient of eight pairs to `g`, and give their errors."""
     row = y.shape[1]
-    dx, dy = load(y, i) - load(y, j), load(y, row + i) - load(y, row + j)
+    dx = load(y, i) - load(y, j)
+    dy = load(y, row + i) - load(y, row + j)
     square = dx * dx + dy * dy
     for axis in range(2, k):
         gap = load(y, axis * row + i) - load(y, axis * row + j)

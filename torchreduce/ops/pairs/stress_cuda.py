@@ -13,8 +13,10 @@ OFFSETS_PER_PROGRAM = 64
 def stress_and_gradient(
     y: Tensor, offsets: Tensor, targets: Tensor, weights: Tensor | None, sammon: bool
 ) -> tuple[Tensor, Tensor]:
-    (n, k), m = y.shape, len(offsets)
-    axes, shares = triton.next_power_of_2(k), max(1, triton.cdiv(m, OFFSETS_PER_PROGRAM))
+    n, k = y.shape
+    m = len(offsets)
+    axes = triton.next_power_of_2(k)
+    shares = max(1, triton.cdiv(m, OFFSETS_PER_PROGRAM))
     block = max(16, 256 // axes)
     errors, gradients = y.new_empty(shares, n), y.new_empty(shares, n, k)
     pairs = offsets, targets.contiguous(), (targets if weights is None else weights).contiguous()
@@ -63,11 +65,13 @@ def _stress(
     block: tl.constexpr,
     span: tl.constexpr,
 ) -> None:
-    i, share = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block), tl.program_id(1).to(tl.int64)
+    i = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+    share = tl.program_id(1).to(tl.int64)
     axis = tl.arange(0, axes).to(tl.int64)[:, None]
     real = (axis < k) & (i < n)[None, :]
     own = tl.load(y + i[None, :] * k + axis, real, 0)
-    gradient, error = tl.zeros((axes, block), own.dtype), tl.zeros((block,), own.dtype)
+    gradient = tl.zeros((axes, block), own.dtype)
+    error = tl.zeros((block,), own.dtype)
     s = share * span
     while s < tl.minimum((share + 1) * span, m):
         offset = tl.load(offsets + s)

@@ -11,7 +11,7 @@ from torchreduce.runtime.tiles import row_tiles
 
 # Bounds on log(1 / 2σ²), for squared distances scaled to end at 1.
 LOG_PRECISION_RANGE = (-20.0, 100.0)
-WIDEST_GPU_ROW = 8192  # that a program holds in registers
+WIDEST_GPU_ROW = 8192  # the most neighbours that a program holds in registers
 
 
 def _example(like: Tensor, *_: object) -> tuple[Tensor, float]:
@@ -53,8 +53,10 @@ def relative_squares(distances: Tensor, absent: Tensor) -> Tensor:
 def log_precisions(squares: Tensor, absent: Tensor, perplexity: float) -> Tensor:
     """Each row's log(1 / 2σ²), by Newton's method inside a bracket, which is halved when that fails."""
     low, high = (squares.new_full((len(squares), 1), bound) for bound in LOG_PRECISION_RANGE)
-    result, squares = torch.full_like(low, 2), squares.masked_fill(absent, 1e100)
-    rows, guess = torch.arange(len(squares), device=squares.device), result.clone()
+    result = torch.full_like(low, 2)
+    squares = squares.masked_fill(absent, 1e100)
+    rows = torch.arange(len(squares), device=squares.device)
+    guess = result.clone()
     for _ in range(60):
         exponents = (squares * guess.exp()).clamp_max_(300)
         weights = exponents.neg().exp_()
@@ -79,12 +81,14 @@ def memberships(distances: Tensor, dtype: torch.dtype = torch.float32) -> Tensor
 
     ρ is the least positive distance, and σ at least a thousandth of the mean. Infinity has no weight.
     """
-    known, total = distances.isfinite(), math.log2(distances.shape[1] + 1)
+    known = distances.isfinite()
+    total = math.log2(distances.shape[1] + 1)
     d = distances.where(known, 0)
     mean = d.sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp_min(1)
     d = (d / mean.where(mean > 0, 1)).to(dtype)
     d = (d - d.where(d > 0, torch.inf).amin(1, keepdim=True)).clamp_min(0)
-    rate, known = torch.zeros_like(d[:, :1]), known.to(dtype)
+    rate = torch.zeros_like(d[:, :1])
+    known = known.to(dtype)
     for _ in range(10):  # Newton's method on the log of the sum, which is convex, climbs straight to its root
         weights = (d * -rate).clamp_min(-40).exp() * known
         sums, slopes = (part.sum(1, keepdim=True).clamp_min(1e-12) for part in (weights, weights * d))
@@ -103,7 +107,7 @@ def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) ->
     )
 
 
-@operation(cpu=for_large_maps(lambda starts, one, other, n, _: n))  # not the share, which processes change
+@operation(cpu=for_large_maps(lambda starts, one, other, n, _: n))  # all the rows, so every process agrees
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     """a + b or, for a fuzzy union, a + b - ab. Entries of 0 are dropped. `starts` is that of `one`."""
     width = 4 * (len(one.values) + len(other.values)) // len(starts)

@@ -34,7 +34,8 @@ def _calibrate(
 ) -> None:
     squares, weights = np.empty(distances.shape[1]), np.empty(distances.shape[1])
     for i in range(start, stop):
-        k, p[i] = distances.shape[1], 0
+        k = distances.shape[1]
+        p[i] = 0
         while k and not distances[i, k - 1] < np.inf:
             k -= 1
         if k == 0:
@@ -69,10 +70,8 @@ def _calibrate(
 
 
 def reversed_edges(indices: Tensor, weights: Tensor, first: int, rows: slice) -> SparseRows:
-    starts, given = (
-        np.zeros(rows.stop - rows.start + 2, np.int64),
-        (array(indices), array(weights), first, rows.start),
-    )
+    starts = np.zeros(rows.stop - rows.start + 2, np.int64)
+    given = (array(indices), array(weights), first, rows.start)
     _reverse(*given, starts, given[0][:0].ravel(), given[1][:0].ravel())
     starts = starts.cumsum()
     columns, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
@@ -97,13 +96,16 @@ def _reverse(
             row = indices[source, slot] - top
             if 0 <= row < len(starts) - 2:
                 if len(values):
-                    columns[starts[row + 1]], values[starts[row + 1]] = first + source, weights[source, slot]
+                    columns[starts[row + 1]] = first + source
+                    values[starts[row + 1]] = weights[source, slot]
                 starts[row + 1 + (len(values) == 0)] += 1
 
 
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
-    m, given = len(starts) - 1, (tuple(map(array, one)), tuple(map(array, other)), n, is_fuzzy)
-    new_starts, cost = np.zeros(m + 1, np.int64), 5 * (len(one.values) + len(other.values))
+    m = len(starts) - 1
+    given = (tuple(map(array, one)), tuple(map(array, other)), n, is_fuzzy)
+    new_starts = np.zeros(m + 1, np.int64)
+    cost = 5 * (len(one.values) + len(other.values))
     in_parallel(_merge, m, cost, *given, new_starts, np.empty(0, np.int32), np.empty(0, np.float32))
     new_starts = new_starts.cumsum()
     result = new_starts, np.empty(new_starts[-1], np.int32), np.empty(new_starts[-1], np.float32)
@@ -128,7 +130,8 @@ def _merge(
     for row in range(start, stop):
         for part in (one, other):
             for entry in range(part[0][row], part[0][row + 1]):
-                column, value = np.uint32(part[1][entry]), part[2][entry]
+                column = np.uint32(part[1][entry])
+                value = part[2][entry]
                 # In this form both ends of an edge round alike, so the result is exactly symmetric.
                 sums[column] = (sums[column] + value) - (sums[column] * value if is_fuzzy else np.float32(0))
         slot = starts[row] if len(values) else 0
@@ -137,8 +140,10 @@ def _merge(
                 column = np.uint32(part[1][entry])
                 if sums[column] != 0:
                     if len(values):
-                        columns[slot], values[slot] = column, sums[column]
-                    slot, sums[column] = slot + 1, 0
+                        columns[slot] = column
+                        values[slot] = sums[column]
+                    slot = slot + 1
+                    sums[column] = 0
         if not len(values):
             starts[row + 1] = slot
 

@@ -47,9 +47,11 @@ def _calibrate(
     d = tl.load(distances + at, j < width, -1)
     known = (d >= 0) & (d < float("inf"))
     farthest = tl.max(tl.where(known, d, 0))
-    nearest, unit = tl.min(tl.where(known, d, farthest)), tl.where(farthest > 0, farthest, 1)
+    nearest = tl.min(tl.where(known, d, farthest))
+    unit = tl.where(farthest > 0, farthest, 1)
     beyond = known & (d > nearest)
-    gaps, sums = tl.where(beyond, (d - nearest) / unit, 1), tl.where(beyond, (d + nearest) / unit, 1)
+    gaps = tl.where(beyond, (d - nearest) / unit, 1)
+    sums = tl.where(beyond, (d + nearest) / unit, 1)
     logs = tl.where(beyond, tl.log(gaps.to(tl.float32)) + tl.log(sums.to(tl.float32)), -1000.0)
     low, high = tl.full((), LOWEST, tl.float32), tl.full((), HIGHEST, tl.float32)
     for _ in range(HALVINGS):

@@ -31,7 +31,8 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor, order: Tensor, sizes: Tensor, centres: Tensor) -> "Parts":
-        centres, cell_ids = padded(centres), torch.repeat_interleave(sizes, output_size=len(x))
+        centres = padded(centres)
+        cell_ids = torch.repeat_interleave(sizes, output_size=len(x))
         offsets = x.new_zeros(len(x) + SIDE, centres.shape[1], dtype=torch.float32)
         for tile in tiles_of(offsets[:-SIDE]):
             offsets[tile] = padded(x[order[tile]]).sub_(centres[cell_ids[tile]])
@@ -58,7 +59,8 @@ def padded(rows: Tensor) -> Tensor:
 
 def _collect_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     """Of small whole numbers, which every precision multiplies exactly."""
-    x, numbers = example_rows(like, 300).mul(4).floor(), torch.arange(300, device=like.device)
+    x = example_rows(like, 300).mul(4).floor()
+    numbers = torch.arange(300, device=like.device)
     parts = Parts.of(x, numbers * 7 % 300, numbers.new_tensor([70, 29, 201]), x[-3:])
     queries = x[: 2 * SIDE].unflatten(0, (2, SIDE))
     visits = torch.tensor([[0, 1, 2], [2, 1, 0]], dtype=torch.int32, device=like.device)
@@ -86,18 +88,19 @@ def collect(
     rows might overfill the `room` of a query. Empty places hold -1.
     """
     found = progress.new_full((len(blocks), SIDE, room), -1)
-    reached, starts = progress.tolist(), parts.starts.tolist()
+    reached = progress.tolist()
+    starts = parts.starts.tolist()
     for slot, block in enumerate(blocks.tolist()):
-        (visit, place), counts = reached[slot], blocks.new_zeros(SIDE)
-        visits, in_reach = (
-            route.visits[block].tolist(),
-            (route.lower_bounds[block] <= radii[slot]).any(1).tolist(),
-        )
+        visit, place = reached[slot]
+        counts = blocks.new_zeros(SIDE)
+        visits = route.visits[block].tolist()
+        in_reach = (route.lower_bounds[block] <= radii[slot]).any(1).tolist()
         while visit < len(visits) and counts.max() <= room - SIDE:
             part = visits[visit]
             rows = slice(starts[part] + place, starts[part + 1])
             if not in_reach[part] or rows.start >= rows.stop:
-                visit, place = visit + 1, 0
+                visit = visit + 1
+                place = 0
                 continue
             products = rough_products((queries[block] - parts.centres[part]).float(), parts.offsets[rows])
             least = (route.squares[block, part, :, None] + parts.squares[rows]) * (1 - SLACK) - 2 * products
@@ -111,7 +114,8 @@ def collect(
             taken = SIDE * (1 + (int(filling.min()) if len(filling) else least.shape[1] - 1) // SIDE)
             who, which, places = (part[which < taken] for part in (who, which, places))
             found[slot, who, places] = (rows.start + which).int()
-            counts, place = counts + who.bincount(minlength=SIDE), place + taken
+            counts = counts + who.bincount(minlength=SIDE)
+            place = place + taken
         reached[slot] = [visit, place]
     return found, progress.new_tensor(reached)
 
@@ -130,8 +134,10 @@ def rough_products(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _keys_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
-    x, numbers = example_rows(like, 300).mul(4).floor(), torch.arange(2 * SIDE * SIDE, device=like.device)
-    selves, found = numbers[: 2 * SIDE].view(2, SIDE), (numbers * 7 % 301 - 1).int().view(2, SIDE, SIDE)
+    x = example_rows(like, 300).mul(4).floor()
+    numbers = torch.arange(2 * SIDE * SIDE, device=like.device)
+    selves = numbers[: 2 * SIDE].view(2, SIDE)
+    found = (numbers * 7 % 301 - 1).int().view(2, SIDE, SIDE)
     return x[selves], selves, x, numbers[:300].flip(0), numbers[:2], found
 
 

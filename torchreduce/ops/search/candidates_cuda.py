@@ -25,7 +25,8 @@ def collect(
     room: int,
 ) -> tuple[Tensor, Tensor]:
     found, progress = progress.new_full((len(blocks), candidates.SIDE, room), -1), progress.clone()
-    tensors, width = (queries, *parts, *route, blocks, progress, limits, radii, found), queries.shape[2]
+    tensors = (queries, *parts, *route, blocks, progress, limits, radii, found)
+    width = queries.shape[2]
     # Wide float64 queries take half steps, or sm_80 runs out of registers.
     depth = width if width <= candidates.DEPTH else candidates.DEPTH * 4 // queries.element_size()
     sizes = len(parts.centres), room, width, depth
@@ -36,7 +37,8 @@ def collect(
 def exact_keys(
     queries: Tensor, selves: Tensor, x: Tensor, order: Tensor, blocks: Tensor, found: Tensor
 ) -> Tensor:
-    keys, room = torch.empty_like(found, dtype=torch.int64), found.shape[2]
+    keys = torch.empty_like(found, dtype=torch.int64)
+    room = found.shape[2]
     _measure[(len(blocks) * candidates.SIDE, room // candidates.SIDE)](
         queries, selves, x, order, blocks, found, keys, x.shape[1], room
     )
@@ -103,21 +105,20 @@ def _collect(
     width: tl.constexpr,
     depth: tl.constexpr,
 ) -> None:
-    slot, lanes = tl.program_id(0).to(tl.int64), tl.arange(0, SIDE)
-    block, visit, place = (
-        tl.load(blocks + slot),
-        tl.load(progress + 2 * slot),
-        tl.load(progress + 2 * slot + 1),
-    )
+    slot = tl.program_id(0).to(tl.int64)
+    lanes = tl.arange(0, SIDE)
+    block = tl.load(blocks + slot)
+    visit = tl.load(progress + 2 * slot)
+    place = tl.load(progress + 2 * slot + 1)
     limit, radius = tl.load(limits + slot * SIDE + lanes), tl.load(radii + slot * SIDE + lanes)
-    lists, counts, fullest = found + (slot * SIDE + lanes) * room, tl.zeros((SIDE,), tl.int32), 0
+    lists = found + (slot * SIDE + lanes) * room
+    counts = tl.zeros((SIDE,), tl.int32)
+    fullest = 0
     while (visit < parts) & (fullest <= room - SIDE):
         part = tl.load(visits + block * parts + visit).to(tl.int64)
-        start, end, at = (
-            tl.load(starts + part),
-            tl.load(starts + part + 1),
-            (block * parts + part) * SIDE + lanes,
-        )
+        start = tl.load(starts + part)
+        end = tl.load(starts + part + 1)
+        at = (block * parts + part) * SIDE + lanes
         if tl.max((tl.load(lower_bounds + at) <= radius).to(tl.int32)) > 0:
             centre = centres + part * width
             if width == depth:
@@ -162,8 +163,10 @@ def _measure(
 ) -> None:
     query = tl.program_id(0).to(tl.int64)
     asker = tl.load(blocks + query // SIDE) * SIDE + query % SIDE
-    own, at = queries + asker * width, query * room + tl.program_id(1) * SIDE + tl.arange(0, SIDE)
-    places, sums = tl.load(found + at), tl.zeros((SIDE, MEASURED), x.dtype.element_ty)
+    own = queries + asker * width
+    at = query * room + tl.program_id(1) * SIDE + tl.arange(0, SIDE)
+    places = tl.load(found + at)
+    sums = tl.zeros((SIDE, MEASURED), x.dtype.element_ty)
     rows = tl.load(order + places, places >= 0, -1)
     rows = tl.where(rows == tl.load(selves + asker), -1, rows)
     for first in range(0, tl.where(tl.max(places) >= 0, width, 0), MEASURED):

@@ -28,7 +28,8 @@ def fingerprints(x: Tensor) -> Tensor:
 
 @operation(cpu=2**15)
 def row_hashes(x: Tensor) -> Tensor:
-    tiles, salts = row_tiles(len(x), 8 * x.shape[1], x.device), _salts(x)
+    tiles = row_tiles(len(x), 8 * x.shape[1], x.device)
+    salts = _salts(x)
     return joined((_mixed(x[tile], salts).sum(1) for tile in tiles), len(x))
 
 

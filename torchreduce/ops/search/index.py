@@ -19,7 +19,9 @@ class Index:
     def __init__(
         self, n: int, like: Tensor, distances_from: Callable[[Tensor, Tensor | None], Tensor]
     ) -> None:
-        self.order, self.like, self.distances_from = torch.arange(n, device=like.device), like, distances_from
+        self.order = torch.arange(n, device=like.device)
+        self.like = like
+        self.distances_from = distances_from
 
     def search(
         self, k: int, rows: Tensor | None = None, queries: Tensor | None = None, probe_radius: float = 1.0

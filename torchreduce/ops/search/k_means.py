@@ -17,6 +17,7 @@ def nearest_centres(rows: Tensor, centres: Tensor) -> Tensor:
 def moved_to_means(centres: Tensor, rows: Tensor, cell_ids: Tensor) -> Tensor:
     """A centre that is no row's home stays where it is."""
     sizes = cell_ids.bincount(minlength=len(centres))
-    starts, shares = pad(sizes.cumsum(0), (1, 0)), sizes.repeat_interleave(sizes).to(rows.dtype) ** -1
+    starts = pad(sizes.cumsum(0), (1, 0))
+    shares = sizes.repeat_interleave(sizes).to(rows.dtype) ** -1
     members = csr(starts, cell_ids.argsort(stable=True), shares, (len(centres), len(rows)))
     return sparse_product(rows, members).where(sizes[:, None] > 0, centres)

@@ -8,7 +8,8 @@ def tree_order(points: np.ndarray, leaf: int) -> np.ndarray:
     order = np.arange(len(points))
     waiting = {len(points): np.zeros(1, int)}  # the starts of the nodes of each size, which split together
     while (size := max(waiting)) > leaf:
-        starts, middle = waiting.pop(size), leaf * ((size + 2 * leaf - 1) // (2 * leaf))
+        starts = waiting.pop(size)
+        middle = leaf * ((size + 2 * leaf - 1) // (2 * leaf))
         places = starts[:, None] + np.arange(size)
         nodes = order[places]
         samples = np.ascontiguousarray(points[nodes[:, :: max(1, size // 128)]].mT, np.float64)

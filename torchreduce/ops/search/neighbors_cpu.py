@@ -19,7 +19,7 @@ BLOCK = 384  # queries that share each part while it is in cache
 
 def build_index(x: Tensor, query_count: int) -> Index:
     index = ScanIndex(x, query_count)
-    index.search(1, index.order[:1])  # builds the kernels now, while a failure can still be fallen back from
+    index.search(1, index.order[:1])  # a kernel that cannot be built must fail here, where dispatch sees it
     return index
 
 
@@ -48,12 +48,12 @@ class ScanIndex(PartitionedIndex):
         asked = self.x if queries is None else queries.contiguous()
         rows = torch.arange(len(asked), device="cpu") if rows is None else rows
         cell_ids = self.cell_ids[rows] if queries is None else self._cell_ids_of(asked)
-        turns, m, count = cell_ids.argsort(stable=True), len(rows), len(self.centres)
+        turns = cell_ids.argsort(stable=True)
+        m = len(rows)
+        count = len(self.centres)
         chosen, parts = array(rows[turns]), array(cell_ids[turns])
-        squares, indices = (
-            asked.new_full((m, k), torch.inf),
-            asked.new_full((m, k), len(self.x), dtype=torch.int32),
-        )
+        squares = asked.new_full((m, k), torch.inf)
+        indices = asked.new_full((m, k), len(self.x), dtype=torch.int32)
         heaps = array(squares), array(indices)
         # What an approximate search finds depends on its blocks, so those must not depend on the threads.
         size = BLOCK if probe_radius < 1 else max(GROUP, min(BLOCK, -(-m // torch.get_num_threads())))
@@ -85,7 +85,8 @@ class ScanIndex(PartitionedIndex):
         return slice(share.start // BLOCK * BLOCK, min(-(-share.stop // BLOCK) * BLOCK, len(self.x)))
 
     def _set_centres(self, centres: Tensor) -> None:
-        self.centres, padded = centres, pad(centres, (0, 0, 0, -len(centres) % WIDE))
+        self.centres = centres
+        padded = pad(centres, (0, 0, 0, -len(centres) % WIDE))
         self._centre_panels = array(padded.unflatten(0, (-1, WIDE)).mT)
 
     def _squares_to_centres(self, asked: Tensor, rows: np.ndarray) -> np.ndarray:
@@ -94,7 +95,8 @@ class ScanIndex(PartitionedIndex):
         return squares
 
     def _cell_ids_of(self, asked: Tensor) -> Tensor:
-        cell_ids, count = np.zeros(len(asked), np.int64), len(self.centres)
+        cell_ids = np.zeros(len(asked), np.int64)
+        count = len(self.centres)
 
         def assign(start: int, stop: int) -> None:
             for first in range(start, stop, BLOCK):

@@ -12,7 +12,7 @@ from torchreduce.ops.search.kd_tree import tree_order
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 SAMPLE_PER_PART, ROUNDS = 32, 4  # of k-means
-ROUNDING = 1e-5  # of a square, at most
+ROUNDING = 1e-5  # the greatest relative error of a squared distance
 
 
 class PartitionedIndex(Index):
@@ -21,14 +21,13 @@ class PartitionedIndex(Index):
     part_rows: int  # on average, or 0.7 √n if that is more
 
     def __init__(self, x: Tensor, query_count: int) -> None:
-        self.x, n = x.contiguous(), len(x)
+        self.x = x.contiguous()
+        n = len(x)
         count = max(1, n // max(self.part_rows, int(0.7 * math.sqrt(n))))
         self._find_centres(count if query_count > 2 * count else 1)
         self.cell_ids = self._cell_ids_of(self.x)
-        self.order, self.sizes = (
-            self.cell_ids.argsort(stable=True),
-            self.cell_ids.bincount(minlength=len(self.centres)),
-        )
+        self.order = self.cell_ids.argsort(stable=True)
+        self.sizes = self.cell_ids.bincount(minlength=len(self.centres))
         self.apart = euclidean(self.centres, self.centres)
 
     def probe_radius_for(self, recall: float, rows: Tensor, distances: Tensor, indices: Tensor) -> float:

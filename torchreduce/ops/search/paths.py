@@ -14,7 +14,8 @@ KERNEL_OFFERS = 400_000  # sources times edges
 
 def _example(like: Tensor, *_: Any) -> tuple[Tensor, SparseRows]:
     """A ring, on which each node's edges lead one and three places each way."""
-    nodes, steps = torch.arange(23, device=like.device), torch.tensor([-3, -1, 1, 3], device=like.device)
+    nodes = torch.arange(23, device=like.device)
+    steps = torch.tensor([-3, -1, 1, 3], device=like.device)
     ring = SparseRows.from_neighbors((nodes[:, None] + steps) % 23, steps.abs().float().sqrt().repeat(23, 1))
     is_source = nodes[:, None] == torch.arange(like.shape[1], device=like.device) % 23
     return torch.where(is_source, 0, torch.inf).to(like), ring

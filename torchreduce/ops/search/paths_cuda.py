@@ -8,7 +8,8 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.gpu_kernels import launched
 
-SOURCES, ROUNDS_PER_WAIT = 128, 4
+SOURCES = 128
+ROUNDS_PER_WAIT = 4
 
 
 def shorten_paths(lengths: Tensor, edges: SparseRows) -> None:
@@ -31,9 +32,12 @@ def _shorten(
     width: int,
     sources: tl.constexpr,
 ) -> None:
-    node, j = tl.program_id(0).to(tl.int64), tl.program_id(1) * sources + tl.arange(0, sources)
+    node = tl.program_id(0).to(tl.int64)
+    j = tl.program_id(1) * sources + tl.arange(0, sources)
     before = tl.load(lengths + node * width + j, j < width, 0)
-    best, edge, end = before, tl.load(starts + node), tl.load(starts + node + 1)
+    best = before
+    edge = tl.load(starts + node)
+    end = tl.load(starts + node + 1)
     while edge < end:
         other = tl.load(columns + edge).to(tl.int64)
         best = tl.minimum(best, tl.load(lengths + other * width + j, j < width, 0) + tl.load(values + edge))

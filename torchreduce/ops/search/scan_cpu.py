@@ -36,7 +36,8 @@ def squares_to_centres(asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, 
     last = len(rows) - 1
     chunk = 8 * GROUP  # rows that share each panel while it is in cache
     for turn in range(-(-len(rows) // chunk) * len(panels)):
-        start, panel = turn // len(panels) * chunk, turn % len(panels)
+        start = turn // len(panels) * chunk
+        panel = turn % len(panels)
         for first in range(start, min(start + chunk, len(rows)), GROUP):
             at = _six(rows, first, last, width)
             a = b = c = d = e = f = wide_zeros(panels)
@@ -45,7 +46,12 @@ def squares_to_centres(asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, 
                 p, q = centres - cell(asked, at[0] + axis), centres - cell(asked, at[1] + axis)
                 r, s = centres - cell(asked, at[2] + axis), centres - cell(asked, at[3] + axis)
                 t, u = centres - cell(asked, at[4] + axis), centres - cell(asked, at[5] + axis)
-                a, b, c, d, e, f = a + p * p, b + q * q, c + r * r, d + s * s, e + t * t, f + u * u
+                a = a + p * p
+                b = b + q * q
+                c = c + r * r
+                d = d + s * s
+                e = e + t * t
+                f = f + u * u
             for member, sums in enumerate((a, b, c, d, e, f)):
                 store(squares, min(first + member, last) * across + panel * WIDE, sums)
 
@@ -73,12 +79,14 @@ def pack_parts(
     members, panels, norms, steps, errors = packed
     offset, code = _buffers(x.shape[1], panels)
     for panel in range(start, stop):
-        part, errors[panel] = part_of_panel[panel], 0
+        part = part_of_panel[panel]
+        errors[panel] = 0
         for slot in range(BROAD):
             row = members[panel, slot]
             size = square_between(x, max(row, 0), centres, part)
             step, error = _encode(x[max(row, 0)], centres[part], size, offset, code[0], 0)
-            norms[panel, slot], steps[panel, slot] = size if row >= 0 else np.nan, step
+            norms[panel, slot] = size if row >= 0 else np.nan
+            steps[panel, slot] = step
             errors[panel] = max(errors[panel], error if row >= 0 else 0)
             panels[panel, 0, slot] = -UNSIGNED * code[0].view(np.int8).sum() if _holds_bytes(code) else 0
             for line in range(code.shape[1]):
@@ -106,12 +114,15 @@ def _encode(
         return np.float32(1), np.float32(0)
     for axis in range(len(row)):
         offset[axis] = row[axis] - centre[axis]
-    sizes, largest = wide_zeros(offset), np.float32(1e-30)
+    sizes = wide_zeros(offset)
+    largest = np.float32(1e-30)
     for axis in range(0, len(row), WIDE):
         sizes = maximum(sizes, absolute(wide_load(offset, axis)))
     for place in range(WIDE):
         largest = max(largest, lane(sizes, place))
-    scale, middle, small = np.float32(127) / largest, np.float32(UNSIGNED + 0.5), code.view(np.uint8)
+    scale = np.float32(127) / largest
+    middle = np.float32(UNSIGNED + 0.5)
+    small = code.view(np.uint8)
     for axis in range(len(row)):
         small[axis] = np.int32(offset[axis] * scale + middle) - (UNSIGNED - shift)
     return np.float32(1) / scale, np.float32(0.501 * math.sqrt(len(row) / (size + 1e-36)) / scale)
@@ -137,14 +148,18 @@ def scan_parts(
     neighbour so far.
     """
     centres, apart = index[1], index[2]
-    m, width = len(rows), asked.shape[1]
-    active, (offset, codes) = np.empty(m + 1, np.int64), _buffers(width, index[4][1])
+    m = len(rows)
+    width = asked.shape[1]
+    active = np.empty(m + 1, np.int64)
+    offset, codes = _buffers(width, index[4][1])
     found, facts = np.empty((GROUP, BROAD), codes.dtype), np.empty((GROUP, 3), np.float32)
-    # Errors of rounding all but cancel, so an approximate search need not allow for the worst.
+    # Rounding errors nearly cancel, so an approximate search need not allow for their worst case.
     caution = np.float32(1 if probe_radius >= 1 else min(1, 3 / math.sqrt(width)))
     floors, radii = np.empty(m), np.empty(m)
     for turn in range(len(visits)):
-        part, count, is_home_round = visits[turn], 0, turn < len(visits) - len(centres)
+        part = visits[turn]
+        count = 0
+        is_home_round = turn < len(visits) - len(centres)
         for query in range(m):
             active[count] = query
             if is_home_round:
@@ -161,11 +176,10 @@ def scan_parts(
                 )
             _scan(asked, rows, skip_self, group, part, index, caution, codes, facts, found, squares, indices)
             for query in group:
-                home, worst = to_centres[query, cell_ids[query]], squares[query, 0]
-                floors[query], radii[query] = (
-                    home + 2 * ASSIGNMENT_ERROR * (home + worst),
-                    2 * probe_radius * math.sqrt(worst),
-                )
+                home = to_centres[query, cell_ids[query]]
+                worst = squares[query, 0]
+                floors[query] = home + 2 * ASSIGNMENT_ERROR * (home + worst)
+                radii[query] = 2 * probe_radius * math.sqrt(worst)
     for query in range(m):  # heap sort
         for size in range(squares.shape[1] - 1, 0, -1):
             square, row = squares[query, size], indices[query, size]
@@ -206,14 +220,19 @@ def _scan(
         store(found, 0, a), store(found, BROAD, b), store(found, 2 * BROAD, c)
         store(found, 3 * BROAD, d), store(found, 4 * BROAD, e), store(found, 5 * BROAD, f)
         for member in range(len(group)):
-            query, size, step, error = group[member], facts[member, 0], facts[member, 1], facts[member, 2]
+            query = group[member]
+            size = facts[member, 0]
+            step = facts[member, 1]
+            error = facts[member, 2]
             slack = rounding + caution * (error + cell(errors, panel) * (np.float32(1) + error))
             products = as_floats(broad_load(found, member * BROAD)) * broad_load(steps, panel * BROAD)
             at_least = (broad_load(norms, panel * BROAD) + size) * (1 - slack) - 2 * step * products
             near = lanes_at_most(at_least, cell(squares, query * k))
             while near:
-                slot, near = lowest_bit(near), near & (near - np.uint64(1))
-                row, worst = cell(members, panel * BROAD + slot), cell(squares, query * k)
+                slot = lowest_bit(near)
+                near = near & (near - np.uint64(1))
+                row = cell(members, panel * BROAD + slot)
+                worst = cell(squares, query * k)
                 if worst == 0 and row > cell(indices, query * k):
                     break  # members come in order, and ties go to the earlier row
                 if lane(at_least, slot) > worst or (skip_self and row == rows[query]):
@@ -234,9 +253,11 @@ def _replace_top(
     squares: np.ndarray, indices: np.ndarray, query: int, size: int, square: float, index: int
 ) -> None:
     """Drop the farthest entry of a query's max-heap, and add a new one."""
-    heap, parent = query * squares.shape[1], 0
+    heap = query * squares.shape[1]
+    parent = 0
     while 2 * parent + 1 < size:
-        left, right = heap + 2 * parent + 1, heap + min(2 * parent + 2, size - 1)
+        left = heap + 2 * parent + 1
+        right = heap + min(2 * parent + 2, size - 1)
         child = left + _before(
             cell(squares, left), cell(indices, left), cell(squares, right), cell(indices, right)
         )

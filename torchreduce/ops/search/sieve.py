@@ -41,13 +41,12 @@ class SieveIndex(PartitionedIndex):
         rows = torch.arange(len(asked), device=asked.device) if rows is None else rows
         cell_ids = self.cell_ids[rows] if queries is None else self._cell_ids_of(asked[rows])
         distances, indices = asked.new_empty(len(rows), k), asked.new_empty(len(rows), k, dtype=torch.int32)
-        blocks, room = _in_blocks(cell_ids), SIDE * (3 + k // SIDE)
+        blocks = _in_blocks(cell_ids)
+        room = SIDE * (3 + k // SIDE)
         cells = SIDE * (2 * len(self.centres) + 8 * (room + k) + 2 * self.parts.centres.shape[1])
         for places in blocks.split(_blocks_at_once(cells * asked.element_size(), asked.device)):
-            points, selves = (
-                asked[rows[places]],
-                rows[places] if queries is None else torch.full_like(places, -1),
-            )
+            points = asked[rows[places]]
+            selves = rows[places] if queries is None else torch.full_like(places, -1)
             keys = self._best_keys(
                 points, selves, self._route(points, cell_ids[places]), k, room, probe_radius
             )
@@ -77,7 +76,8 @@ class SieveIndex(PartitionedIndex):
         blocks = _in_blocks(self.cell_ids)
         block_of = torch.empty_like(self.cell_ids)
         block_of[blocks] = torch.arange(len(blocks), device=rows.device)[:, None]
-        mates, own = blocks[block_of[rows]], super()._borders_met_by
+        mates = blocks[block_of[rows]]
+        own = super()._borders_met_by
         tiles = row_tiles(len(rows), SIDE * max(len(self.centres), self.x.shape[1]), rows.device)
         return torch.cat([own(mates[tile].flatten()).unflatten(0, (-1, SIDE)).amin(1) for tile in tiles])
 
@@ -85,10 +85,8 @@ class SieveIndex(PartitionedIndex):
         self, points: Tensor, selves: Tensor, route: Route, k: int, room: int, probe_radius: float
     ) -> Tensor:
         best = points.new_full((len(points), SIDE, k), NO_ROW, dtype=torch.int64)
-        busy, progress = (
-            torch.arange(len(points), device=points.device),
-            route.visits.new_zeros(len(points), 2),
-        )
+        busy = torch.arange(len(points), device=points.device)
+        progress = route.visits.new_zeros(len(points), 2)
         queries = padded(points)
         while len(busy):
             limits = squares_in(best[busy, :, -1]) * (1 + ROUNDING)  # so that ties come in too
@@ -121,7 +119,8 @@ def _blocks_at_once(bytes_each: int, device: torch.device) -> int:
 def _in_blocks(cell_ids: Tensor) -> Tensor:
     """Places in `cell_ids`, (blocks, SIDE). A block is from one part, whose last query repeats to fill it."""
     sizes = cell_ids.bincount()
-    counts, ends = -(-sizes // SIDE), sizes.cumsum(0)
+    counts = -(-sizes // SIDE)
+    ends = sizes.cumsum(0)
     part = torch.repeat_interleave(counts)
     within = torch.arange(len(part), device=cell_ids.device) - (counts.cumsum(0) - counts)[part]
     places = ((ends - sizes)[part] + SIDE * within)[:, None] + torch.arange(SIDE, device=cell_ids.device)

@@ -18,11 +18,14 @@ def pack_images(table: Any, rows: np.ndarray) -> dict[str, Any] | None:
         return None
     some = rows[:: 1 + len(rows) // 1000]
     sample = grey(np.asarray(table.values[some], float), table.image_shape)
-    low, span, step = np.nanmin(sample), np.nanmax(sample) - np.nanmin(sample) or 1, 1
+    low = np.nanmin(sample)
+    span = np.nanmax(sample) - np.nanmin(sample) or 1
+    step = 1
     while len(rows) * sample[0, ::step, ::step].size > IMAGE_PIXELS:
         step += 1
     height, width = sample[0, ::step, ::step].shape
-    bits, sheets = 4 if len(rows) * height * width < IMAGE_PIXELS / 6 else 2, []
+    bits = 4 if len(rows) * height * width < IMAGE_PIXELS / 6 else 2
+    sheets = []
     for start in range(0, len(rows), SHEET_SIDE**2):
         images = grey(np.asarray(table.values[rows[start : start + SHEET_SIDE**2]]), table.image_shape)
         shades = np.zeros((SHEET_SIDE**2, height, width), np.uint8)

@@ -30,7 +30,8 @@ from torchreduce.report.page.images import pack_images
 MOST_POINTS = 100_000
 MOST_BYTES = 11_500_000  # before base64 adds a third
 MOST_COORDINATES = 1_200_000
-MOST_AXES, MOST_COLOURS = 50, 1000
+MOST_AXES = 50
+MOST_COLOURS = 1000
 JUDGED_CELLS = 2**22  # for the features' variability
 COLUMN_BYTES = 80  # for its name and its place
 Column = tuple[str, Classes | Numbers]
@@ -55,10 +56,12 @@ class Points:
 
     def pack(self) -> tuple[dict[str, Any], list[str], list[str]]:
         """What the page's script reads; what that holds of the data, in words; and what is left out."""
-        table, blob = self.table, _Blob()
+        table = self.table
+        blob = _Blob()
         count = min(len(table), MOST_POINTS, MOST_COORDINATES // (2 * len(self.maps)))
         rows = np.sort(np.random.default_rng(0).permutation(len(table))[:count])
-        ids, images = [str(name) for name in table.ids[rows]], pack_images(table, rows)
+        ids = [str(name) for name in table.ids[rows]]
+        images = pack_images(table, rows)
         width = min(MOST_AXES, MOST_COORDINATES // (count * len(self.maps)))
         maps = [_pack_map(drawn, rows, width, blob) for drawn in self.maps]
         blob.spent += (len(json.dumps(ids)) + sum(map(len, images["sheets"] if images else ()))) * 3 // 4
@@ -109,7 +112,8 @@ class Points:
 
     def _feature_order(self, rows: np.ndarray) -> tuple[list[int], list[int]]:
         """The places of those that were named, and of the others, in the file's order if few."""
-        named, values = places_of_features(self.table, self.features), self.table.values
+        named = places_of_features(self.table, self.features)
+        values = self.table.values
         if len(rows) * values.shape[1] * 8 < MOST_BYTES / 2:
             order = np.arange(values.shape[1])
         else:
@@ -119,7 +123,9 @@ class Points:
         return named, order[~np.isin(order, named)].tolist()
 
     def _columns(self, rows: np.ndarray, places: list[int]) -> Iterator[Column]:
-        names, n, values = _feature_names(self.table), len(rows), self.table.values
+        names = _feature_names(self.table)
+        n = len(rows)
+        values = self.table.values
         if isinstance(values, np.ndarray):  # it may be on the disk, and larger than the memory
             yield from ((names[place], Numbers(values[rows, place])) for place in places)
             return
@@ -127,7 +133,8 @@ class Points:
         if scipy.sparse.issparse(values):
             values = scipy.sparse.csc_array(values[:, places[: MOST_BYTES // COLUMN_BYTES]])
             for slot, place in enumerate(places[: values.shape[1]]):
-                column, entries = np.zeros(n, values.dtype), slice(*values.indptr[slot : slot + 2])
+                column = np.zeros(n, values.dtype)
+                entries = slice(*values.indptr[slot : slot + 2])
                 column[values.indices[entries]] = values.data[entries]
                 yield names[place], Numbers(column)
             return
@@ -154,7 +161,8 @@ class _Blob:
     """The page's arrays, end to end. Each is known by its type, its offset and its length."""
 
     def __init__(self) -> None:
-        self.content, self.spent = bytearray(), 0
+        self.content = bytearray()
+        self.spent = 0
 
     def array(self, values: np.ndarray) -> list[Any]:
         """In the narrowest type that holds every value exactly."""
@@ -190,7 +198,8 @@ class _Blob:
     def while_there_is_room(self, columns: Iterator[Column]) -> list[dict[str, Any]]:
         packed = []
         for name, values in columns:
-            size, spent = len(self.content), self.spent
+            size = len(self.content)
+            spent = self.spent
             packed.append(self.column(name, values))
             if len(self.content) + self.spent > MOST_BYTES:
                 del self.content[size:], packed[-1]
@@ -200,9 +209,11 @@ class _Blob:
 
 
 def _pack_map(drawn: Map, rows: np.ndarray, width: int, blob: _Blob) -> dict[str, Any]:
-    points, names = np.asarray(drawn.z, float)[rows, :width], drawn.axes[:width]
+    points = np.asarray(drawn.z, float)[rows, :width]
+    names = drawn.axes[:width]
     if points.shape[1] == 1:
-        points, names = with_second_axis(points), [*names, "a random spread"]
+        points = with_second_axis(points)
+        names = [*names, "a random spread"]
     centred = (points - (points.min(0) + points.max(0)) / 2) / (np.ptp(points, axis=0).max() or 1)
     return {"names": names, "axes": [blob.array(axis) for axis in centred.astype(np.float32).T]}
 

@@ -66,7 +66,9 @@ class Supervisor(Callback):
     def __init__(
         self, run: Run, path: Path, steps: list[dict[str, Any]], earlier: dict[str, Any] | None
     ) -> None:
-        self.run, self.path, self.steps = run, path, steps
+        self.run = run
+        self.path = path
+        self.steps = steps
         self.history: list[dict[str, float]] = earlier["history"] if earlier else []
         self.seconds: float = earlier["seconds"] if earlier else 0.0
         self.logs = path.parent == run.folder
@@ -77,7 +79,9 @@ class Supervisor(Callback):
         self._saved_at = self._ticked_at = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        now, step, done = time.monotonic(), trainer.global_step, module.solver.done
+        now = time.monotonic()
+        step = trainer.global_step
+        done = module.solver.done
         self.seconds += now - self._ticked_at
         if done or step == 1 or step % module.solver.log_every == 0:
             with full_precision():
@@ -89,7 +93,8 @@ class Supervisor(Callback):
         latest = self.history[-1] if self.history else {}
         self.progress.advance(lambda: {name: latest[name] for name in latest if name != "step"}, done)
         every, minutes = (self.run.config["checkpoint"][name] for name in ("every", "minutes"))
-        due, stop = bool(minutes and now - self._saved_at > 60 * minutes), self.run.signal
+        due = bool(minutes and now - self._saved_at > 60 * minutes)
+        stop = self.run.signal
         if self.run.shard.world > 1:
             due, stop = self.run.shard.max(torch.tensor([due, stop], device=self.run.device)).tolist()
         if done or due or stop or (every and step % every == 0):

@@ -52,7 +52,8 @@ class Fit:
         search: SharedSearch | None = None,
     ) -> "Fit":
         """All that can go wrong with the settings or the data goes wrong here, before anything is written."""
-        started, x = time.monotonic(), run.table.named()
+        started = time.monotonic()
+        x = run.table.named()
         method.check_parameters()
         if earlier:
             steps = [rebuild(step, {}).to(run.device) for step in earlier["steps"]]
@@ -109,9 +110,8 @@ class Fit:
             full_precision(grad=True),
             showing_progress(title, is_shown, self.solver.most_steps, steps_taken) as supervisor.progress,
         ):
-            warnings.filterwarnings(
-                "ignore", module="lightning"
-            )  # advice on loaders and epochs, which we have none of
+            # Lightning's advice on loaders and epochs does not apply to a solver.
+            warnings.filterwarnings("ignore", module="lightning")
             trainer = self._trainer(supervisor)
             on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
@@ -126,8 +126,10 @@ class Fit:
                 )
 
     def _trainer(self, supervisor: Supervisor) -> Trainer:
-        run, options = self.run, dict(self.run.config["trainer"])
-        device, several = self.problem.device, run.shard.world > 1
+        run = self.run
+        options = dict(self.run.config["trainer"])
+        device = self.problem.device
+        several = run.shard.world > 1
         on_gpu = device.type == "cuda"
         for name in (*GRADIENT_OPTIONS, "enable_progress_bar"):  # the solver and the supervisor see to these
             options.pop(name, None)

@@ -29,7 +29,8 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasa
 
 
 def launch(task: Task, job: Job) -> dict[str, Any]:
-    trainer, place = job.config["trainer"], place_in_cluster()
+    trainer = job.config["trainer"]
+    place = place_in_cluster()
     one_of("auto", "cpu", "gpu").check("trainer.accelerator", trainer["accelerator"])
     (AUTO | integer(1)).check("trainer.devices", trainer["devices"])
     can_share = trainer.get("strategy") == "ddp" and job.config["task"]["name"] == "fit"

@@ -83,17 +83,17 @@ def _(picture: Picture, findings: Findings, report: Report) -> None:
 @_draw.register
 def _(asked: Reconstructions, findings: Findings, report: Report) -> None:
     rows = findings.sample(500)
-    given, restored = (
-        as_matrix(findings.reference(rows)),
-        findings.reduction.inverse_transform(findings.z[rows]),
-    )
+    given = as_matrix(findings.reference(rows))
+    restored = findings.reduction.inverse_transform(findings.z[rows])
     figure = plot.reconstructions(given, restored, findings.image_shape(), findings.feature_names())
     report.figures["reconstructions"] = figure, "Inputs beside their reconstructions."
 
 
 @_draw.register
 def _(loadings: Loadings, findings: Findings, report: Report) -> None:
-    table, rows, figures = findings.run.table, findings.components(), report.figures
+    table = findings.run.table
+    rows = findings.components()
+    figures = report.figures
     if shape := findings.image_shape():
         figures["components"] = (
             plot.component_images(rows, shape, model=findings.method),
@@ -121,7 +121,8 @@ def _(loadings: Loadings, findings: Findings, report: Report) -> None:
 def _(kept: KeptDistances, findings: Findings, report: Report) -> None:
     rows, labels = findings.sample(TREE_ROWS), findings.run.table.labels
     analysed, z = findings.analyser(rows), findings.z[rows]
-    tree, everything = analysed(analysis.spanning_tree, z), len(rows) == len(findings.z)
+    tree = analysed(analysis.spanning_tree, z)
+    everything = len(rows) == len(findings.z)
     report.scores |= {
         "tree_length": tree.total_length,
         "tree_edges_kept": (tree.shared_edges or 0) / len(tree.edges),

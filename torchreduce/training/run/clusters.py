@@ -45,7 +45,8 @@ def on_held_out_rows(run: Run, clustering: Clustering, fold: Fold) -> Clustering
     settings, seed = run.config["cluster"], run.config["seed"]
     if settings["method"] == "leiden" or "ari" not in clustering.scores:  # Leiden works on the data
         return clustering
-    labels, held = run.table.labels[fold.rows], fold.is_held_out
+    labels = run.table.labels[fold.rows]
+    held = fold.is_held_out
     size = settings["min_cluster_size"]
     settings = settings | {
         "k": settings["k"] and min(settings["k"], int((~held).sum())),

@@ -56,7 +56,8 @@ class Findings:
     scores: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        table, stages = self.run.table, Stages.of(self.model)
+        table = self.run.table
+        stages = Stages.of(self.model)
         self.preparation = stages.preparation
         self.pca_step = stages.compression
         self.reduction = stages.reduction
@@ -102,7 +103,8 @@ class Findings:
     def dominant_columns(self) -> list[str]:
         if len(self.z) <= 2 or takes_pair_matrix(self.method):
             return []
-        rows, names = self.sample(SAMPLE_ROWS), self.feature_names()
+        rows = self.sample(SAMPLE_ROWS)
+        names = self.feature_names()
         places = self.analyser(rows)(
             lambda space, device: dominant_columns(space, self.z[rows], self.reduction)
         )
@@ -126,8 +128,10 @@ class Findings:
     @functools.cached_property
     def data_graph(self) -> NeighborGraph:
         """The neighbours among the rows that the method saw, after PCA if they are wide."""
-        settings, seed = self.method.get_params(), self.run.config["seed"]
-        x, metric = self._narrow_rows, settings.get("metric", "euclidean")
+        settings = self.method.get_params()
+        seed = self.run.config["seed"]
+        x = self._narrow_rows
+        metric = settings.get("metric", "euclidean")
         count = min(settings.get("n_neighbors", LEIDEN_NEIGHBORS), len(self.z) - 1)
         return neighbors(
             x, count, metric, types=settings.get("types"), random_state=seed, device=self.run.wanted_device
@@ -143,9 +147,10 @@ class Findings:
         x = self._prepared_rows
         if self.pca_step is not None:
             return self.pca_step, self.pca_step.transform(x)
-        count, seed = min(NARROW_COLUMNS, x.shape[0] - 1, x.shape[1]), self.run.config["seed"]
+        count = min(NARROW_COLUMNS, x.shape[0] - 1, x.shape[1])
+        seed = self.run.config["seed"]
         pca = METHODS["pca"](count, random_state=seed, device=self.run.wanted_device)
-        with warnings.catch_warnings(action="ignore"):  # that the rank is lower says nothing of the map
+        with warnings.catch_warnings(action="ignore"):  # a warning of low rank here is not about the map
             return pca, pca.fit_transform(x)
 
     @property
@@ -164,7 +169,8 @@ class Findings:
 
     def neighbors_kept(self) -> np.ndarray | None:
         """`point_recall`, if that is quick. Large data is searched as for Leiden."""
-        n, device = len(self.z), self.run.wanted_device
+        n = len(self.z)
+        device = self.run.wanted_device
         if n <= 2 or not self.scores.get("neighbours"):
             return None
         if len(self.rows) == n and is_quick_to_search(n, len(self.features)):
@@ -222,8 +228,10 @@ class Findings:
         """Shares of the variance and the stress are of the fitted rows, so new rows' figures lack them."""
         report.dominant_columns = self.dominant_columns()
         titles = axis_titles(None, self.z.shape[1], self.method, with_shares=self.is_training_data)
-        report.points.maps, report.points.preferred = [Map("", self.z, titles)], self.features
-        z, model = pd.DataFrame(self.z, columns=titles), self.method if self.is_training_data else None
+        report.points.maps = [Map("", self.z, titles)]
+        report.points.preferred = self.features
+        z = pd.DataFrame(self.z, columns=titles)
+        model = self.method if self.is_training_data else None
         labels = (
             None
             if self.run.table.labels is None

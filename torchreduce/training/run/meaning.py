@@ -9,7 +9,11 @@ from torchreduce.report.report import Report
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.run import Run
 
-TESTED_ROWS, MOST_VARIABLES, MOST_FACTORS, MOST_GROUPS, MOST_FEATURES = 1000, 30, 6, 50, 100
+TESTED_ROWS = 1000
+MOST_VARIABLES = 30
+MOST_FACTORS = 6
+MOST_GROUPS = 50
+MOST_FEATURES = 100
 VARIABLES_CAPTION = (
     "r2 is how much of each variable the first two axes explain, in the pattern that suits it best. A trend "
     "runs across the map, in the direction z1, z2. Classes may differ in their centres. In patches, each row "
@@ -31,7 +35,8 @@ def explain_map(findings: Findings, report: Report) -> None:
     frame = frame.replace([np.inf, -np.inf], np.nan)
     subjects = {name: _subjects_of(name, frame) for name in frame.columns[:MOST_VARIABLES]}
     rows = findings.sample(TESTED_ROWS)
-    z, of = findings.z[rows], "" if len(rows) == len(table) else f" Of {len(rows):,} random rows."
+    z = findings.z[rows]
+    of = "" if len(rows) == len(table) else f" Of {len(rows):,} random rows."
     placed, of_placed = rows, of
     if fold := findings.held_out:
         placed, z = (part[fold.is_held_out][:TESTED_ROWS] for part in (fold.rows, fold.z))
@@ -48,7 +53,8 @@ def explain_map(findings: Findings, report: Report) -> None:
     factors = [
         name for name in shown.index if np.isnan(variables.z1[name]) and frame[name].nunique() <= MOST_GROUPS
     ]
-    analysed, tests = findings.analyser(rows), {}
+    analysed = findings.analyser(rows)
+    tests = {}
     for name in factors[:MOST_FACTORS]:
         groups, units = _tested(frame.iloc[rows], name, subjects[name])
         try:
@@ -96,11 +102,13 @@ def _subjects_of(name: str, frame: pd.DataFrame) -> str | None:
 
     Rows of such a class are not independent evidence. Of several columns, the coarsest is the safest.
     """
-    frame, counts = frame[frame[name].notna()], {}
+    frame = frame[frame[name].notna()]
+    counts = {}
     values = pd.factorize(frame[name])[0]
     for other in frame.columns.drop(name):
         codes = pd.factorize(frame[other])[0]
-        known, count = codes >= 0, codes.max(initial=-1) + 1
+        known = codes >= 0
+        count = codes.max(initial=-1) + 1
         firsts = values[known][np.unique(codes[known], return_index=True)[1]]
         # Other names for the same classes say nothing new, but subjects that each have their own number do.
         is_finer = count > values.max(initial=-1) + (frame[name].dtype.kind not in "iuf")

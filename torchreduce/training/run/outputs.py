@@ -49,7 +49,8 @@ def _components(findings: Findings, model: Any, scores: Any, loadings: np.ndarra
 
 
 def _stages(findings: Findings, method_name: str) -> Stages:
-    stages, table = Stages(), findings.run.table
+    stages = Stages()
+    table = findings.run.table
     if len(findings.features) < table.values.shape[1]:
         stages.variable_features = findings.features
     if len(table) <= 2 or (takes_pair_matrix(findings.method) and not findings.is_training_data):

@@ -15,15 +15,14 @@ from torchreduce.training.run.run import Run
 
 def fit_steps(run: Run, method: Reducer) -> tuple[list[Reducer], Any]:
     """The fitted steps, and the data after them."""
-    settings, x = dict(run.config["preprocess"]), run.table.named()
+    settings = dict(run.config["preprocess"])
+    x = run.table.named()
     count = settings.pop("pca")
     (AUTO | NONE | integer(0) | SHARE).check("preprocess.pca", count := count or None)
     width = min(x.shape[1], top) if integer(1).allows(top := settings["top_features"]) else x.shape[1]
     if count == "auto":
-        usual, is_euclidean = (
-            method.advice.pca_first,
-            method.get_params().get("metric", "euclidean") == "euclidean",
-        )
+        usual = method.advice.pca_first
+        is_euclidean = method.get_params().get("metric", "euclidean") == "euclidean"
         count = usual if usual and is_euclidean and min(x.shape[0], width) > usual else None
     # Sparse data can stay sparse if the next step centres it anyway.
     settings["center"] = "auto" if count or method.advice.centers_sparse_rows else True

@@ -65,7 +65,10 @@ class Run:
     data_name: str  # for titles
 
     def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
-        self.job, self.config, self.shard, self.device = job, job.config, shard, device
+        self.job = job
+        self.config = job.config
+        self.shard = shard
+        self.device = device
         # As the library's `device`: under "auto", work that is too large for the GPU goes to the CPU.
         is_free = (
             shard.world == 1 and device.type == "cuda" and self.config["trainer"]["accelerator"] == "auto"
@@ -83,9 +86,8 @@ class Run:
             optional("anndata", "h5ad")
 
     def __enter__(self) -> Self:
-        if (
-            self.writes and (self.folder / "run.json").exists()
-        ):  # refuse a folder in use before reading any data
+        # Refuse a folder that is in use before reading any data.
+        if self.writes and (self.folder / "run.json").exists():
             try:
                 self._claim_folder()
             except BaseException:
@@ -213,9 +215,8 @@ class Run:
             report.write(Path(draft))
             self.tracker.log_results(scores, sorted(Path(draft).glob("figures/*.png")))
             for result in Path(draft).iterdir():
-                shutil.rmtree(
-                    self.folder / result.name, ignore_errors=True
-                )  # of a run that was cut off just here
+                # A run that was cut off at this point may have left a folder of this name.
+                shutil.rmtree(self.folder / result.name, ignore_errors=True)
                 result.replace(self.folder / result.name)
         _write_json(scores, self.folder / "metrics.json")
         self.say(

@@ -13,7 +13,8 @@ class SharedSearch:
     """Methods that see the same columns under the same metric get the same graph."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.found = count, dict[str, tuple[Neighbors, float]]()
+        self.count = count
+        self.found = dict[str, tuple[Neighbors, float]]()
 
     def supply(self, method: Reducer, problem: Problem) -> float:
         """Give `problem` its graph. Returns the seconds that an earlier search has spared it."""

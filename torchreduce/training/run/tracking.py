@@ -19,7 +19,9 @@ class Tracker:
     """Does nothing until it is opened, and so nothing on any process but the first."""
 
     def __init__(self, settings: dict[str, Any], folder: Path, writes: bool) -> None:
-        self.settings, self.folder, self.name = dict(settings), folder, settings["name"]
+        self.settings = dict(settings)
+        self.folder = folder
+        self.name = settings["name"]
         one_of("csv", "tensorboard", "mlflow", "wandb").check("logger.name", self.name)
         if urlsplit(settings.get("tracking_uri") or "").password:
             raise ValueError(

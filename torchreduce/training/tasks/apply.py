@@ -32,9 +32,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     if job.config["model"] is None:
         raise ValueError("task=apply needs model=FILE, such as a run's model.pt.")
     with Run(job, shard, device) as run:
-        hydra.utils.get_class(
-            job.config["method"]["_target_"]
-        )  # a lab's class must be defined before it is opened
+        # A lab's own class must be imported before a model of it can be opened.
+        hydra.utils.get_class(job.config["method"]["_target_"])
         model = load(job.config["model"], device=run.wanted_device)
         method = Stages.of(model).method
         table = run.read_data(
@@ -70,7 +69,8 @@ def _match_columns(table: Table, wanted: list[str] | None) -> None:
         missing = np.array(wanted, object)[places < 0]
         raise ValueError(f"The data lacks columns that the model needs: {listing(missing)}.")
     # Columns of one name are told apart by their order, so that must be the fit's.
-    given, known = pd.Series(table.features).value_counts(), pd.Series(wanted).value_counts()
+    given = pd.Series(table.features).value_counts()
+    known = pd.Series(wanted).value_counts()
     given = given[known.index]
     if len(unclear := known.index[(given > known) | ((given > 1) & (np.diff(places) < 0).any())]):
         raise ValueError(

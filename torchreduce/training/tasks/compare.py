@@ -62,11 +62,12 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             refuse_likely_dissimilarities(table.named())
         check_cluster_settings(run)
         run.begin()
-        report, rows, maps, kept = run.report(f"Methods compared on {run.data_name}"), [], {}, []
-        search, clusters = (
-            SharedSearch(_most_neighbors(names, job.config["method"], settings)),
-            dict[str, Any](),
-        )
+        report = run.report(f"Methods compared on {run.data_name}")
+        rows = []
+        maps = {}
+        kept = []
+        search = SharedSearch(_most_neighbors(names, job.config["method"], settings))
+        clusters = dict[str, Any]()
         for name in dict.fromkeys(names):
             run.say(f"Fitting {name}")
             earlier_warnings = len(run.warnings)
@@ -83,7 +84,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
                 run.say(f"{name} failed: {one_line(error)}")
             else:
                 rows.append({"method": name} | findings.scores)
-                maps[name], last = findings.z, findings
+                maps[name] = findings.z
+                last = findings
                 kept += findings.revealed()
                 report.dominant_columns = report.dominant_columns or findings.dominant_columns()
                 clusters |= {name: findings.clustering.names} if findings.clustering else {}

@@ -47,10 +47,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         if not run.writes:
             return {}
 
-        findings, report = (
-            Findings(run, fit.model, fit.positions()),
-            run.report(f"{wording_of(method).method} of {run.data_name}"),
-        )
+        findings = Findings(run, fit.model, fit.positions())
+        report = run.report(f"{wording_of(method).method} of {run.data_name}")
         report.scores = findings.score()
         findings.draw_map(report)
         explain_map(findings, report)

@@ -26,7 +26,8 @@ SPARSE_BYTES = 40  # for each entry of a tile: its transpose, and what is predic
 
 class DenseTile:
     def __init__(self, values: Tensor, observed: Tensor | None) -> None:
-        self.values, self.observed = values, observed
+        self.values = values
+        self.observed = observed
 
     @classmethod
     def of(cls, x: Tensor, has_missing: bool) -> "DenseTile":
@@ -38,7 +39,8 @@ class DenseTile:
     def strips(self) -> Tensor:
         """The values as (strips, columns, STRIP), with rows of zeros to fill the last strip."""
         x = self.values[0]
-        strips, whole = x.new_zeros(-(-len(x) // STRIP), x.shape[1], STRIP), len(x) // STRIP
+        strips = x.new_zeros(-(-len(x) // STRIP), x.shape[1], STRIP)
+        whole = len(x) // STRIP
         strips[:whole] = x[: whole * STRIP].unflatten(0, (whole, STRIP)).mT
         strips[whole:, :, : len(x) % STRIP] = x[whole * STRIP :].T
         return strips
@@ -67,7 +69,8 @@ class SparseTile:
     observed = None
 
     def __init__(self, x: Tensor) -> None:
-        self.x, self.values = x, x.values()[None]
+        self.x = x
+        self.values = x.values()[None]
 
     @functools.cached_property
     def T(self) -> "SparseTile":
@@ -104,7 +107,10 @@ class Cells:
         shard: Shard = ALONE,
         device: torch.device | None = None,
     ) -> None:
-        self.x, self.n, self.dtype, self.unit = x, x.shape[0], dtype, unit
+        self.x = x
+        self.n = x.shape[0]
+        self.dtype = dtype
+        self.unit = unit
         self.device = device or x.device  # of the tiles
         if x.is_sparse:
             cells_per_row = cells_per_row * (1 + x.stored_cells // max(1, self.n)) // (4 * x.shape[1])

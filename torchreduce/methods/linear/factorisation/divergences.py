@@ -24,7 +24,9 @@ class Divergence(abc.ABC):
     close_fit: float  # a loss below this share of the data's size may only mean that one part dominates
 
     def __init__(self, left_penalty: Penalty, right_penalty: Penalty, level: float, shard: Shard) -> None:
-        self.left_penalty, self.right_penalty, self.shard = left_penalty, right_penalty, shard
+        self.left_penalty = left_penalty
+        self.right_penalty = right_penalty
+        self.shard = shard
         self.floor = FLOOR * level
 
     @abc.abstractmethod
@@ -76,11 +78,14 @@ class Divergence(abc.ABC):
 class Frobenius(Divergence):
     """Σ (x - wh)² / 2"""
 
-    settling_rounds, close_fit = 1, 0.01
+    settling_rounds = 1
+    close_fit = 0.01
 
     def sweep(self, cells: Cells, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        new_left, linear = torch.empty_like(left), torch.zeros_like(right, dtype=torch.float64)
-        k, by_column = right.shape[2], right.shape[1:2] if cells.has_missing else ()
+        new_left = torch.empty_like(left)
+        linear = torch.zeros_like(right, dtype=torch.float64)
+        k = right.shape[2]
+        by_column = right.shape[1:2] if cells.has_missing else ()
         gram = linear.new_zeros(len(right), *by_column, k, k)
         for rows, tile in cells:
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
@@ -124,11 +129,13 @@ class KullbackLeibler(Divergence):
     close_fit = math.inf  # in KL, even a loose fit can hide a dominant part
 
     def sweep(self, cells: Cells, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        new_left, sums = torch.empty_like(left), right.new_zeros(2, *right.shape)
+        new_left = torch.empty_like(left)
+        sums = right.new_zeros(2, *right.shape)
         loss = right.new_zeros(len(right), dtype=torch.float64)
         for rows, tile in cells:
             new_left[:, rows] = own = self.improve_left(tile, left[:, rows], right)
-            (gains, logs), mass = ratio_sums(right, own, tile.T, self.floor**2, True), mass_of(tile.T, own)
+            gains, logs = ratio_sums(right, own, tile.T, self.floor**2, True)
+            mass = mass_of(tile.T, own)
             sums[0] += gains
             sums[1] += mass
             totals = right if cells.has_missing else right.sum(1, keepdim=True, dtype=torch.float64)
@@ -163,7 +170,8 @@ class KullbackLeibler(Divergence):
 
     def _scale(self, factor: Tensor, gains: Tensor, masses: Tensor, penalty: Penalty) -> Tensor:
         """The minimum of the usual upper bound; with an L2 penalty that is the root of a quadratic."""
-        wanted, cost = factor * gains, masses + penalty.l1
+        wanted = factor * gains
+        cost = masses + penalty.l1
         if penalty.l2:
             cost = (cost + (cost.square() + 4 * penalty.l2 * wanted).sqrt()) / 2
         return wanted.div_(cost.clamp_min(self.floor)).clamp_min_(self.floor)

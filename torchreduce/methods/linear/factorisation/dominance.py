@@ -16,7 +16,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
 
 FEWEST_SWEEPS, MOST_SWEEPS = 8, 500  # for each component
-STALLED = 0.998  # of the loss one sweep earlier
+STALLED = 0.998  # a sweep that keeps this share of the loss has made no progress
 
 
 def heaviest_rows_share(cells: Cells, shard: Shard) -> float:
@@ -24,7 +24,8 @@ def heaviest_rows_share(cells: Cells, shard: Shard) -> float:
     largest = total = torch.zeros((), dtype=torch.float64, device=cells.device)
     for _, tile in cells:
         squares = tile.row_sums(tile.values.square())
-        largest, total = largest.maximum(squares.max()), total + squares.sum(dtype=torch.float64)
+        largest = largest.maximum(squares.max())
+        total = total + squares.sum(dtype=torch.float64)
     return float((shard.max(largest) / shard.sum(total)).nan_to_num())
 
 
@@ -33,12 +34,14 @@ def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tup
 
     Each starts at the size of what is still unexplained. None if no fewer components dominate the data.
     """
-    k, squares = right.shape[2], Frobenius(Penalty(0, 0), Penalty(0, 0), 0, shard)
+    k = right.shape[2]
+    squares = Frobenius(Penalty(0, 0), Penalty(0, 0), 0, shard)
     size = shard.sum(sum((squares.offset(tile) for _, tile in cells), right.new_zeros(())))
-    loss, levels = size.repeat(len(right)), torch.empty_like(right[:, :1])
+    loss = size.repeat(len(right))
+    levels = torch.empty_like(right[:, :1])
     gain = loss
     for count in range(1, k + 1):
-        # Gains only shrink, so this is the best that all but the last component can reach.
+        # Each component gains less than the last. Stop if even equal gains could not give a close fit.
         if (loss - (k - count) * gain).min() >= squares.close_fit * size:
             return None
         levels[:, 0, count - 1] = ((loss / (n * right.shape[1])).sqrt() / k).sqrt()
@@ -48,12 +51,13 @@ def grow(cells: Cells, left: Tensor, right: Tensor, n: int, shard: Shard) -> tup
         grown = [factor[:, :, :count].contiguous() for factor in (left, right)]
         for sweep in range(1, MOST_SWEEPS + 1):
             *grown, unexplained = squares.sweep(cells, *grown)
-            before, loss = loss, (unexplained + size).clamp_min(1e-15 * size)
+            before = loss
+            loss = (unexplained + size).clamp_min(1e-15 * size)
             if sweep >= FEWEST_SWEEPS and (loss >= STALLED * before).all():
                 break
         left[:, :, :count], right[:, :, :count] = grown
         gain = (earlier - loss).clamp_min(0)
-    # KL cannot leave zero. These floors add far less to any cell than the error that is left.
+    # Under KL a factor of 0 can never grow. These floors are too small to change the fit.
     least = 1e-2 * levels.amin(2, keepdim=True) ** 2
     left_top, right_top = (torch.cat([factor, levels], 1).amax(1, keepdim=True) for factor in (left, right))
     return left.maximum(least / right_top), right.maximum(least / shard.max(left_top))
@@ -67,19 +71,21 @@ def detail_share(x: Rows, k: int, seed: int) -> float:
     total = sum(float(values.double().square().nansum()) for values in x.stored_values())
     for side in (0, 1):
         sizes = sample.square().nansum(1 - side)
-        # Only those that stand far above most others, which a component may go to.
+        # Leave out the rows, and then the columns, that are large enough to take a component each.
         count = min(k - 1, int((sizes > 1e4 * sizes.quantile(0.25)).sum()))
         sample = sample.index_select(side, sizes.argsort(descending=True)[count:])
     return float((sample - sample.nanmean(0)).square().nansum()) * n / len(chosen) / total
 
 
 def name_dominant_part(x: Rows) -> str:
-    rows, columns = [], torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+    rows = []
+    columns = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
     for tile in x.tiles(x.shape[1]):
         squares = tile.to_dense().double().square()
         rows.append(squares.nansum(1))
         columns += squares.nansum(0)
-    row_sizes, column = torch.cat(rows), int(columns.argmax())
+    row_sizes = torch.cat(rows)
+    column = int(columns.argmax())
     if row_sizes.max() > columns.max():
         return f"Row {row_name(row_sizes.argmax())}"
     if columns.max() < 4 * columns.median():

@@ -6,7 +6,7 @@ from torch import Tensor
 from torchreduce.methods.linear.factorisation.cells import DenseTile, Tile
 from torchreduce.runtime.dispatch import operation
 
-TINY = 1e-30  # a ratio of 0 has no logarithm, and a weight of 0
+TINY = 1e-30  # stands for a ratio of 0 in a logarithm, whose term has weight 0 anyway
 
 
 def _suits_kernel(left: Tensor, right: Tensor, tile: Tile, *_: object) -> bool:

@@ -29,8 +29,10 @@ DEPTH = 64  # columns at a time
 def ratio_sums(
     left: Tensor, right: Tensor, tile: DenseTile, least: float, with_logs: bool
 ) -> tuple[Tensor, Tensor]:
-    strips, gains = array(tile.strips), np.empty(left.shape, np.float32)
-    logs, cost = np.zeros((len(strips), len(left))), len(left) * strips.size * (1 + left.shape[2] / 8) / 4
+    strips = array(tile.strips)
+    gains = np.empty(left.shape, np.float32)
+    logs = np.zeros((len(strips), len(left)))
+    cost = len(left) * strips.size * (1 + left.shape[2] / 8) / 4
     in_parallel(_sum, logs.size, cost, strips, array(left), array(right), least, with_logs, gains, logs)
     return torch.from_numpy(gains), torch.from_numpy(logs.sum(0))
 
@@ -47,12 +49,17 @@ def _sum(
     gains: np.ndarray,
     logs: np.ndarray,
 ) -> None:
-    (batch, n, k), p = left.shape, right.shape[1]
-    own, sums = np.zeros((k, STRIP), np.float32), np.empty((k + 3, STRIP), np.float32)
+    batch, n, k = left.shape
+    p = right.shape[1]
+    own = np.zeros((k, STRIP), np.float32)
+    sums = np.empty((k + 3, STRIP), np.float32)
     ratios = np.empty((DEPTH, STRIP), np.float32)
     for piece in range(start, stop):
-        strip, member = piece // batch, piece % batch
-        x, factor, top = strips[strip], right[member], strip * STRIP
+        strip = piece // batch
+        member = piece % batch
+        x = strips[strip]
+        factor = right[member]
+        top = strip * STRIP
         for row in range(min(STRIP, n - top)):
             for c in range(k):
                 own[c, row] = left[member, top + row, c]
@@ -88,11 +95,19 @@ def _products(
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = wide_zeros(rows)
     second, third, fourth = min(1, last) * across, min(2, last) * across, min(3, last) * across
     for row in range(count):
-        low, high = wide_load(rows, row * STRIP), wide_load(rows, row * STRIP + WIDE)
-        a, b = cell(factor, at), cell(factor, at + second)
+        low = wide_load(rows, row * STRIP)
+        high = wide_load(rows, row * STRIP + WIDE)
+        a = cell(factor, at)
+        b = cell(factor, at + second)
         c, d = cell(factor, at + third), cell(factor, at + fourth)
-        a0, a1, b0, b1 = a0 + a * low, a1 + a * high, b0 + b * low, b1 + b * high
-        c0, c1, d0, d1 = c0 + c * low, c1 + c * high, d0 + d * low, d1 + d * high
+        a0 = a0 + a * low
+        a1 = a1 + a * high
+        b0 = b0 + b * low
+        b1 = b1 + b * high
+        c0 = c0 + c * low
+        c1 = c1 + c * high
+        d0 = d0 + d * low
+        d1 = d1 + d * high
         at += down
     return a0, a1, b0, b1, c0, c1, d0, d1
 

@@ -20,7 +20,8 @@ MOST_SWEEPS = 200
 def settle_rows(
     left: Tensor, right: Tensor, tile: Tile, penalty: Penalty, level: float, floor: float
 ) -> Tensor:
-    x, result = tile.as_sparse(), array(left[0].double()).copy()
+    x = tile.as_sparse()
+    result = array(left[0].double()).copy()
     cells = array(x.crow_indices().long()), array(x.col_indices().int()), array(x.values().double())
     masses = array(mass_of(tile, right)[0].double().expand(result.shape))
     cost = (len(cells[2]) + 20 * len(result)) * left.shape[2] ** 2
@@ -39,10 +40,17 @@ def _settle(
     settings: Any,
     result: np.ndarray,
 ) -> None:
-    (starts, columns, values), (l1, l2, level, least), k = cells, settings, right.shape[1]
-    gram, gradient, move = np.empty((k, k)), np.empty(k), np.empty(k)
+    starts, columns, values = cells
+    l1, l2, level, least = settings
+    k = right.shape[1]
+    gram = np.empty((k, k))
+    gradient = np.empty(k)
+    move = np.empty(k)
     for row in range(start, stop):
-        first, count, w, mass = starts[row], starts[row + 1] - starts[row], result[row], masses[row]
+        first = starts[row]
+        count = starts[row + 1] - starts[row]
+        w = result[row]
+        mass = masses[row]
         room = np.zeros((k + 5, -(-count // LANES) * LANES))  # cells of zero fill the last vector
         x, predicted, change = room[k], room[k + 1], room[k + 2]
         for place in range(count):
@@ -57,10 +65,13 @@ def _settle(
                 gram[j, j] += l2 + 1e-9 * mass[j] / level
             _best_move(gram, gradient, w, move)
             _combine(room, move, 0.0, change)
-            share, moved, size = _safe_share(x, predicted, change, w, move, mass, l1, l2), 0.0, 0.0
+            share = _safe_share(x, predicted, change, w, move, mass, l1, l2)
+            moved = 0.0
+            size = 0.0
             for j in range(k):
                 w[j] += share * move[j]
-                moved, size = moved + (share * move[j]) ** 2, size + w[j] ** 2
+                moved = moved + (share * move[j]) ** 2
+                size = size + w[j] ** 2
             if moved <= TOLERANCE**2 * size:
                 break
 
@@ -77,7 +88,8 @@ def _combine(room: np.ndarray, weights: np.ndarray, constant: float, result: np.
 @inline
 def _differentiate(room: np.ndarray, gradient: np.ndarray, gram: np.ndarray) -> None:
     """Of -Σ x log(wh). `room` holds the rows of h, then x and wh."""
-    k, width = len(gradient), room.shape[1]
+    k = len(gradient)
+    width = room.shape[1]
     ratios, weighted = (k + 3) * width, (k + 4) * width
     for place in range(0, width, LANES):
         store(room, ratios + place, load(room, k * width + place) / load(room, (k + 1) * width + place))
@@ -101,7 +113,8 @@ def _dot(room: np.ndarray, first: int, second: int) -> float:
 @inline
 def _best_move(gram: np.ndarray, gradient: np.ndarray, w: np.ndarray, move: np.ndarray) -> None:
     """Coordinate descent on the quadratic model. It stops short of zero, where the loss may be infinite."""
-    move[:], first_gain = 0, 0.0
+    move[:] = 0
+    first_gain = 0.0
     for sweep in range(MOST_SWEEPS):
         gain = 0.0
         for j in range(len(w)):

@@ -28,8 +28,10 @@ from torchreduce.runtime.tiles import GPU_TILE_CELLS
 WINDOW = 5  # passes over which progress is judged
 WARM_UP_ROWS_PER_COMPONENT = 200
 LONGER_GPU_TILES = 8
-# Shares of the sum of squares. Below the first, a loss needs summing cell by cell; the second is the limit.
-FINE_DETAIL, FINEST_DETAIL = 1e-8, 1e-20
+# The share of the sum of squares that a dominant part leaves to the rest of the data. Below the first,
+# a loss must be summed cell by cell. Below the second, the rest cannot be fitted.
+FINE_DETAIL = 1e-8
+FINEST_DETAIL = 1e-20
 
 
 class NMFSolver(Solver):
@@ -51,7 +53,10 @@ class NMFSolver(Solver):
     losses: Saved[list[Tensor]]
 
     def __init__(self, nmf: Any, problem: Problem, keep_every_start: bool = False) -> None:
-        self.nmf, self.problem, self.device, self.shard = nmf, problem, problem.device, problem.shard
+        self.nmf = nmf
+        self.problem = problem
+        self.device = problem.device
+        self.shard = problem.shard
         x = problem.rows
         self.n, self.p = x.shape
         self.starts = max(1, min(10, 2**21 // (self.n * self.p))) if nmf.n_init == "auto" else nmf.n_init
@@ -125,16 +130,19 @@ class NMFSolver(Solver):
 
     def state_dict(self) -> dict[str, Any]:
         """With every process's rows, so that any number of processes can resume."""
-        state, n = super().state_dict(), self._rows()
+        state = super().state_dict()
+        n = self._rows()
         for name in ("left", "left_ahead"):
             state[name] = self.shard.gather(state[name].transpose(0, 1), n).transpose(0, 1)
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.momentum, self.losses = self.momentum.cpu(), [loss.cpu() for loss in self.losses]
+        self.momentum = self.momentum.cpu()
+        self.losses = [loss.cpu() for loss in self.losses]
         own = self.shard.share(self.left.shape[1])
-        self.left, self.left_ahead = self.left[:, own].contiguous(), self.left_ahead[:, own].contiguous()
+        self.left = self.left[:, own].contiguous()
+        self.left_ahead = self.left_ahead[:, own].contiguous()
 
     def coefficient_shares(self) -> Tensor:
         """Every start's coefficients, (starts, n, k), for basis vectors that sum to 1."""
@@ -149,7 +157,8 @@ class NMFSolver(Solver):
             ahead = ahead[0][chosen], ahead[1][chosen]
         left, right, loss = divergence.sweep(cells, *ahead)
         if self._detail() < 1:
-            loss, offset = divergence.exact_loss(cells, left, right), 0
+            loss = divergence.exact_loss(cells, left, right)
+            offset = 0
         loss = (loss + divergence.penalties(left, right)).cpu() + offset
         if busy is None or everyone:
             return left, right, loss
@@ -166,7 +175,9 @@ class NMFSolver(Solver):
         self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
         self.left_ahead = divergence.extrapolate(left, self.left, momentum)
         self.right_ahead = divergence.extrapolate(right, self.right, momentum)
-        self.left, self.right, self.losses = left, right, [*self.losses[-WINDOW:], loss]
+        self.left = left
+        self.right = right
+        self.losses = [*self.losses[-WINDOW:], loss]
         self.iteration += 1
 
     def _best_start(self) -> int:
@@ -187,7 +198,8 @@ class NMFSolver(Solver):
         )
 
     def _random_factors(self, starts: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        n, like = self._rows(), torch.empty(0, dtype=dtype, device=self.device)
+        n = self._rows()
+        like = torch.empty(0, dtype=dtype, device=self.device)
         draws = [RandomStream(self.problem.seed, Purpose.NMF_STARTS, start) for start in range(starts)]
         right = torch.stack([draw.uniform(self.p, self.k, like=like) for draw in draws])
         left = torch.stack([draw.uniform(n, self.k, like=like)[self.shard.share(n)] for draw in draws])
@@ -216,7 +228,8 @@ class NMFSolver(Solver):
         return detail_share(self.problem.rows, self.k, self.problem.seed)
 
     def _restart_in_float64(self, left: Tensor, right: Tensor) -> None:
-        self.use_float64, self._stage = True, None
+        self.use_float64 = True
+        self._stage = None
         self._start_from(left.double(), right.double())
 
     def _end_stage(self) -> None:
@@ -225,7 +238,8 @@ class NMFSolver(Solver):
             if too_close_for_float32 and self.iteration < self.nmf.max_iter:
                 self._restart_in_float64(self.left, self.right)
             elif self.ends_in_float64 and not self.use_float64:
-                best, taken = self._best_start(), self.iteration
+                best = self._best_start()
+                taken = self.iteration
                 self._restart_in_float64(self.left[best, None], self.right[best, None])
                 self.iteration = min(taken, self.nmf.max_iter - 1)
             else:
@@ -242,16 +256,18 @@ class NMFSolver(Solver):
         self._start_from(divergence.settle_left(cells, left, right, fully=bool(self.is_dominated)), right)
 
     def _start_from(self, left: Tensor, right: Tensor) -> None:
-        self.left, self.right, self.left_ahead, self.right_ahead = left, right, left, right
-        self.momentum, self.losses, self.iteration = (
-            right.new_full((len(right), 1, 1), 0.5, device=CPU),
-            [],
-            0,
-        )
+        self.left = left
+        self.right = right
+        self.left_ahead = left
+        self.right_ahead = right
+        self.momentum = right.new_full((len(right), 1, 1), 0.5, device=CPU)
+        self.losses = []
+        self.iteration = 0
 
     def _present_stage(self) -> tuple[bool, Cells, Divergence, float]:
         if self._stage is None or self._stage[0] != self.warming_up:
-            cells, n = self._cells(self.dtype), self._rows()
+            cells = self._cells(self.dtype)
+            n = self._rows()
             divergence = DIVERGENCES[self.nmf.loss](
                 self._penalty(self.p), self._penalty(n), self._level(), self.shard
             )
@@ -264,7 +280,8 @@ class NMFSolver(Solver):
 
     def _cells(self, dtype: torch.dtype) -> Cells:
         """This process's rows of the present stage."""
-        x, n = self.problem.rows, self._rows()
+        x = self.problem.rows
+        n = self._rows()
         if self.warming_up:
             chosen = RandomStream(self.problem.seed, Purpose.NMF_WARM_UP).subset(self.n, n, x.device)
             x = TensorRows(x.take(chosen.sort().values))
@@ -314,7 +331,8 @@ class NMFSolver(Solver):
 
     def _rank(self) -> int:
         """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
-        asked, x = self.nmf.n_components, self.problem.rows
+        asked = self.nmf.n_components
+        x = self.problem.rows
         cells = Cells(x, 4 * self.p, torch.float64, self.unit, device=self.device)
         if cells.has_missing:
             return asked
@@ -327,7 +345,10 @@ class NMFSolver(Solver):
         return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
 
     def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:
-        asked, x, triangle, rank = self.nmf.n_components, self.problem.rows, probe[0, :0], 0
+        asked = self.nmf.n_components
+        x = self.problem.rows
+        triangle = probe[0, :0]
+        rank = 0
         for _, tile in cells:
             sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
             triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
