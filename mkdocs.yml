@@ -12,6 +12,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            extensions: [scripts/site_docstrings.py]
             filters: ["!^_"]
             merge_init_into_class: true
             show_root_heading: true

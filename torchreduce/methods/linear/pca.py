@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from torchreduce.core.diagnostics import Advice, Diagnostic, Loadings, Score, Spectrum, Wording
+from torchreduce.core.diagnostics import Advice, Diagnostic, Keeps, Loadings, Score, Spectrum, Wording
 from torchreduce.core.placing import ByFormula
 from torchreduce.core.reducer import Reducer, facts_of
 from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
@@ -23,6 +23,8 @@ from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
 from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows, factor_of, in_own_units
 from torchreduce.runtime.devices import choose_device, moved
 from torchreduce.runtime.precision import full_precision
+
+MOST_SUMMARY_COLUMNS = 1024  # `fit` keeps the scatter matrix for `partial_fit` if it takes at most 8 MB
 
 
 class PCA(Reducer):
@@ -126,8 +128,8 @@ class PCA(Reducer):
         fitted = self.tensors
         if not hasattr(self, "rows_seen_"):
             raise ValueError(
-                "This PCA came from fit, which forms no scatter matrix of large data that is wide or sparse, "
-                "so no rows can be added to it. Use partial_fit throughout."
+                "This PCA came from fit, which keeps no scatter matrix of wide or sparse data, so no rows "
+                "can be added to it. Use partial_fit throughout."
             )
         triangle = fitted.triangle_ if hasattr(fitted, "triangle_") else factor_of(fitted.scatter_)
         return RowSummary(self.rows_seen_, fitted.mean_, triangle)
@@ -171,6 +173,8 @@ class PCA(Reducer):
         )
         yield Spectrum(shares, "share of variance", "The variance that each component explains.")
         yield Loadings(self.tensors.components_, are_axes=True)
+        if hasattr(self, "rows_seen_"):
+            yield Keeps("the columns' covariances")
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         return as_matrix(x, sparse=True)
@@ -193,7 +197,7 @@ class PCA(Reducer):
             data = Centred(problem.rows, self.standardize, problem.shard, problem.device)
             axes = self._axes(data, self.solver, problem.seed)
             warn_of_rank(axes.rank, len(axes.variances))
-            kept = in_own_units(data)
+            kept = in_own_units(data) if len(data.mean) <= MOST_SUMMARY_COLUMNS else {}
             return self._fitted(data, axes) | (kept | {"rows_seen_": data.n} if kept else {})
 
         return DirectSolver(solve, problem.device)

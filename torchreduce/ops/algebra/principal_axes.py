@@ -18,7 +18,6 @@ RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
 # Multiplications up to which the SVD, the most accurate route, is instant, and up to which it is quick.
 INSTANT_SVD = 1e6
 QUICK_SVD = 5e7
-MOST_SUMMARY_CELLS = 2**22
 
 Leading = Callable[[int], Tensor]  # gives so many of the first eigenvectors, as columns
 
@@ -112,7 +111,7 @@ def _svd(data: Centred, k: int) -> tuple[Tensor, Leading]:
     if n <= p:
         matrix = torch.cat(list(data.tiles(torch.float64, own=False)))
         vectors, singular, _ = interruptible(torch.linalg.svd)(matrix.T, full_matrices=False)
-        data.summary = {"triangle_": (vectors * singular).T} if n * p <= MOST_SUMMARY_CELLS else {}
+        data.summary = {"triangle_": (vectors * singular).T}
         return singular[:k].square(), _first_of(vectors)
     triangle = data.mean.new_zeros(0, p)  # R of X = QR has the singular values and axes of X
     for tile in data.tiles(torch.float64, own=False, least_rows=2 * p):
