@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 TABLE_TESTS := tests/data tests/analysis/test_designs.py tests/test_dissimilarity.py tests/test_ids.py \
 	tests/test_objects.py tests/test_saving.py tests/training/test_outputs.py tests/training/test_privacy.py
 
+# The tests start many processes, each of which would otherwise compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-slow test-gpu-path test-pandas3 test-oldest lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed

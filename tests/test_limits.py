@@ -270,7 +270,7 @@ finally:
 """
     trace = interrupted([sys.executable, "-c", script], tmp_path)[1]
     assert trace.endswith("KeyboardInterrupt\n")
-    assert "neighbours_cpu.py" in trace
+    assert "neighbors_cpu.py" in trace
 
 
 @linux

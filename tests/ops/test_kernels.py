@@ -44,9 +44,8 @@ def test_gpu_kernel_equals_definition(operation, arguments, gpu):
     assert_matches_definition(operation, operation, [moved(argument, gpu) for argument in arguments])
 
 
-@pytest.mark.parametrize(
-    "mode", ["interpret", *(pytest.param(f"compile {sm}", marks=pytest.mark.slow) for sm in (80, 90, 100))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["interpret", *(f"compile {sm}" for sm in (80, 90, 100))])
 def test_triton_kernels_without_a_gpu(mode):
     need(importlib.util.find_spec("triton"), "Triton is not installed")
     environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}

@@ -22,7 +22,7 @@ class GraphLayout(Solver):
     def __init__(self, problem: Problem, shard: Shard) -> None:
         self.problem = problem
         self.shard = shard
-        self.device = problem.device
+        self.device = problem.rows.device  # a network that streams its rows lays out its guide beside them
         self.n = len(problem.rows)
         self.own = shard.share(self.n)
 

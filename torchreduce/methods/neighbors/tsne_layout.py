@@ -73,6 +73,8 @@ class TSNELayout(GraphLayout):
         iterate = functools.partial(self._iterate, plan, SparseRows(*self.edges), active)
         if self.y.is_cuda and self.shard.world == 1:
             iterate = functools.partial(self.replay, iterate, key=plan.grid_shape)
+        elif self.shard.world == 1:  # on a small map, autograd's records would take much of the time
+            iterate = torch.inference_mode()(iterate)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             if self.iteration == schedule.early_iter:
                 self._release()
@@ -84,13 +86,7 @@ class TSNELayout(GraphLayout):
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
 
-    def _iterate(
-        self,
-        plan: Plan,
-        p: SparseRows,
-        active: Tensor | None,
-        exaggeration: float,
-    ) -> None:
+    def _iterate(self, plan: Plan, p: SparseRows, active: Tensor | None, exaggeration: float) -> None:
         shard = self.problem.shard
         y = self.y
         n = self.n
@@ -100,9 +96,9 @@ class TSNELayout(GraphLayout):
         if shard.world > 1:
             move = pad(move, (0, 0, self.own.start, n - self.own.stop))
         if shard.rank == 0 or not plan.grid_shape:
-            pushers = ALONE if plan.grid_shape else shard
-            push, potential = plan.field_of(y)(y[pushers.share(n)])
-            move[pushers.share(n)].addcdiv_(push, self._normaliser(potential, pushers), value=rate)
+            sharers = ALONE if plan.grid_shape else shard
+            force, potential = plan.field_of(y)(y[sharers.share(n)])
+            move[sharers.share(n)].addcdiv_(force, self._normaliser(potential, sharers), value=rate)
         move = shard.sum(move if active is None else move.mul_(active))
         momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
 

@@ -1,5 +1,6 @@
 """t-SNE's forces on a float32 map of two or three columns, with w = 1 / (1 + e²)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -23,20 +24,23 @@ def _attraction_example(like: Tensor, *_: Any) -> tuple[Any, ...]:
 @operation(cpu=_has_many_sources, cuda=_attraction_example)
 def attraction(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σⱼ pᵢⱼ wᵢⱼ (pointᵢ - sourceⱼ) for each point."""
-    offsets = points.repeat_interleave(p.starts.diff(), 0, output_size=len(p.values))
-    offsets -= sources.index_select(0, p.columns)
-    spreads = offsets.square() @ offsets.new_ones(offsets.shape[1])
-    offsets *= (p.values / spreads.add_(1))[:, None]
-    return torch.segment_reduce(offsets, "sum", offsets=p.starts, unsafe=True)
+    rows = p.rows()
+    # An axis at a time, since torch picks single numbers far faster than short rows.
+    axes = zip(points.T.contiguous(), sources.T.contiguous(), strict=True)
+    offsets = [here.index_select(0, rows).sub_(there.index_select(0, p.columns)) for here, there in axes]
+    pulls = p.values / _spread(offsets)
+    sums = [
+        torch.segment_reduce(along.mul_(pulls), "sum", offsets=p.starts, unsafe=True) for along in offsets
+    ]
+    return torch.stack(sums, 1)
 
 
-def _closeness(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
-    """The offsets, (k, m, n), and w."""
-    offsets = points.T.contiguous()[:, :, None] - sources.T.contiguous()[:, None]
+def _spread(offsets: Sequence[Tensor]) -> Tensor:
+    """1 + e², from the offsets along each axis."""
     spread = offsets[0].square().add_(1)
     for along in offsets[1:]:
         spread.addcmul_(along, along)
-    return offsets, spread.reciprocal_()
+    return spread
 
 
 @operation(cpu=_has_many_sources, cuda=lambda like, *_: (example_rows(like, 70), example_rows(like, 131)))
@@ -45,7 +49,8 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     force = torch.empty_like(points)
     potential = points.new_empty(len(points))
     for tile in row_tiles(len(points), sources.numel(), points.device):
-        offsets, w = _closeness(points[tile], sources)
+        offsets = points[tile].T.contiguous()[:, :, None] - sources.T.contiguous()[:, None]
+        w = _spread(offsets.unbind()).reciprocal_()
         potential[tile] = w.sum(1)
         force[tile] = offsets.mul_(w.square_()).sum(2).T
     return force, potential
