@@ -76,6 +76,7 @@ def test_a_sparse_table_too_wide_to_be_dense(name):
     np.testing.assert_array_equal(model.transform(x[:9]), model.embedding_[:9])
 
 
+@pytest.mark.slow  # scanpy compiles umap-learn
 def test_to_and_from_scanpy():
     scanpy = pytest.importorskip("scanpy")
     data = scanpy.AnnData(x := blobs(200) + np.random.default_rng(0).random((200, 5)) / 16)

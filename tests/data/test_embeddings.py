@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import datasets
 import numpy as np
 import pandas as pd
 import polars
@@ -15,7 +16,6 @@ import pytest
 import safetensors.torch
 import torch
 
-import datasets
 import torchreduce as tr
 from tests.support import assert_near
 from tests.training.support import embedding, run

@@ -104,7 +104,7 @@ def worker(rank, world, folder):
     dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("world", [2, 3])
+@pytest.mark.parametrize("world", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_solvers_agree_with_one_process(world, tmp_path):
     torch.multiprocessing.spawn(worker, (world, tmp_path), world)
     alone, shared = solve_all(ALONE), [torch.load(tmp_path / f"{rank}.pt") for rank in range(world)]
@@ -135,6 +135,7 @@ def graph_bytes(shard):
     return torch.tensor(sizes)
 
 
+@pytest.mark.slow
 def test_each_of_four_processes_holds_its_share_of_the_graph(tmp_path):
     torch.multiprocessing.spawn(weigh_graphs, (4, tmp_path), 4)
     shares = torch.stack([torch.load(tmp_path / f"{rank}.pt") for rank in range(4)]) / graph_bytes(ALONE)

@@ -35,6 +35,7 @@ def test_an_outside_method(tmp_path, monkeypatch):
     assert_near(embedding(tmp_path / "new"), embedding(tmp_path / "whole"), 1e-12)
 
 
+@pytest.mark.slow
 def test_an_outside_method_with_a_side_input(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples" / "lab", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)

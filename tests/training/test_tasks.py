@@ -186,6 +186,7 @@ def test_a_sweep_gives_a_folder_for_each_job_and_one_table(tmp_path):
     assert [embedding(tmp_path / "sweep" / job).shape[1] for job in "02"] == [1, 3]
 
 
+@pytest.mark.slow
 def test_the_submitit_launcher_runs_the_jobs(tmp_path):
     shown = shell(command("hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher"), tmp_path)
     assert "SlurmLauncher" in shown.stdout
