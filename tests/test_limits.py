@@ -305,3 +305,13 @@ def test_a_signal_is_heard_during_a_library_routine():
         signal.signal(signal.SIGUSR2, before)
     with pytest.raises(RuntimeError, match="at least 2 dimensions"):
         interruptible(torch.linalg.eigh)(large)
+
+
+@linux
+@pytest.mark.slow
+def test_a_program_that_ends_just_after_reading_ends_cleanly(tmp_path):
+    """Arrow's threads finish late on a busy machine, so several programs run at once."""
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
+    words = [sys.executable, "-c", "from torchreduce.io.reader import read; read('t.csv')"]
+    jobs = [subprocess.Popen(words, cwd=tmp_path) for _ in range(6)]
+    assert [job.wait() for job in jobs] == [0] * len(jobs)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 
 
@@ -47,3 +48,10 @@ def read_tensors(path: str | os.PathLike[str], kind: str) -> Any:
             raise ValueError(
                 f"{path} is not {kind}: it is truncated, damaged, or holds more than tensors and plain data."
             ) from error
+
+
+def arrow_copy(data: bytes) -> pa.Buffer:
+    """For Arrow's readers, whose threads abort the process if they hold a Python object as it exits."""
+    buffer = pa.allocate_buffer(len(data))
+    memoryview(buffer).cast("B")[:] = data
+    return buffer

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from torchreduce.inputs.tables import listing
 from torchreduce.inputs.vectors import as_block, fill_rows, number_type, stacked, vector_width
+from torchreduce.io.files import arrow_copy
 from torchreduce.io.limits import block_for, require_room
 from torchreduce.io.options import Reading
 from torchreduce.io.sheets.sheet import Sheet, Vectors
@@ -124,12 +125,13 @@ def read_json(reading: Reading) -> Sheet:
 
 def _parsed_json(data: bytes) -> pa.Table:
     blocks = pyarrow.json.ReadOptions(block_size=block_for(data))
-    table = pyarrow.json.read_json(pa.py_buffer(data), blocks)
+    lines = arrow_copy(data)
+    table = pyarrow.json.read_json(lines, blocks)
     try:
         table.validate()
     except pa.ArrowInvalid:  # while it infers a list's type, Arrow loses the nulls that the list starts with
         types = pyarrow.json.ParseOptions(explicit_schema=table.schema)
-        table = pyarrow.json.read_json(pa.py_buffer(data), blocks, types)
+        table = pyarrow.json.read_json(lines, blocks, types)
     return table
 
 

@@ -4,13 +4,14 @@ import collections
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from torchreduce.io.files import arrow_copy
 from torchreduce.io.limits import block_for
 from torchreduce.io.sheets.cells import is_number
 from torchreduce.io.sheets.layout import Layout, Row, find_layout, is_remark, tidied
@@ -90,9 +91,8 @@ def parse_body(
     is_quoted = b'"' in data
     if is_quoted or delimiter == " ":
         data = data[:start] + _without_padding(data[start:], mark)
-        start = start
     least = block_for(data)
-    table, irregular = _parse(pa.py_buffer(data)[start:], delimiter, width, is_quoted, least)
+    table, irregular = _parse(arrow_copy(data)[start:], delimiter, width, is_quoted, least)
     has_line_breaks = is_quoted and any(
         pc.any(pc.match_substring(cells, "\n")).as_py() for cells in table.columns
     )
@@ -111,7 +111,7 @@ def parse_body(
             notes.append(f"Skipped line {line} as a remark.")
     if overlong:
         trimmed = b"\n".join(overlong.get(line, line) for line in data[start:].splitlines())
-        table = _parse(pa.py_buffer(trimmed), delimiter, width, is_quoted, least)[0]
+        table = _parse(arrow_copy(trimmed), delimiter, width, is_quoted, least)[0]
     if table.num_rows == 0:
         raise ValueError("The file has a header but no data.")
     return table.columns
@@ -131,15 +131,22 @@ def _parse(
         return "skip"
 
     block = min(max(least_block, body.size // pa.cpu_count() + 1), 2**28)  # each costs time for every column
-    table = pyarrow.csv.read_csv(
-        body,
-        pyarrow.csv.ReadOptions(column_names=names, block_size=block),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=is_quoted, invalid_row_handler=set_aside
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), **_AS_IT_STANDS),
-    )
-    return table, irregular
+
+    def parse(handler: Callable[[Any], str] | None) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            body,
+            # Arrow's threads must not hold the handler, for the reason that `arrow_copy` gives.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=handler is None),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=is_quoted, invalid_row_handler=handler
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), **_AS_IT_STANDS),
+        )
+
+    try:
+        return parse(None), []
+    except pa.ArrowInvalid:
+        return parse(set_aside), irregular
 
 
 def _without_padding(body: bytes, mark: bytes) -> bytes:
