@@ -176,7 +176,7 @@ class UMAPSolver(UMAPLayout):
         super().__init__(problem, epochs, umap.min_dist, umap.spread)
         self.umap = umap
         self.targets = as_targets(problem.side["y"]).to(problem.device) if umap.supervised else None
-        start_bytes = 32 if is_spectral(umap.init) else 0  # for each edge: float64 copies of the graph
+        start_bytes = 48 if is_spectral(umap.init) else 0  # for each edge: float64 copies of the graph
         self.search = NeighborSearch(umap, problem, start_bytes + 100 * bool(umap.densmap))
 
     def step(self) -> None:
