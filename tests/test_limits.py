@@ -197,7 +197,7 @@ for model in Preprocess(standardize=True), tr.MetricMDS(max_iter=1, max_pairs=1)
 def test_a_file_larger_than_the_cap_streams(tmp_path):
     rng = np.random.default_rng(0)
     block = (rng.random((10_000, 6)) @ rng.random((6, 1000)) + rng.random((10_000, 1000))).astype(np.float32)
-    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (1_000_000, 1000))  # 4 GB
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (600_000, 1000))  # 2.4 GB
     try:
         for index, start in enumerate(range(0, len(x), len(block))):
             x[start : start + len(block)] = block * (1 + index / 500)

@@ -14,6 +14,8 @@ from torchreduce.data.images import MNISTSample
 from torchreduce.data.modules import table_of
 from torchreduce.report.page.points import Map, Points
 from torchreduce.report.report import Report
+from torchreduce.report.scatter import Scatter
+from torchreduce.report.style import panels, save_figure
 from torchreduce.training.run.checks import _by_iteration
 
 TRICKY = [
@@ -129,3 +131,11 @@ def test_the_page_says_why_a_factor_has_no_permanova(tmp_path):
     words = ["method=metric_mds", "method.metric=gower", "data.metadata=[site]", f"run_dir={tmp_path}/run"]
     run("data=file", f"data.path={tmp_path}/t.csv", *words)
     assert "site has no PERMANOVA" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_points_of_all_panels_are_one_picture_in_a_pdf(tmp_path):
+    drawing, axes = panels(6, 3, (1, 1))
+    for ax in axes:
+        Scatter().draw(ax, np.random.default_rng(0).normal(size=(2100, 2)))
+    save_figure(drawing, tmp_path / "maps.png")
+    assert (tmp_path / "maps.pdf").read_bytes().count(b"/SMask ") == 1

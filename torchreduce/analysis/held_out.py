@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.core.side_inputs import at_rows, those_of_transform
 from torchreduce.inputs.objects import coerce_input
 from torchreduce.inputs.pair_matrices import as_square
 from torchreduce.inputs.tables import as_matrix
@@ -43,7 +44,7 @@ def saw_labels(model: Any, x: Any, side: Mapping[str, Any]) -> bool:
     x = _as_rows(method, stages.before_method(x))
     rows = np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS)
     with muted(UserWarning):
-        z = as_matrix(method.transform(_take(x, rows), **_side_at(method, side, rows, "transform")))
+        z = as_matrix(method.transform(_take(x, rows), **at_rows(those_of_transform(method, side), rows)))
     known = fingerprints(method.tensors.embedding_.float()).to(z.device)
     return bool(torch.isin(fingerprints(z.float()), known).float().mean() > 0.05)
 
@@ -62,18 +63,10 @@ def folds_of(model: Any, x: Any, labels: pd.Series, seed: int, side: Mapping[str
             again.set_params(init=as_matrix(start)[taught])
         parts = [_take(x, some)[:, taught] if is_square else _take(x, some) for some in (taught, held_out)]
         with muted(UserWarning):  # the fit of all the rows has given the same warnings
-            fitted = again.fit_transform(parts[0], **_side_at(method, {"y": labels, **side}, taught, "fit"))
-            maps = fitted, again.transform(parts[1], **_side_at(method, side, held_out, "transform"))
+            fitted = again.fit_transform(parts[0], **at_rows({"y": labels, **side}, taught))
+            maps = fitted, again.transform(parts[1], **at_rows(those_of_transform(method, side), held_out))
         z = np.concatenate([as_matrix(part).cpu().numpy() for part in maps])
         yield Fold(np.r_[taught, held_out], z, np.arange(len(rows)) >= len(taught))
-
-
-def _side_at(method: Any, side: Mapping[str, Any], rows: np.ndarray, call: str) -> dict[str, Any]:
-    return {
-        name: value.iloc[rows].reset_index(drop=True) if hasattr(value, "iloc") else np.asarray(value)[rows]
-        for name, value in side.items()
-        if call == "fit" or method.side_inputs[name].in_transform
-    }
 
 
 def _as_rows(method: Any, x: Any) -> Any:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Diagnostic
+from torchreduce.core.side_inputs import for_transform
 from torchreduce.inputs.tables import check_shape, float_type
 from torchreduce.ops.rows import Rows
 from torchreduce.runtime.devices import CPU
@@ -82,7 +83,7 @@ class ByFormula(Placing):
         if x.ndim != 2:
             check_shape(x.shape)
         model._check_columns(None, x.shape[1])
-        checked = model._side_for_transform(side, None, x.shape[0])
+        checked = for_transform(model, side, None, x.shape[0])
         with torch.autocast(model._home.type, enabled=False):
             return model._map(x.to(model._home, float_type(x.dtype)), **checked)
 

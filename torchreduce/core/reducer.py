@@ -86,8 +86,8 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         cls.__doc__ = cls.__doc__ and with_shared_parameters(cls.__doc__)
         # scikit-learn's guide for developers gives these class attributes for the routing of keywords.
         for call in ("fit", "transform"):
-            names = [name for name, side in cls.side_inputs.items() if call == "fit" or side.in_transform]
-            setattr(cls, f"_{cls.__name__}__metadata_request__{call}", dict.fromkeys(set(names) - {"y"}))
+            names = side_inputs.taken_by(cls, call) - {"y"}
+            setattr(cls, f"_{cls.__name__}__metadata_request__{call}", dict.fromkeys(names))
         super().__init_subclass__(**options)
 
     def __init__(
@@ -249,7 +249,7 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         """The positions of the rows that the model was just fitted on."""
         if hasattr(self.tensors, "embedding_"):
             return self.tensors.embedding_.clone()
-        side = {name: value for name, value in problem.side.items() if self.side_inputs[name].in_transform}
+        side = side_inputs.those_of_transform(self, problem.side)
         with full_precision():
             return self._refuse_non_finite(self._map_all(problem.rows, side), problem)
 
@@ -296,14 +296,8 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         with full_precision(needs_gradient(given)), names_of(given):
             rows = as_rows(self._read(given.whole() if isinstance(given, Rows) else given))
             self._check_columns(None, rows.shape[1])
-            checked = self._side_for_transform(side, index_of(given), len(rows))
+            checked = side_inputs.for_transform(self, side, index_of(given), len(rows))
             return self._refuse_non_finite(self._map_all(rows, checked))
-
-    def _side_for_transform(self, side: dict[str, Any], index: Any, n: int) -> dict[str, Tensor]:
-        if not side and not self.side_inputs:
-            return {}
-        side_inputs.refuse_unknown(self, "transform", side)
-        return side_inputs.for_transform(self, side, index, n)
 
     def _as_output(self, positions: Tensor, given: Any) -> Any:
         wanted = getattr(self, "_output_kind", None) or get_config()["transform_output"]

@@ -38,9 +38,27 @@ def used_inputs(model: Any) -> dict[str, SideInput]:
     return {name: side for name, side in model.side_inputs.items() if side.is_used_by(model)}
 
 
+def taken_by(model: Any, call: str) -> set[str]:
+    """The keywords of "fit" or of "transform". As in scikit-learn, every `fit` takes a `y`."""
+    if call == "fit":
+        return {"y", *model.side_inputs}
+    return {name for name, side in model.side_inputs.items() if side.in_transform}
+
+
+def those_of_transform(model: Any, side: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in side.items() if name in taken_by(model, "transform")}
+
+
+def at_rows(side: Mapping[str, Any], rows: Any) -> dict[str, Any]:
+    """Those rows of each, without their ids."""
+    return {
+        name: value.iloc[rows].reset_index(drop=True) if hasattr(value, "iloc") else np.asarray(value)[rows]
+        for name, value in side.items()
+    }
+
+
 def refuse_unknown(model: Any, call: str, given: Mapping[str, Any]) -> None:
-    known = {name for name, side in model.side_inputs.items() if call == "fit" or side.in_transform}
-    if unknown := sorted(given.keys() - known - ({"y"} if call == "fit" else set())):
+    if unknown := sorted(given.keys() - taken_by(model, call)):
         raise TypeError(f"{type(model).__name__}.{call} takes no {listing(unknown)}.")
 
 
@@ -62,8 +80,9 @@ def add_to_problem(model: Any, given: Mapping[str, Any], problem: Problem) -> No
 
 def for_transform(model: Any, given: Mapping[str, Any], index: pd.Index | None, n: int) -> dict[str, Tensor]:
     """Those that the fit was given, and that `transform` takes too."""
+    refuse_unknown(model, "transform", given)
     checked = {}
-    for name, known in getattr(model, "side_inputs_", {}).items():
+    for name, known in vars(model).get("side_inputs_", {}).items():
         if (side := model.side_inputs[name]).in_transform:
             if given.get(name) is None:
                 raise _absence(model, "transform", name)

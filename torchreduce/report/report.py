@@ -10,7 +10,7 @@ import pandas as pd
 
 from torchreduce.report.page.html import render
 from torchreduce.report.page.points import Points
-from torchreduce.report.style import Figure
+from torchreduce.report.style import Figure, save_figure
 from torchreduce.report.verdict import verdict
 
 MEANINGS = {
@@ -69,9 +69,7 @@ class Report:
         pictures = []
         for name, (figure, caption) in self.figures.items():
             png = folder / "figures" / f"{name}.png"
-            figure.savefig(png, dpi=150, pil_kwargs={"compress_level": 3})
-            figure.set_layout_engine("none")  # it is laid out now
-            figure.savefig(png.with_suffix(".pdf"), dpi=300)
+            save_figure(figure, png)
             if caption:  # the others repeat the page's own maps
                 pictures.append((base64.b64encode(png.read_bytes()).decode(), caption, figure.get_figwidth()))
         (folder / "report.html").write_text(self.html(pictures), encoding="utf-8")

@@ -3,6 +3,7 @@
 import importlib
 import io
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,3 +77,17 @@ def literal(text: Any, longest: int = 40) -> str:
 def as_array(values: Any) -> np.ndarray:
     values = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else coerce_input(values)
     return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+
+
+def save_figure(drawing: Any, png: Path) -> None:
+    """As a PNG, and beside it as a PDF."""
+    drawing.savefig(png, dpi=150, pil_kwargs={"compress_level": 3})
+    drawing.set_layout_engine("none")  # it is laid out now
+    # A PDF keeps a canvas of the whole page for each layer of points, so all the panels share one layer.
+    for ax in drawing.axes:
+        for points in [artist for artist in ax.get_children() if artist.get_rasterized()]:
+            if ax.get_label() != "<colorbar>":
+                ax.patch.set_visible(False)
+                points.remove()
+                drawing.add_artist(points).set_zorder(-1)
+    drawing.savefig(png.with_suffix(".pdf"), dpi=300)

@@ -19,6 +19,7 @@ from torchreduce.analysis.spaces import fitted_space
 from torchreduce.core.chain import Stages
 from torchreduce.core.diagnostics import Keeps, Loadings, Score
 from torchreduce.core.reducer import Reducer, takes_pair_matrix
+from torchreduce.core.side_inputs import at_rows
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.pair_matrices import as_square
@@ -97,8 +98,7 @@ class Findings:
 
     def side(self, rows: Any = slice(None)) -> dict[str, Any]:
         """Those rows of the side inputs that came from the columns of the data."""
-        side = self.run.side_inputs_of(self.method)
-        return {name: frame.iloc[rows].reset_index(drop=True) for name, frame in side.items()}
+        return at_rows(self.run.side_inputs_of(self.method), rows)
 
     def dominant_columns(self) -> list[str]:
         if len(self.z) <= 2 or takes_pair_matrix(self.method):

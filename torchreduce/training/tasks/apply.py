@@ -10,6 +10,7 @@ import torch
 
 from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import takes_pair_matrix
+from torchreduce.core.side_inputs import those_of_transform
 from torchreduce.inputs.tables import listing
 from torchreduce.io.parts import numbered
 from torchreduce.io.table import Table
@@ -41,7 +42,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         )
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
-        side = {name: value for name, value in table.side.items() if method.side_inputs[name].in_transform}
+        side = those_of_transform(method, table.side)
         findings = Findings(run, model, model.transform(table.named(), **side), is_training_data=False)
         run.begin()
         report = run.report(f"{run.data_name}, placed by {wording_of(method).method}")

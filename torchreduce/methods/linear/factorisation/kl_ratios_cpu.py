@@ -95,19 +95,13 @@ def _products(
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = wide_zeros(rows)
     second, third, fourth = min(1, last) * across, min(2, last) * across, min(3, last) * across
     for row in range(count):
-        low = wide_load(rows, row * STRIP)
-        high = wide_load(rows, row * STRIP + WIDE)
-        a = cell(factor, at)
-        b = cell(factor, at + second)
+        low, high = wide_load(rows, row * STRIP), wide_load(rows, row * STRIP + WIDE)
+        a, b = cell(factor, at), cell(factor, at + second)
         c, d = cell(factor, at + third), cell(factor, at + fourth)
-        a0 = a0 + a * low
-        a1 = a1 + a * high
-        b0 = b0 + b * low
-        b1 = b1 + b * high
-        c0 = c0 + c * low
-        c1 = c1 + c * high
-        d0 = d0 + d * low
-        d1 = d1 + d * high
+        a0, a1 = a0 + a * low, a1 + a * high
+        b0, b1 = b0 + b * low, b1 + b * high
+        c0, c1 = c0 + c * low, c1 + c * high
+        d0, d1 = d0 + d * low, d1 + d * high
         at += down
     return a0, a1, b0, b1, c0, c1, d0, d1
 
