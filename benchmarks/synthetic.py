@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
 
@@ -78,3 +79,26 @@ def branching_tree(
         return squareform(shortest_path(tree, directed=False, indices=rows)[:, rows])
 
     return (x + 0.15 * rng.normal(size=(n, p))).astype(np.float32), paths
+
+
+def texts(n: int, words: int = 50_000, topics: int = 400) -> scipy.sparse.csr_array:
+    """TF-IDF of texts of about 50 words, drawn by Zipf's law from the language, a topic and a subtopic."""
+    rng = np.random.default_rng(0)
+    rows = np.arange(n).repeat(10 + rng.poisson(40, n))
+    subtopic = rng.integers(20 * topics, size=n)[rows]
+    source = rng.choice(3, len(rows), p=[0.55, 0.3, 0.15])
+    ranks = (np.choose(source, [words, 2000, 200]) ** rng.random(len(rows))).astype(int) - 1
+    firsts = rng.integers(words, size=21 * topics)
+    offsets = np.choose(source, [0, firsts[subtopic // 20], firsts[topics + subtopic]])
+    counts = scipy.sparse.csr_array((np.ones(len(rows)), (rows, (offsets + 7 * ranks) % words)), (n, words))
+    return scipy.sparse.csr_array(TfidfTransformer().fit_transform(counts), dtype=np.float32)
+
+
+def fingerprints(n: int, bits: int = 2048) -> scipy.sparse.csr_array:
+    """Molecules of a scaffold and four side groups, each of which sets some bits. A few bits are very common."""
+    rng = np.random.default_rng(0)
+    scaffolds, groups = ((bits ** rng.random(shape) ** 0.6).astype(int) for shape in ((n // 40, 24), (3000, 7)))
+    sides = groups[(3000 ** rng.random((n, 4))).astype(int)].reshape(n, -1)
+    columns = np.c_[scaffolds[rng.integers(len(scaffolds), size=n)], sides]
+    cells = np.arange(n).repeat(columns.shape[1]), columns.ravel()
+    return scipy.sparse.csr_array((np.ones(columns.size, np.float32), cells), (n, bits)).sign()

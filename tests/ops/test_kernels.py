@@ -98,9 +98,9 @@ def test_a_faulty_triton_kernel_is_tried_once_and_replaced(fault, monkeypatch):
 
 @pytest.mark.parametrize(("n", "p", "k"), [(2, 1, 1), (129, 3, 128), (700, 11, 15), (2500, 43, 30)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("as_bytes", sorted({False, neighbors_cpu.MULTIPLIES_BYTES}))
-def test_neighbours_are_exact(n, p, k, dtype, as_bytes, device, monkeypatch):
-    monkeypatch.setattr(neighbors_cpu, "MULTIPLIES_BYTES", as_bytes)
+@pytest.mark.parametrize("as_pairs", [False, True])
+def test_neighbours_are_exact(n, p, k, dtype, as_pairs, device, monkeypatch):
+    monkeypatch.setattr(neighbors_cpu, "MULTIPLIES_PAIRS", as_pairs)
     x = (rand(n, p, dtype=dtype) / torch.arange(1, p + 1)).to(device)
     for queries in (None, x[:77] * 1.1):
         found, indices = neighbors.build_index(x, n).search(k, queries=queries)

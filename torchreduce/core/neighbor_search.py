@@ -6,7 +6,8 @@ from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem
 from torchreduce.graph.matching import refuse_other_order, verified
 from torchreduce.graph.neighbor_graph import checked_graph, require_graph_memory
-from torchreduce.graph.search import Neighbors, find_neighbors
+from torchreduce.graph.recall import Neighbors
+from torchreduce.graph.search import find_neighbors
 from torchreduce.graph.unrelated import Limits
 from torchreduce.inputs.ids import ids_in
 from torchreduce.ops.search.duplicates import fingerprints

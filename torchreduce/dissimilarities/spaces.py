@@ -23,9 +23,14 @@ from torchreduce.ops.algebra.units import distance_unit, power_of_two_unit
 from torchreduce.ops.pairs import distances
 from torchreduce.ops.search.index import Index
 from torchreduce.ops.search.neighbors import build_index
+from torchreduce.ops.search.sparse_index import SPARSE_METRICS, build_sparse_index
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
+
+PRESENCE_METRICS = ("jaccard", "czekanowski")
+FEW_QUERIES = 2000
+SPARSE_SHARE = 0.15  # of a dense table's cells. With fewer ones, it is searched as a sparse table
 
 
 class Space(abc.ABC):
@@ -86,6 +91,7 @@ class TableSpace(Space):
     def __init__(self, rows: Tensor, coding: Coding) -> None:
         self.rows = rows
         self.n = len(rows)
+        self.metric = coding.metric
         self.rules = coding.rules(rows)
         self.input_dtype = self.dtype = rows.dtype
         self.is_euclidean = coding.metric in EUCLIDEAN
@@ -115,10 +121,18 @@ class TableSpace(Space):
         return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
 
     def index(self, query_count: int) -> Index:
-        return build_index(self._scaled, query_count) if self.has_coordinates else super().index(query_count)
+        if self.has_coordinates:
+            return build_index(self._scaled, query_count)
+        plain = super().index(query_count)
+        if self.metric in PRESENCE_METRICS and query_count > FEW_QUERIES and self.rows.mean() < SPARSE_SHARE:
+            rows = self.rows.to_sparse_csr()
+            return build_sparse_index(rows.values(), rows, self.metric, torch.sign, plain)
+        return plain
 
     def for_index(self, queries: Tensor) -> Tensor:
-        return self._scale(queries) if self.has_coordinates else queries
+        if not self.has_coordinates:
+            return queries
+        return self._scaled if queries is self.rows else self._scale(queries)
 
     def from_index(self, distances: Tensor) -> Tensor:
         return self._finish(distances)
@@ -240,6 +254,13 @@ class SparseSpace(Space):
                 space = space_of_rows(self.coding.encode(dense_rows(rows, some)), self.coding)
                 result[tile, some] = space.to_rows(asked.to(space.rows.dtype)) * (space.unit / self.unit)
         return result
+
+    def index(self, query_count: int) -> Index:
+        plain, values, metric = super().index(query_count), self.rows.values(), self.coding.metric
+        if metric not in SPARSE_METRICS or values.isnan().any():
+            return plain
+        encode = torch.sign if metric in PRESENCE_METRICS else lambda given: given / self.unit
+        return build_sparse_index(values, self.rows, metric, encode, plain)
 
     def _by_products(self, queries: Tensor, rows: Tensor, squares: Tensor) -> Tensor:
         products = sparse_product(queries.T, rows).T

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.search.affinities import (
     conditional_probabilities,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import row_tiles

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.coding import METRIC_RULES, Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
-from torchreduce.graph.search import Neighbors, find_neighbors
+from torchreduce.graph.recall import Neighbors
+from torchreduce.graph.search import find_neighbors
 from torchreduce.inputs.ids import ids_of
 from torchreduce.inputs.objects import coerce_input, names_of
 from torchreduce.inputs.parameters import DEVICE

@@ -1,30 +1,25 @@
 """The first stage of every graph method: each row's nearest other rows."""
 
-from typing import Any, NamedTuple
+import contextlib
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
-from torchreduce.ops.search.index import Index
+from torchreduce.graph.recall import (
+    AIMED_RECALL,
+    LEAST_RECALL,
+    RECALL_SAMPLE,
+    Neighbors,
+    search_outliers_again,
+)
+from torchreduce.runtime.dispatch import KernelBuildError, warn_of_fallback
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
-LEAST_RECALL = 0.95
-AIMED_RECALL = 0.962
-RECALL_SAMPLE = 384
-FIRST_BAND, COMPARED_NEIGHBORS = 256, 5  # in the exact search for outliers' neighbours
 QUICK_WORK = 2e9  # below this n² (p + 20), an exact search is as quick as planning an approximate one
-
-
-class Neighbors(NamedTuple):
-    """Of this process's share of the rows in `order`, which keeps neighbours near each other in memory."""
-
-    order: Tensor
-    indices: Tensor  # (rows, k), int32, nearest first
-    distances: Tensor  # in the space's unit; infinite where there is no dissimilarity
-    recall: float = 1.0
+WALKED_ROWS_PER_NEIGHBOR = 40  # with 100 more neighbours for its fixed cost. Fewer rows do not repay a walk
 
 
 def find_neighbors(
@@ -34,12 +29,31 @@ def find_neighbors(
 
     The result does not depend on the number of processes.
     """
-    index = space.index(space.n)
     k = min(k, space.n - 1)
+    may_miss = exact is False or (exact is not True and space.n**2 * (space.rows.shape[1] + 20) > QUICK_WORK)
+    found = _by_walk(space, k, shard, seed) if may_miss else None
+    found = found or _by_index(space, k, shard, seed, may_miss and space.has_coordinates)
+    rows = found.order[shard.share(space.n)]
+    return found._replace(distances=_refusing_strays(space.from_index(found.distances), rows))
+
+
+def _by_walk(space: Space, k: int, shard: Shard, seed: int) -> Neighbors | None:
+    if not space.rows.is_cpu or space.n <= WALKED_ROWS_PER_NEIGHBOR * (k + 100):
+        return None
+    try:
+        from torchreduce.graph.walk import source_of, walked_neighbors  # noqa: PLC0415  # it loads numba
+
+        return walked_neighbors(source, k, shard, seed) if (source := source_of(space)) else None
+    except (ImportError, KernelBuildError) as error:
+        warn_of_fallback("CPU", "the walk to each row's neighbours", error)
+        return None
+
+
+def _by_index(space: Space, k: int, shard: Shard, seed: int, may_miss: bool) -> Neighbors:
+    index = space.index(space.n)
     probe_radius = 1.0
     order, share = shard.agreed(index.order), shard.share(space.n)
-    is_large = exact is False or space.n**2 * (space.rows.shape[1] + 20) > QUICK_WORK
-    if exact is not True and is_large and space.has_coordinates:
+    if may_miss:
         places = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(space.n, RECALL_SAMPLE, order.device)
         truth = index.search(k, order[places])
         probe_radius = shard.from_first(index.probe_radius_for(AIMED_RECALL, order[places], *truth))
@@ -50,46 +64,12 @@ def find_neighbors(
             part[wanted] for part in index.search(k, order[blocks], probe_radius=probe_radius)
         )
         found = Neighbors(order, indices, distances)
-        _search_outliers_again(index, found, shard)
-        is_own = (places >= share.start) & (places < share.stop)
-        right = _count_right(distances[places[is_own] - share.start], truth[0][is_own], shard)
-        if (recall := right / truth[0].numel()) >= LEAST_RECALL:
-            return found._replace(distances=space.from_index(distances), recall=recall)
+        search_outliers_again(lambda some: index.search(k, order[some]), found, shard)
+        if (found := found.with_recall(places, truth[0], shard)).recall >= LEAST_RECALL:
+            return found
         probe_radius = min(1.0, 1.3 * probe_radius + 0.01)
     distances, indices = index.search(k, order[share])
-    return Neighbors(order, indices, _refusing_strays(space.from_index(distances), order[share]))
-
-
-def _search_outliers_again(index: Index, found: Neighbors, shard: Shard) -> None:
-    """An outlier's neighbours are all at the edge of its reach, and outliers are too few to show in a sample.
-
-    The rows with the widest neighbourhoods, in themselves or beside those of their neighbours, are searched
-    exactly. Ever larger bands of them follow, until one turns out to have been found well enough.
-    """
-    order, indices, distances, _ = found
-    n, k = (len(order), indices.shape[1])
-    share = shard.share(len(order))
-    radii = shard.gather(distances[:, -1].contiguous(), n)
-    around = radii[order.argsort()][indices[:, :COMPARED_NEIGHBORS]].amin(1)
-    ratios = shard.gather((distances[:, -1] / around).nan_to_num(0), n)
-    ranks = torch.minimum(*(s.argsort(descending=True, stable=True).argsort() for s in (radii, ratios)))
-    done = 0
-    limit = max(FIRST_BAND, n // 400)
-    while done < n:
-        is_in_band = (ranks >= done) & (ranks < limit)
-        own = is_in_band[share].nonzero()[:, 0]
-        rough = distances[own]
-        if len(own):
-            distances[own], indices[own] = index.search(k, order[share][own])
-        if _count_right(rough, distances[own], shard) >= LEAST_RECALL * k * int(is_in_band.sum()):
-            return
-        done = limit
-        limit = 2 * limit
-
-
-def _count_right(found: Tensor, truth: Tensor, shard: Shard) -> int:
-    """By distance, since any of several tied rows is as right as another."""
-    return int(shard.sum((found <= truth[:, -1:] * (1 + 1e-5)).sum()))
+    return Neighbors(order, indices, distances)
 
 
 def nearest_rows(space: Space, k: int, queries: Tensor) -> tuple[Tensor, Tensor]:

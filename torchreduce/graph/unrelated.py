@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import UnrelatedRowsWarning
-from torchreduce.graph.search import Neighbors, nearest_rows
+from torchreduce.graph.recall import Neighbors
+from torchreduce.graph.search import nearest_rows
 from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn

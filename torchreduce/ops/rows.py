@@ -26,6 +26,11 @@ class Rows(abc.ABC):
         """`take` for each. A slow source may read ahead."""
         return map(self.take, selections)
 
+    def holding(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A tensor that has these rows, which may repeat, and the place of each in it."""
+        distinct, places = rows.unique(return_inverse=True)
+        return self.take(distinct), places.to(rows.dtype)
+
     def whole(self) -> Tensor:
         """All the rows at once, for a method that cannot work in tiles."""
         size = 2 * len(self) * self.shape[1] * self.dtype.itemsize
@@ -98,6 +103,9 @@ class TensorRows(Rows):
 
     def take(self, rows: Selection) -> Tensor:
         return take_rows(self.x, rows) if isinstance(rows, slice) else pick_rows(self.x, rows)
+
+    def holding(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.x, rows
 
     def whole(self) -> Tensor:
         return self.x

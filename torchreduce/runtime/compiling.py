@@ -17,6 +17,7 @@ from torchreduce.runtime.dispatch import KernelBuildError
 
 _ROOT = Path(__file__).parents[2]
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _IMPORT = re.compile(r"^from (torchreduce[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -55,7 +56,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**INLINED)(function)
 
 
 def array(tensor: Tensor) -> np.ndarray:

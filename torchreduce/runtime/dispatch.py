@@ -66,16 +66,8 @@ class Operation(Generic[P, R]):
                 return self.cpu_kernel(*args, **kwargs)
             except (ImportError, KernelBuildError) as error:
                 self._has_cpu_kernel = False
-                self._warn_of_fallback("CPU", error)
+                warn_of_fallback("CPU", self.definition.__name__, error)
         return self.definition(*args, **kwargs)
-
-    def _warn_of_fallback(self, kind: str, error: Exception) -> None:
-        warnings.warn(
-            f"The {kind} kernel for {self.definition.__name__} cannot be used, so its slower "
-            f"torch definition runs instead. {type(error).__name__}: {error}",
-            KernelFallbackWarning,
-            stacklevel=5,
-        )
 
     def _suits_cpu_kernel(self, *args: Any, **kwargs: Any) -> bool:
         if isinstance(self.cpu_threshold, int):
@@ -112,13 +104,22 @@ class Operation(Generic[P, R]):
                 slack = 1e-3 * float(wanted.nan_to_num(0, 0, 0).abs().max()) * wanted.is_floating_point()
                 torch.testing.assert_close(found, wanted, rtol=0, atol=slack, equal_nan=True)
         except Exception as error:  # import, compiler, driver and comparison errors share no base
-            self._warn_of_fallback("Triton", error)
+            warn_of_fallback("Triton", self.definition.__name__, error)
             return self.definition
         return kernel
 
     def _import(self, backend: str) -> Callable[P, R]:
         kernels = importlib.import_module(f"{self.definition.__module__}_{backend}")
         return getattr(kernels, self.definition.__name__)
+
+
+def warn_of_fallback(kind: str, name: str, error: Exception) -> None:
+    warnings.warn(
+        f"The {kind} kernel for {name} cannot be used, so slower code runs instead. "
+        f"{type(error).__name__}: {error}",
+        KernelFallbackWarning,
+        stacklevel=5,
+    )
 
 
 def _types_of(argument: Tensor) -> Any:

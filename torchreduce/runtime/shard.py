@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 
@@ -35,6 +36,10 @@ class Shard:
     def each(self, part: Tensor) -> Iterator[Tensor]:
         """Every process's part in turn, so that none need hold them all. Their lengths may differ."""
         yield part
+
+    def joined(self, part: Tensor) -> Tensor:
+        """All the parts of `each` in one tensor."""
+        return part if self.world == 1 else torch.cat(list(self.each(part)))
 
     def sum(self, part: Tensor) -> Tensor:
         return part

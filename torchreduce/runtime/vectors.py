@@ -19,7 +19,7 @@ WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # These two depend on the processor, so they may change a kernel's speed but never its result.
 BROAD = 64 if "+avx512f" in _FEATURES else 16  # six such vectors fill most of the registers
-MULTIPLIES_BYTES = {"+avx512f", "+avx512vnni"} <= set(_FEATURES)
+MULTIPLIES_PAIRS = "+sse2" in _FEATURES  # x86 multiplies two 16-bit integers in the time of one float
 _INDEX = ir.IntType(32)
 
 
@@ -143,30 +143,78 @@ gather_pairs, wide_gather_pairs = _pair_gatherer(LANES), _pair_gatherer(WIDE)
 
 
 @intrinsic
-def add_products(_: Any, sums: Any, vector: Any, scalar: Any) -> Any:
-    """`sums + vector * scalar`. An int32 counts as four bytes, signed in `vector` and unsigned in `scalar`.
-
-    Those need `MULTIPLIES_BYTES`.
-    """
+def add_products(_: Any, sums: Any, vector: Any, other: Any) -> Any:
+    """`sums + vector * other`. An int32 in the two factors counts as a pair of int16."""
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        operands = values[0], _as_vector(context, builder, values[2], scalar, vector), values[1]
+        factors = values[1], _as_vector(context, builder, values[2], other, vector)
         if vector.dtype != types.int32:
-            return _call(builder, "fmuladd", *operands[::-1])
-        register = ir.VectorType(_INDEX, WIDE)
-        instruction = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(register, [register] * 3), "llvm.x86.avx512.vpdpbusd.512"
-        )
-        parts = [
-            builder.call(instruction, [_shuffle(builder, v, v, range(first, first + WIDE)) for v in operands])
-            for first in range(0, vector.lanes, WIDE)
-        ]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-        return parts[0]
+            return _call(builder, "fmuladd", *factors, values[0])
+        count = 2 * vector.lanes
+        halves = (builder.bitcast(factor, ir.VectorType(ir.IntType(16), count)) for factor in factors)
+        products = builder.mul(*(builder.sext(half, ir.VectorType(_INDEX, count)) for half in halves))
+        even, odd = (_shuffle(builder, products, products, range(first, count, 2)) for first in (0, 1))
+        return builder.add(values[0], builder.add(even, odd))
 
-    return vector(sums, vector, scalar), build
+    return vector(sums, vector, other), build
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any, offset: Any) -> Any:
+    """2 · WIDE cells of an int8 array, as the pairs of int16 that `add_products` takes."""
+    vector = Vector(types.int32, WIDE)
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * WIDE) for bits in (8, 16))
+        address = builder.bitcast(_address(context, builder, array, *values), narrow.as_pointer())
+        widened = builder.sext(builder.load(address, align=1), wide)
+        return builder.bitcast(widened, context.get_value_type(vector))
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring a cell into the cache."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        instruction = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(instruction, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, to keep, as data
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
+def tagged(_: Any, vector: Any, tag: Any, mask: Any) -> Any:
+    """Float32 lanes whose lowest bits, those of `mask`, are replaced by `tag`, which sorting then carries."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        whole = Vector(types.int32, vector.lanes)
+        tags, masks = (_as_vector(context, builder, value, types.intp, whole) for value in values[1:])
+        kept = builder.and_(builder.bitcast(values[0], tags.type), builder.not_(masks))
+        return builder.bitcast(builder.or_(kept, tags), values[0].type)
+
+    return vector(vector, types.intp, types.intp), build
+
+
+@intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    """Of a float32. For those that are not negative, the integers are in the same order."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.sext(builder.bitcast(values[0], _INDEX), ir.IntType(64))
+
+    return types.int64(types.float32), build
+
+
+@intrinsic
+def from_bits(_: Any, bits: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.bitcast(builder.trunc(values[0], _INDEX), ir.FloatType())
+
+    return types.float32(types.int64), build
 
 
 @intrinsic
@@ -228,9 +276,10 @@ def total(_: Any, vector: Any) -> Any:
 
     def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
         sums = values[0]
+        add = builder.add if vector.dtype == types.int32 else builder.fadd
         while half := sums.type.count // 2:
             low = _shuffle(builder, sums, sums, range(half))
-            sums = builder.fadd(low, _shuffle(builder, sums, sums, range(half, 2 * half)))
+            sums = add(low, _shuffle(builder, sums, sums, range(half, 2 * half)))
         return builder.extract_element(sums, _INDEX(0))
 
     return vector.dtype(vector), build

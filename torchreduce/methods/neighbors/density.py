@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import CLIP

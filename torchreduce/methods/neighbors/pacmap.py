@@ -13,7 +13,8 @@ from torchreduce.core.placing_among import AmongNeighbors
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.search import Neighbors, with_far_gaps
+from torchreduce.graph.recall import Neighbors
+from torchreduce.graph.search import with_far_gaps
 from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors
 from torchreduce.methods.neighbors.starts import (

@@ -12,7 +12,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities, whole_graph
 from torchreduce.graph.pieces import pieces_of
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred

@@ -13,7 +13,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities
 from torchreduce.graph.diffusion import rescaled, walk_modes
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import FROM_0_TO_1, Rule, at_least, integer
 from torchreduce.inputs.tables import like_input
 from torchreduce.methods.spectral.laplacian import LEAST_EIGENVALUE

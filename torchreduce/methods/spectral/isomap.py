@@ -10,7 +10,7 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Score, Spectrum
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, symmetric
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import AUTO, Rule, integer
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded

@@ -11,7 +11,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import Affinities, fuzzy_affinities, symmetric
 from torchreduce.graph.diffusion import walk_modes
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import Rule, integer, one_of
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
 from torchreduce.ops.algebra.multigrid import Graph

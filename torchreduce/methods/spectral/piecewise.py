@@ -18,7 +18,7 @@ from torchreduce.core.solver import DirectSolver, Fitted, Problem, Solver
 from torchreduce.exceptions import DisconnectedGraphWarning
 from torchreduce.graph.affinities import Affinities
 from torchreduce.graph.pieces import pieces_of, side_by_side
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.neighbors.starts import rough_start
 from torchreduce.ops.algebra.multigrid import Graph

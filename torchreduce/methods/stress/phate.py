@@ -14,7 +14,7 @@ from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.exceptions import RankWarning
 from torchreduce.graph.affinities import Affinities, symmetric
 from torchreduce.graph.diffusion import as_chances, through_landmarks
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import AUTO, POSITIVE, Rule, integer
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer
 from torchreduce.methods.stress.metric import MetricMDS

@@ -11,4 +11,10 @@ def power_of_two_unit(magnitude: Tensor) -> Tensor:
 
 def distance_unit(x: Tensor) -> float:
     """The power of two just above the widest range of a column."""
-    return float(power_of_two_unit((x.amax(0).double() - x.amin(0).double()).max()))
+    ends = x
+    if x.is_contiguous() and (fold := 1024 // x.shape[1]) and len(x) > 4 * fold:
+        # torch is slow down narrow columns, so it is given many rows side by side.
+        whole = len(x) // fold * fold
+        folded = x[:whole].view(-1, fold * x.shape[1])
+        ends = torch.cat([folded.amin(0).view(fold, -1), folded.amax(0).view(fold, -1), x[whole:]])
+    return float(power_of_two_unit((ends.amax(0).double() - ends.amin(0).double()).max()))

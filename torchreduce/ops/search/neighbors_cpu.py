@@ -11,9 +11,9 @@ from torchreduce.ops.search.partition import PartitionedIndex
 from torchreduce.ops.search.scan_cpu import pack_parts, scan_parts, squares_to_centres
 from torchreduce.runtime.compiling import array
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import BROAD, MULTIPLIES_BYTES, WIDE
+from torchreduce.runtime.vectors import BROAD, MULTIPLIES_PAIRS, WIDE
 
-BYTE_WIDTHS = range(32, 2**16)  # where products of bytes are quicker, and their sums fit
+PAIR_WIDTHS = range(24, 2**16)  # where products of 16-bit integers are quicker, and close enough
 BLOCK = 384  # queries that share each part while it is in cache
 
 
@@ -32,11 +32,10 @@ class ScanIndex(PartitionedIndex):
         members = np.full((starts[-1], BROAD), -1, np.int32)
         gaps = BROAD * starts[:-1] - array(self.sizes.cumsum(0) - self.sizes)
         members.flat[np.arange(len(x)) + gaps.repeat(array(self.sizes))] = array(self.order)
-        as_bytes = MULTIPLIES_BYTES and x.shape[1] in BYTE_WIDTHS
-        lines, kind = (-(-x.shape[1] // 4), np.int32) if as_bytes else (x.shape[1], np.float32)
-        panels: np.ndarray = np.empty((len(members), 1 + lines, BROAD), kind)
-        norms, steps = np.empty((2, *members.shape), np.float32)
-        packed = members, panels, norms, steps, np.empty(len(members), np.float32)
+        as_pairs = MULTIPLIES_PAIRS and x.shape[1] in PAIR_WIDTHS
+        lines, kind = (-(-x.shape[1] // 2), np.int32) if as_pairs else (x.shape[1], np.float32)
+        panels: np.ndarray = np.empty((len(members), lines, BROAD), kind)
+        packed = members, panels, *np.empty((2, *members.shape), np.float32)
         part_of_panel = np.arange(len(self.centres)).repeat(np.diff(starts))
         rows, centres = array(self.x), array(self.centres)
         in_parallel(pack_parts, len(members), x.numel(), rows, centres, part_of_panel, packed)

@@ -10,22 +10,22 @@ from torchreduce.runtime.compiling import inline, kernel
 from torchreduce.runtime.vectors import (
     BROAD,
     WIDE,
-    absolute,
     add_products,
     as_floats,
     broad_load,
+    broad_zeros,
     cell,
     lane,
     lanes_at_most,
     lowest_bit,
-    maximum,
     store,
     wide_load,
     wide_zeros,
 )
 
 GROUP = 6  # queries that are compared with a panel at once
-UNSIGNED = 128  # what is added to the bytes of a query
+CODE_LENGTH = 32_000  # of an offset in 16-bit integers, so that the product of two fits in 32 bits
+LEAST_SQUARE = 1e-30
 ASSIGNMENT_ERROR = 1e-4  # a row may be this much, in squares, nearer to another centre than to its own
 
 
@@ -46,12 +46,8 @@ def squares_to_centres(asked: np.ndarray, rows: np.ndarray, panels: np.ndarray, 
                 p, q = centres - cell(asked, at[0] + axis), centres - cell(asked, at[1] + axis)
                 r, s = centres - cell(asked, at[2] + axis), centres - cell(asked, at[3] + axis)
                 t, u = centres - cell(asked, at[4] + axis), centres - cell(asked, at[5] + axis)
-                a = a + p * p
-                b = b + q * q
-                c = c + r * r
-                d = d + s * s
-                e = e + t * t
-                f = f + u * u
+                a, b, c = a + p * p, b + q * q, c + r * r
+                d, e, f = d + s * s, e + t * t, f + u * u
             for member, sums in enumerate((a, b, c, d, e, f)):
                 store(squares, min(first + member, last) * across + panel * WIDE, sums)
 
@@ -72,60 +68,52 @@ def _six(rows: np.ndarray, first: int, last: int, width: int) -> Any:
 def pack_parts(
     start: int, stop: int, x: np.ndarray, centres: np.ndarray, part_of_panel: np.ndarray, packed: Any
 ) -> None:
-    """Each row as its offset from its centre. Padding has a norm of NaN, which passes no test.
-
-    A panel's first line is where its sums of products begin.
-    """
-    members, panels, norms, steps, errors = packed
-    offset, code = _buffers(x.shape[1], panels)
+    """Each row as its offset from its centre. Padding has a norm of NaN, which passes no test."""
+    members, panels, norms, steps = packed
+    code = np.zeros(panels.shape[1], panels.dtype)
     for panel in range(start, stop):
         part = part_of_panel[panel]
-        errors[panel] = 0
         for slot in range(BROAD):
             row = members[panel, slot]
             size = square_between(x, max(row, 0), centres, part)
-            step, error = _encode(x[max(row, 0)], centres[part], size, offset, code[0], 0)
             norms[panel, slot] = size if row >= 0 else np.nan
-            steps[panel, slot] = step
-            errors[panel] = max(errors[panel], error if row >= 0 else 0)
-            panels[panel, 0, slot] = -UNSIGNED * code[0].view(np.int8).sum() if _holds_bytes(code) else 0
-            for line in range(code.shape[1]):
-                panels[panel, 1 + line, slot] = code[0, line]
+            steps[panel, slot] = _encode(x[max(row, 0)], centres[part], size, code)
+            for line in range(len(code)):
+                panels[panel, line, slot] = code[line]
 
 
 @inline
-def _holds_bytes(code: np.ndarray) -> bool:
+def holds_pairs(code: np.ndarray) -> bool:
     return isinstance(cell(code, 0), np.int32)
 
 
 @inline
-def _buffers(width: int, panels: np.ndarray) -> Any:
-    return np.zeros(width + WIDE, np.float32), np.zeros((GROUP, panels.shape[1] - 1), panels.dtype)
+def _encode(row: np.ndarray, centre: np.ndarray, size: float, code: np.ndarray) -> Any:
+    """Put `row - centre`, whose squared length is `size`, in `code`. Gives the code's unit."""
+    if not holds_pairs(code):
+        for axis in range(len(row)):
+            code[axis] = row[axis] - centre[axis]
+        return np.float32(1)
+    scale = np.float32(CODE_LENGTH / math.sqrt(max(size, LEAST_SQUARE)))
+    halves = code.view(np.int16)
+    for axis in range(len(row)):
+        halves[axis] = np.int32(np.float32(row[axis] - centre[axis]) * scale)
+    return np.float32(1) / scale
 
 
 @inline
-def _encode(
-    row: np.ndarray, centre: np.ndarray, size: float, offset: np.ndarray, code: np.ndarray, shift: int
-) -> Any:
-    """Put `row - centre` in `code`. Returns the unit, and a bound on the error as a share of the length."""
-    if not _holds_bytes(code):
-        for axis in range(len(row)):
-            code[axis] = row[axis] - centre[axis]
-        return np.float32(1), np.float32(0)
-    for axis in range(len(row)):
-        offset[axis] = row[axis] - centre[axis]
-    sizes = wide_zeros(offset)
-    largest = np.float32(1e-30)
-    for axis in range(0, len(row), WIDE):
-        sizes = maximum(sizes, absolute(wide_load(offset, axis)))
-    for place in range(WIDE):
-        largest = max(largest, lane(sizes, place))
-    scale = np.float32(127) / largest
-    middle = np.float32(UNSIGNED + 0.5)
-    small = code.view(np.uint8)
-    for axis in range(len(row)):
-        small[axis] = np.int32(offset[axis] * scale + middle) - (UNSIGNED - shift)
-    return np.float32(1) / scale, np.float32(0.501 * math.sqrt(len(row) / (size + 1e-36)) / scale)
+def six_products(panels: np.ndarray, first: int, codes: np.ndarray, top: int, depth: int) -> Any:
+    """Of the panel that starts at the cell `first`, with each of the six rows of `codes` from `top` on."""
+    a = b = c = d = e = f = broad_zeros(panels)
+    for line in range(depth):
+        column, at = broad_load(panels, first + line * BROAD), top * depth + line
+        a = add_products(a, column, cell(codes, at))
+        b = add_products(b, column, cell(codes, at + depth))
+        c = add_products(c, column, cell(codes, at + 2 * depth))
+        d = add_products(d, column, cell(codes, at + 3 * depth))
+        e = add_products(e, column, cell(codes, at + 4 * depth))
+        f = add_products(f, column, cell(codes, at + 5 * depth))
+    return a, b, c, d, e, f
 
 
 @kernel
@@ -151,10 +139,13 @@ def scan_parts(
     m = len(rows)
     width = asked.shape[1]
     active = np.empty(m + 1, np.int64)
-    offset, codes = _buffers(width, index[4][1])
-    found, facts = np.empty((GROUP, BROAD), codes.dtype), np.empty((GROUP, 3), np.float32)
-    # Rounding errors nearly cancel, so an approximate search need not allow for their worst case.
-    caution = np.float32(1 if probe_radius >= 1 else min(1, 3 / math.sqrt(width)))
+    panels = index[4][1]
+    codes, found = np.zeros((GROUP, panels.shape[1]), panels.dtype), np.empty((GROUP, BROAD), panels.dtype)
+    facts = np.empty((GROUP, 2), np.float32)  # each query's squared offset, and its code's unit
+    # The most that rounding can change a square, as a share of the two squared offsets.
+    slack = np.float32(
+        2e-7 * (8 + math.sqrt(width)) + holds_pairs(codes) * 2 * math.sqrt(width) / CODE_LENGTH
+    )
     floors, radii = np.empty(m), np.empty(m)
     for turn in range(len(visits)):
         part = visits[turn]
@@ -171,10 +162,8 @@ def scan_parts(
             group = active[first : min(first + GROUP, count)]
             for member in range(len(group)):
                 facts[member, 0] = size = to_centres[group[member], part]
-                facts[member, 1], facts[member, 2] = _encode(
-                    asked[rows[group[member]]], centres[part], size, offset, codes[member], UNSIGNED
-                )
-            _scan(asked, rows, skip_self, group, part, index, caution, codes, facts, found, squares, indices)
+                facts[member, 1] = _encode(asked[rows[group[member]]], centres[part], size, codes[member])
+            _scan(asked, rows, skip_self, group, part, index, slack, codes, facts, found, squares, indices)
             for query in group:
                 home = to_centres[query, cell_ids[query]]
                 worst = squares[query, 0]
@@ -195,7 +184,7 @@ def _scan(
     group: np.ndarray,
     part: int,
     index: Any,
-    caution: float,
+    slack: float,
     codes: np.ndarray,
     facts: np.ndarray,
     found: np.ndarray,
@@ -203,28 +192,16 @@ def _scan(
     indices: np.ndarray,
 ) -> None:
     """Products rule out nearly all rows. The rest are measured from differences."""
-    x, _, _, starts, (members, panels, norms, steps, errors) = index
+    x, _, _, starts, (members, panels, norms, steps) = index
     depth, k = codes.shape[1], squares.shape[1]
-    rounding = np.float32(2e-7 * (8 + math.sqrt(asked.shape[1])))
     for panel in range(starts[part], starts[part + 1]):
-        first = panel * (depth + 1) * BROAD
-        a = b = c = d = e = f = broad_load(panels, first)
-        for line in range(depth):
-            column = broad_load(panels, first + (line + 1) * BROAD)
-            a = add_products(a, column, cell(codes, line))
-            b = add_products(b, column, cell(codes, depth + line))
-            c = add_products(c, column, cell(codes, 2 * depth + line))
-            d = add_products(d, column, cell(codes, 3 * depth + line))
-            e = add_products(e, column, cell(codes, 4 * depth + line))
-            f = add_products(f, column, cell(codes, 5 * depth + line))
+        a, b, c, d, e, f = six_products(panels, panel * depth * BROAD, codes, 0, depth)
         store(found, 0, a), store(found, BROAD, b), store(found, 2 * BROAD, c)
         store(found, 3 * BROAD, d), store(found, 4 * BROAD, e), store(found, 5 * BROAD, f)
         for member in range(len(group)):
             query = group[member]
-            size = facts[member, 0]
+            size = facts[member, 0] - np.float32(4 * LEAST_SQUARE)
             step = facts[member, 1]
-            error = facts[member, 2]
-            slack = rounding + caution * (error + cell(errors, panel) * (np.float32(1) + error))
             products = as_floats(broad_load(found, member * BROAD)) * broad_load(steps, panel * BROAD)
             at_least = (broad_load(norms, panel * BROAD) + size) * (1 - slack) - 2 * step * products
             near = lanes_at_most(at_least, cell(squares, query * k))

@@ -5,7 +5,7 @@ import time
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Problem
 from torchreduce.graph.neighbor_graph import neighbors_by_row
-from torchreduce.graph.search import Neighbors
+from torchreduce.graph.recall import Neighbors
 from torchreduce.runtime.precision import full_precision
 
 
