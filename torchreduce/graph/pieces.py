@@ -10,17 +10,22 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities
-from torchreduce.ops.algebra.multigrid import Graph
+from torchreduce.ops.algebra.coarsening import Graph
 
 GAP = 0.25  # between two pieces, as a share of the usual piece's width
 
 
 def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, Graph]]:
-    """The rows and the float64 graph of each piece, largest first. An edge below `weakest` joins nothing."""
+    """The rows and the graph of each piece, largest first. An edge below `weakest` joins nothing."""
     order = affinities.order.cpu().numpy()
     starts, columns, values = (t.cpu().numpy() for t in affinities.weights)
-    graph = scipy.sparse.csr_array((values.astype(float), columns, starts), (len(order),) * 2)
-    count, piece = connected_components(graph >= weakest if weakest else graph, connection="strong")
+    starts = starts.astype(np.int32 if len(columns) < 2**31 else np.int64)  # or SciPy would widen the columns
+    graph = scipy.sparse.csr_array((values, columns, starts), (len(order),) * 2)
+    rows = starts.searchsorted(weak := np.flatnonzero(values < weakest), "right") - 1
+    targets = columns.copy()
+    targets[weak] = rows  # a loop joins nothing
+    links = scipy.sparse.csr_array((np.broadcast_to(1.0, len(values)), targets, starts), graph.shape)
+    count, piece = connected_components(links, connection="strong")
     if count == 1:
         yield order, graph
         return

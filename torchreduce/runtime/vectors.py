@@ -199,32 +199,24 @@ def tagged(_: Any, vector: Any, tag: Any, mask: Any) -> Any:
     return vector(vector, types.intp, types.intp), build
 
 
-@intrinsic
-def bits_of(_: Any, value: Any) -> Any:
-    """Of a float32. For those that are not negative, the integers are in the same order."""
+def _conversion(instruction: str, dtype: Any) -> Any:
+    @intrinsic
+    def convert(_: Any, value: Any) -> Any:
+        result = Vector(dtype, value.lanes) if isinstance(value, Vector) else dtype
 
-    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.sext(builder.bitcast(values[0], _INDEX), ir.IntType(64))
+        def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            if value == result:
+                return values[0]
+            return getattr(builder, instruction)(values[0], context.get_value_type(result))
 
-    return types.int64(types.float32), build
+        return result(value), build
 
-
-@intrinsic
-def from_bits(_: Any, bits: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.bitcast(builder.trunc(values[0], _INDEX), ir.FloatType())
-
-    return types.float32(types.int64), build
+    return convert
 
 
-@intrinsic
-def as_floats(_: Any, vector: Any) -> Any:
-    floats = Vector(types.float32, vector.lanes)
-
-    def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return values[0] if vector == floats else builder.sitofp(values[0], context.get_value_type(floats))
-
-    return floats(vector), build
+# Between float32 and int32, for scalars or vectors. The bits of positive floats are in the floats' order.
+bits_of, from_bits = _conversion("bitcast", types.int32), _conversion("bitcast", types.float32)
+as_integers, as_floats = _conversion("fptosi", types.int32), _conversion("sitofp", types.float32)
 
 
 @intrinsic

@@ -26,6 +26,7 @@ from torchreduce.methods.neighbors.starts import (
 )
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.sampled_forces import LOCALMAP_FORCE, PACMAP_FORCE, Epoch
+from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
 EXTRA_CANDIDATES = 50
@@ -126,9 +127,7 @@ class PaCMAPSolver(SampledLayout):
             return self._begin()
         if self.iteration == PHASES[1]:  # the mid-near pairs have done their work
             edges = SparseRows(*self.edges)
-            is_near = edges.values > 0
-            starts = torch.nn.functional.pad(is_near.cumsum(0), (1, 0))[edges.starts]
-            self.edges = [starts, edges.columns[is_near], edges.values[is_near]]
+            self.edges = list(edges_within(edges.values, edges, 0, torch.inf))
         super().step()
 
     def epoch(self, salt: int) -> Epoch:
@@ -194,6 +193,8 @@ class PaCMAPSolver(SampledLayout):
 
 def _side_by_side(first: SparseRows, second: SparseRows) -> SparseRows:
     """Each row's entries from both. A pair that is in both stays two entries."""
-    order = torch.cat([first.rows(), second.rows()]).argsort(stable=True)
-    columns, values = (torch.cat(parts)[order] for parts in zip(first[1:], second[1:], strict=True))
+    columns, values = (part.new_empty(len(first.values) + len(second.values)) for part in first[1:])
+    for own, before in ((first, second.starts[:-1]), (second, first.starts[1:])):
+        places = before.repeat_interleave(own.starts.diff()) + torch.arange(len(own.values), device=before.device)
+        columns[places], values[places] = own.columns, own.values
     return SparseRows(first.starts + second.starts, columns, values)

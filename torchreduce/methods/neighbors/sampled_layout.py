@@ -22,6 +22,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import row_tiles
 
 EPOCHS_PER_STEP = 10
+POOL = 2**14
 
 
 class SampledLayout(GraphLayout):
@@ -56,20 +57,20 @@ class SampledLayout(GraphLayout):
 
     def step(self) -> None:
         edges = SparseRows(*self.edges)
-        repulsion = self._repulsion
+        repulsion = self.repulsion()
         for _ in range(min(EPOCHS_PER_STEP, self.epochs - self.iteration)):
             epoch = self.epoch(self._salts[self.iteration])
             count = self.iteration + 1
             epoch = epoch._replace(
                 rate=epoch.rate * math.sqrt(1 - epoch.memory**count) / (1 - epoch.momentum**count)
             )
-            shuffled = transposed_rows(self.y, self._shuffle)
+            shuffled = transposed_rows(self.y, self._negative_pool())
             moved, self.moments = sampled_step(
                 self.y, shuffled, self.own.start, edges, repulsion, self.extra_gradient(), self.moments, epoch
             )
             self.y = self.shard.gather(moved, self.n)
             self.iteration = count
-        self.done = self.iteration == self.epochs
+        self.done = self.iteration >= self.epochs
 
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration}
@@ -88,14 +89,15 @@ class SampledLayout(GraphLayout):
         super().load_state_dict(state)
         self.moments = self.moments[self.own].contiguous()
 
-    @functools.cached_property
-    def _repulsion(self) -> Tensor:
-        return self.repulsion()
+    def _negative_pool(self) -> Tensor:
+        """The points that this epoch's negative samples come from. They are few enough to stay in the cache."""
+        first = self.iteration * POOL % self.n if self.n > POOL else 0
+        return self._shuffle[first : first + min(self.n, POOL) + RUN]
 
     @functools.cached_property
     def _shuffle(self) -> Tensor:
         order = RandomStream(self.problem.seed, Purpose.LAYOUT_NEGATIVES).subset(self.n, self.n, self.device)
-        return order[torch.arange(self.n + RUN, device=self.device) % self.n]
+        return order[torch.arange(self.n + POOL + RUN, device=self.device) % self.n]
 
     @functools.cached_property
     def _salts(self) -> list[int]:

@@ -16,7 +16,7 @@ from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.graph_spectrum import lowest_modes
+from torchreduce.ops.algebra.graph_spectrum import rough_modes
 from torchreduce.ops.algebra.matrices import column_medians
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.pairs.distances import euclidean
@@ -25,7 +25,6 @@ from torchreduce.runtime.shard import ALONE, Shard
 
 START_NEIGHBORS = 14
 MOST_MODES = 10
-MODE_TOLERANCE = 1e-2
 SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
 WEAKEST_EDGE = 1e-4  # the two sides of a weaker edge would each shrink to a dot
 CLASSICAL_SHARE = 0.3  # of the start. It parts the rows that the eigenvectors put on one spot
@@ -111,7 +110,7 @@ def _unwound(affinities: Affinities, classical: Tensor, seed: int) -> Tensor:
     for rows, (_, graph), centre, most_spread in zip(members, pieces, centres, room, strict=True):
         offsets = classical[rows] - centre
         spread = offsets.square().mean().sqrt()
-        modes = lowest_modes(graph, k, seed, classical.device, MODE_TOLERANCE)[1]
+        modes = rough_modes(graph, k, seed, classical.device)
         modes = torch.cat([scaled(mode[:, None], 1.0, seed, MODE_GRAIN) for mode in modes.T], 1).double()
         modes -= modes.mean(0)
         left, _, right = torch.linalg.svd(modes.T @ offsets[:, :k])

@@ -16,6 +16,7 @@ from torchreduce.ops.algebra.matrices import SparseRows, column_medians
 from torchreduce.ops.layout.forces import attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.repulsion_plan import Plan, plan_repulsion
+from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
@@ -23,7 +24,9 @@ START_SPREAD = 1e-4
 MOMENTUM = 0.8
 LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
-GRID_LOAD = 0.7  # the grid's usual cost, relative to all the attraction
+# An edge is weak below this share of the mean. The pull of the weak edges is found only so often in a step.
+WEAK_SHARE, WEAK_ITERATIONS = 0.4, 5
+GRID_LOAD = 1.0  # the grid's usual cost, relative to all the attraction
 FEWEST_GRID_ROWS = 5000
 
 
@@ -70,7 +73,8 @@ class TSNELayout(GraphLayout):
         schedule = self.schedule
         plan = plan_repulsion(self.y)
         active = None if self.active_axes.all() else self.active_axes
-        iterate = functools.partial(self._iterate, plan, SparseRows(*self.edges), active)
+        strong, weak = self._split_edges
+        iterate = functools.partial(self._iterate, plan, strong, active)
         if self.y.is_cuda and self.shard.world == 1:
             iterate = functools.partial(self.replay, iterate, key=plan.grid_shape)
         elif self.shard.world == 1:  # on a small map, autograd's records would take much of the time
@@ -78,6 +82,8 @@ class TSNELayout(GraphLayout):
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             if self.iteration == schedule.early_iter:
                 self._release()
+            if self.iteration % WEAK_ITERATIONS == 0 and len(weak.values):
+                self._weak_pull.copy_(attraction(self.y[self.own], self.y, weak))
             iterate(schedule.early_exaggeration if self.iteration < schedule.early_iter else 1)
             self.iteration += 1
         self.y = self.shard.agreed(self.y)  # or the copies would drift, and choose different plans
@@ -92,7 +98,7 @@ class TSNELayout(GraphLayout):
         n = self.n
         rate = self.schedule.learning_rate
         rate = n / exaggeration if rate == "auto" else rate
-        move = attraction(y[self.own], y, p).mul_(-rate * exaggeration)
+        move = attraction(y[self.own], y, p).add_(self._weak_pull).mul_(-rate * exaggeration)
         if shard.world > 1:
             move = pad(move, (0, 0, self.own.start, n - self.own.stop))
         if shard.rank == 0 or not plan.grid_shape:
@@ -101,6 +107,18 @@ class TSNELayout(GraphLayout):
             move[sharers.share(n)].addcdiv_(force, self._normaliser(potential, sharers), value=rate)
         move = shard.sum(move if active is None else move.mul_(active))
         momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
+
+    @functools.cached_property
+    def _split_edges(self) -> tuple[SparseRows, SparseRows]:
+        """The strong and the weak. Most edges are weak, and together they hold little of P."""
+        edges = SparseRows(*self.edges)
+        count = self.shard.sum(edges.starts[-1].clone())
+        limit = WEAK_SHARE / max(1, int(count)) if self.n >= FEWEST_GRID_ROWS else 0
+        return edges_within(edges.values, edges, limit, math.inf), edges_within(edges.values, edges, 0, limit)
+
+    @functools.cached_property
+    def _weak_pull(self) -> Tensor:
+        return torch.zeros_like(self.y[self.own])
 
     def _keep_in_range(self) -> None:
         """Exaggeration shrinks a map without clusters until rounding is all that is left of it.

@@ -1,23 +1,27 @@
 """UMAP's last stage: the settings of each epoch."""
 
+import functools
+
 from torch import Tensor
 
 from torchreduce.core.solver import Problem
 from torchreduce.graph.affinities import Affinities
 from torchreduce.graph.closeness import REPULSION, fit_curve
-from torchreduce.methods.neighbors.sampled_layout import SampledLayout
+from torchreduce.methods.neighbors.sampled_layout import EPOCHS_PER_STEP, SampledLayout
 from torchreduce.methods.neighbors.starts import scaled, spectral_start
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import UMAP_FORCE, Epoch
 
-RUNS = 2  # of negative samples, for each point and epoch
-# About the size of the finished map. From a wider start, or by longer steps, a sheet tears as it settles.
+# About the size of the gathered map. From a wider start, or by longer steps, a sheet tears as it settles.
 START_DEVIATION = 4.0
 FIRST_RATE = 0.6
+# Once the steps are too short to tear anything, the map is enlarged, which gives each point room to find its
+# nearest neighbours. A stronger repulsion keeps it at that size.
+GATHERING_SHARE, ENLARGEMENT, LATE_REPULSION = 0.7, 1.55, 2.0
 
 
 def usual_epochs(n: int) -> int:
-    return 200 if n <= 10_000 else 160
+    return 130 if n <= 10_000 else 100
 
 
 class UMAPLayout(SampledLayout):
@@ -37,10 +41,28 @@ class UMAPLayout(SampledLayout):
         start = scaled(start[affinities.order], deviation, seed)
         self.begin(affinities, start)
 
+    def step(self) -> None:
+        if self.iteration == self._first_late_epoch:
+            self.y = self.y * ENLARGEMENT
+        super().step()
+
     def epoch(self, salt: int) -> Epoch:
-        rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 1.5
-        return Epoch(UMAP_FORCE, self.a, self.b, RUNS, salt, rate, momentum=0.7, memory=0.9)
+        rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 2
+        return Epoch(UMAP_FORCE, self.a, self.b, 1 + self._is_late, salt, rate, momentum=0.7, memory=0.99)
 
     def repulsion(self) -> Tensor:
+        return self._degrees * (REPULSION * (LATE_REPULSION if self._is_late else 1))
+
+    @property
+    def _first_late_epoch(self) -> int:
+        """At the start of a step."""
+        return EPOCHS_PER_STEP * max(1, round(GATHERING_SHARE * self.epochs / EPOCHS_PER_STEP))
+
+    @property
+    def _is_late(self) -> bool:
+        return self.iteration >= self._first_late_epoch
+
+    @functools.cached_property
+    def _degrees(self) -> Tensor:
         starts, _, weights = self.edges
-        return REPULSION * sums_between(weights, starts).float()
+        return sums_between(weights, starts).float()

@@ -18,7 +18,7 @@ from torchreduce.inputs.rules import FROM_0_TO_1, Rule, at_least, integer
 from torchreduce.inputs.tables import like_input
 from torchreduce.methods.spectral.laplacian import LEAST_EIGENVALUE
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
-from torchreduce.ops.algebra.multigrid import Graph
+from torchreduce.ops.algebra.coarsening import Graph
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.shard import ALONE
 

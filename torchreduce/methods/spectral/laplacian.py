@@ -14,7 +14,7 @@ from torchreduce.graph.diffusion import walk_modes
 from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import Rule, integer, one_of
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
-from torchreduce.ops.algebra.multigrid import Graph
+from torchreduce.ops.algebra.coarsening import Graph
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.shard import ALONE
 

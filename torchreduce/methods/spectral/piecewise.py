@@ -21,7 +21,7 @@ from torchreduce.graph.pieces import pieces_of, side_by_side
 from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
 from torchreduce.methods.neighbors.starts import rough_start
-from torchreduce.ops.algebra.multigrid import Graph
+from torchreduce.ops.algebra.coarsening import Graph
 from torchreduce.runtime.warning import warn
 
 # The search is exact up to this value of n² (p + 20), since a missed neighbour harms these maps most.
@@ -90,7 +90,7 @@ class PiecewiseReducer(PairwiseReducer):
         rows, pieces = [], []
         for own, graph in pieces_of(self._edges(found), self.weakest_edge):
             rows.append(own)
-            pieces.append(self._fit_piece(graph, min(k, len(own) - 1), problem))
+            pieces.append(self._fit_piece(graph.astype(float), min(k, len(own) - 1), problem))
         places = torch.from_numpy(np.concatenate(rows).argsort()).to(problem.device)
         places = places[first_duplicates(problem)]
         sizes = places.new_tensor(list(map(len, rows)))

@@ -18,7 +18,7 @@ from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import AUTO, POSITIVE, Rule, integer
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer
 from torchreduce.methods.stress.metric import MetricMDS
-from torchreduce.ops.algebra.multigrid import Graph
+from torchreduce.ops.algebra.coarsening import Graph
 from torchreduce.ops.algebra.products import product
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.interrupts import interruptible

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from torchreduce.exceptions import ConvergenceWarning
 from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
-from torchreduce.ops.algebra.multigrid import Graph, Multigrid
+from torchreduce.ops.algebra.coarsening import Graph, coarsened, row_totals
+from torchreduce.ops.algebra.multigrid import DAMPING, Multigrid
 from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import RandomStream
@@ -21,6 +22,7 @@ TOLERANCE = 3e-7  # a unit vector has converged when its next correction is this
 ROUNDING = 1e-14  # a residual below this is only rounding
 DEPENDENT = 1e-10  # the squared length of a combination of unit vectors that is taken for zero
 MOST_ITERATIONS = 1000
+ROUGH_TOLERANCE, ROUGH_MERGES, FEWEST_TO_MERGE, SMOOTHING_STEPS = 1e-2, 2, 4000, 3
 
 
 def lowest_modes(
@@ -66,6 +68,20 @@ def lowest_modes(
     else:
         warn(f"The eigenvector search reached its limit of {MOST_ITERATIONS} iterations.", ConvergenceWarning)
     return values[:k], _signed(block[:, :k] / roots)
+
+
+def rough_modes(graph: Graph, k: int, seed: int, device: torch.device, merges: int = ROUGH_MERGES) -> Tensor:
+    """As the vectors of `lowest_modes`, but those of a coarser graph, spread over this one and smoothed."""
+    if merges and graph.shape[0] > FEWEST_TO_MERGE:
+        groups, coarser = coarsened(graph)
+        if coarser.shape[0] > 10 * k:
+            modes = rough_modes(coarser, k, seed, device, merges - 1).cpu().numpy()[groups].astype(graph.dtype)
+            totals = row_totals(graph)
+            for mode in modes.T:
+                for _ in range(SMOOTHING_STEPS):
+                    mode += DAMPING * (graph @ mode / totals - mode)
+            return torch.from_numpy(modes).to(device, torch.float64)
+    return lowest_modes(graph.astype(float), k, seed, device, ROUGH_TOLERANCE)[1]
 
 
 def _lowest_combinations(basis: Tensor, images: Tensor, count: int) -> tuple[Tensor, Tensor]:

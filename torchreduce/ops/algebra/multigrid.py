@@ -14,12 +14,12 @@ import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from torch import Tensor
 
+from torchreduce.ops.algebra.coarsening import Graph, coarsened, membership
 from torchreduce.ops.algebra.eigen import SMALL_MATRIX, leading_signs, top_of_matrix
 from torchreduce.ops.algebra.matrices import csr
 from torchreduce.ops.algebra.sparse import sparse_product
 
-Graph: TypeAlias = scipy.sparse.csr_array
-MERGES_PER_LEVEL = 2  # each leaves about a third of the nodes
+MERGES_PER_LEVEL = 2
 WIDEST_BAND = 64
 DAMPING = 0.8  # of a step towards the mean of the neighbours
 # A correction from the coarse graph comes out too small, since it is constant on each group.
@@ -44,11 +44,11 @@ class Multigrid:
         groups = np.arange(len(masses))
         for _ in range(MERGES_PER_LEVEL):
             if edges.shape[0] > SMALL_MATRIX:
-                merged = _joined_by_strongest_edges(edges)
-                edges = _contracted(edges, merged)
+                merged, edges = coarsened(edges)
+                edges = _without_loops(edges)
                 groups = merged[groups]
         self.groups = torch.from_numpy(groups).to(device)
-        self.members = _as_tensor(_membership(groups), device)
+        self.members = _as_tensor(membership(groups), device)
         self.coarser = Multigrid(edges, np.bincount(groups, masses), device)
         if self.coarser.solve:
             self.solve = _banded_solver(laplacian)
@@ -129,31 +129,6 @@ def _banded_solver(laplacian: Graph) -> Callable[[Tensor], Tensor] | None:
 
 def _dots(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum(0)
-
-
-def _joined_by_strongest_edges(edges: Graph) -> np.ndarray:
-    """Each node's group. No group spans a weak edge unless one of its ends has no stronger one."""
-    n = edges.shape[0]
-    counts = np.diff(edges.indptr)
-    # The factor breaks ties, and favours small neighbours, so that no group swallows the graph.
-    appeal = (1 + 0.2 * np.random.default_rng(0).random(n)) / np.sqrt(edges.sum(1))
-    strengths = edges.data * appeal[edges.indices]
-    best = np.flatnonzero(strengths == np.maximum.reduceat(strengths, edges.indptr[:-1]).repeat(counts))
-    partners = edges.indices[best[best.searchsorted(edges.indptr[:-1])]]
-    links = scipy.sparse.csr_array((np.ones(n), partners, np.arange(n + 1)), edges.shape)
-    return connected_components(links, directed=False)[1].astype(np.int64)
-
-
-def _membership(groups: np.ndarray) -> Graph:
-    """A row for each group, with a 1 for each of its nodes."""
-    n = len(groups)
-    return scipy.sparse.csc_array((np.ones(n), groups, np.arange(n + 1))).tocsr()
-
-
-def _contracted(edges: Graph, groups: np.ndarray) -> Graph:
-    members = _membership(groups)
-    to_groups = scipy.sparse.csr_array((edges.data, groups[edges.indices], edges.indptr), members.shape[::-1])
-    return _without_loops(members @ to_groups)
 
 
 def _without_loops(graph: Graph) -> Graph:

@@ -19,13 +19,15 @@ LOCALMAP_FORCE = 2
 CLIP = 4.0  # on each coordinate of each of UMAP's terms
 LOCAL_RANGE = 10.0  # LocalMAP's τ
 EPSILON = 1e-7
+BITS_OF_ONE = 126.955 * 2**23  # a little low, which evens out the errors of `rough_power`
+POWER_BITS = (27.0 * 2**23, 227.0 * 2**23)  # of 2⁻¹⁰⁰ and 2¹⁰⁰
 MIXERS = (0x9E3779B1, 0x7FEB352D, 0x846CA68B)
 
 
 class Epoch(NamedTuple):
     """With s = |Δ|² and q = 1 + s, a pair adds to the gradient its weight's size times Δ times a factor.
 
-    | law | for a neighbour | for a stranger |
+    | kind | for a neighbour | for a negative sample |
     | UMAP | 2ab sᵇ⁻¹ / (1 + a sᵇ) | -2b / ((0.001 + s)(1 + a sᵇ)) |
     | PaCMAP | 20a / (10 + q)²; if the weight is negative, 2 · 10⁴ b / (10⁴ + q)² | -2 / (1 + q)² |
     | LocalMAP | PaCMAP's, times τ / 2√q | PaCMAP's, among those within τ alone |
@@ -75,11 +77,11 @@ def sampled_step(
 ) -> tuple[Tensor, Tensor]:
     """The positions and Adam's moments, (m, 2, k), of the m points from `first` on, after one step.
 
-    `y` has an even number of columns. `shuffled` is its transpose in another order, with `RUN` points
-    repeated at the end. `repulsion` is the weight of all a point's negative samples, and `extra` any
+    `y` has an even number of columns. `shuffled` is the transpose of some of its points, in random order, and
+    no run starts in the last `RUN` of those. `repulsion` is the weight of all a point's negative samples, and `extra` any
     further gradient.
     """
-    m, n = len(repulsion), len(y)
+    m, n = len(repulsion), shuffled.shape[1] - RUN
     own = y[first : first + m]
     gaps = own[edges.rows()] - y[edges.columns]
     pulls = (
@@ -98,7 +100,7 @@ def sampled_step(
         s < LOCAL_RANGE**2 if epoch.force_kind == LOCALMAP_FORCE else torch.ones_like(s, dtype=torch.bool)
     )
     factors = (
-        2 * epoch.b / ((0.001 + s) * (1 + epoch.a * s**epoch.b))
+        2 * epoch.b / ((0.001 + s) * (1 + epoch.a * rough_power(s + 1e-12, epoch.b)))
         if epoch.force_kind == UMAP_FORCE
         else 2 / (2 + s) ** 2
     )
@@ -111,6 +113,15 @@ def sampled_step(
     return own - epoch.rate * mean / (size.sqrt() + EPSILON), torch.stack([mean, size], dim=1)
 
 
+def rough_power(s: Tensor, b: float) -> Tensor:
+    """sᵇ to within 6%, and continuous. A float's bits, read as an integer, are nearly its logarithm.
+
+    The error is far below the noise of the negative samples, and an exact power would take half of an epoch.
+    """
+    bits = s.view(torch.int32).double() * b + (1 - b) * BITS_OF_ONE
+    return bits.clamp(*POWER_BITS).int().view(torch.float32)
+
+
 def hashed(counters: Tensor, salt: int) -> Tensor:
     """Uniform 32-bit numbers."""
     bits = (counters * MIXERS[0] + salt) & (2**32 - 1)
@@ -121,7 +132,7 @@ def hashed(counters: Tensor, salt: int) -> Tensor:
 
 def _pull(s: Tensor, weights: Tensor, epoch: Epoch) -> Tensor:
     if epoch.force_kind == UMAP_FORCE:
-        power = epoch.a * (s + 1e-12) ** epoch.b
+        power = epoch.a * rough_power(s + 1e-12, epoch.b)
         return 2 * epoch.b * power / ((s + 1e-12) * (1 + power))
     near = (
         20

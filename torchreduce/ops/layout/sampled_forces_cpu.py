@@ -9,20 +9,28 @@ from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.sampled_forces import (
+    BITS_OF_ONE,
+    POWER_BITS,
     CLIP,
     EPSILON,
     LOCAL_RANGE,
     LOCALMAP_FORCE,
     MIXERS,
     RUN,
+    PACMAP_FORCE,
     UMAP_FORCE,
     Epoch,
 )
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.tiles import empty
 from torchreduce.runtime.vectors import (
     WIDE,
     absolute,
+    as_floats,
+    as_integers,
+    bits_of,
+    from_bits,
     cell,
     floor,
     if_positive,
@@ -51,8 +59,8 @@ def sampled_step(
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    moved = y.new_empty(len(repulsion), y.shape[1])
-    updated = torch.empty_like(moments)
+    moved = empty(y, len(repulsion), y.shape[1])
+    updated = empty(moments, *moments.shape)
     given = (
         array(y),
         array(shuffled),
@@ -80,6 +88,8 @@ def _step(start: int, stop: int, arrays: Any, whole: Any, real: Any) -> None:
     # Constants let the compiler keep a plane's sums in registers, and drop the other kinds of force.
     if arrays[0].shape[1] == 2 and whole[0] == UMAP_FORCE:
         _move(start, stop, arrays, whole, real, UMAP_FORCE, 2)
+    elif arrays[0].shape[1] == 2 and whole[0] == PACMAP_FORCE:
+        _move(start, stop, arrays, whole, real, PACMAP_FORCE, 2)
     else:
         _move(start, stop, arrays, whole, real, whole[0], arrays[0].shape[1])
 
@@ -126,7 +136,7 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
                 term = weights * _term(wide_load(gaps, axis * WIDE), factors, force_kind)
                 store(sums, axis * WIDE, wide_load(sums, axis * WIDE) + term)
         for run in range(runs):
-            place = _hashed((first + row) * runs + run, salt) * len(y) >> 32
+            place = _hashed((first + row) * runs + run, salt) * (stride - RUN) >> 32
             u = x0 - wide_load(shuffled, place)
             v = x1 - wide_load(shuffled, stride + place)
             s = u * u + v * v
@@ -201,23 +211,8 @@ def _term(gaps: Any, factors: Any, force_kind: int) -> Any:
 
 @inline
 def _power(s: Any, b: float) -> Any:
-    """sᵇ to about five digits, from polynomials for log₂ and 2ˣ."""
-    mantissa, exponent = split_float(s)
-    t = mantissa - 1
-    logarithm = minimum(
-        maximum(
-            b
-            * (
-                exponent
-                + t * (1.4418793 + t * (-0.7088586 + t * (0.4152228 + t * (-0.1934861 + t * (0.0452545)))))
-            ),
-            -100,
-        ),
-        100,
-    )
-    whole = floor(logarithm)
-    f = logarithm - whole
-    return two_to_the(whole) * (1 + f * (0.6930174 + f * (0.2414497 + f * (0.0519459 + f * (0.0135829)))))
+    bits = as_floats(bits_of(s)) * b + (np.float32(1) - b) * np.float32(BITS_OF_ONE)
+    return from_bits(as_integers(minimum(maximum(bits, POWER_BITS[0]), POWER_BITS[1])))
 
 
 @inline

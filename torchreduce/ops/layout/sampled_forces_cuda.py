@@ -14,6 +14,7 @@ RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP,
 UMAP_FORCE = tl.constexpr(sampled_forces.UMAP_FORCE)
 LOCALMAP_FORCE = tl.constexpr(sampled_forces.LOCALMAP_FORCE)
 LOCAL_RANGE = tl.constexpr(sampled_forces.LOCAL_RANGE)
+BITS_OF_ONE, LEAST_BITS, MOST_BITS = map(tl.constexpr, (sampled_forces.BITS_OF_ONE, *sampled_forces.POWER_BITS))
 SPREADER, FIRST_MIXER, SECOND_MIXER = map(tl.constexpr, sampled_forces.MIXERS)
 
 
@@ -27,7 +28,7 @@ def sampled_step(
     moments: Tensor,
     epoch: Epoch,
 ) -> tuple[Tensor, Tensor]:
-    n, width = y.shape
+    n, width = shuffled.shape[1] - sampled_forces.RUN, y.shape[1]
     m = len(repulsion)
     moved = y.new_empty(m, width)
     updated = torch.empty_like(moments)
@@ -54,6 +55,12 @@ def sampled_step(
     if m:
         _step[(m,)](*tensors, *numbers, width, axes, num_warps=1 if axes <= 16 else 4)
     return moved, updated
+
+
+@triton.jit
+def _rough_power(s: tl.tensor, b: float) -> tl.tensor:
+    bits = s.to(tl.int32, bitcast=True).to(tl.float32) * b + (1 - b) * BITS_OF_ONE
+    return tl.minimum(tl.maximum(bits, LEAST_BITS), MOST_BITS).to(tl.int32).to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -106,7 +113,7 @@ def _step(
         gaps = own[None, :] - tl.load(y + others[:, None] * width + axis[None, :], real[None, :], 0)
         s = tl.sum(gaps * gaps, 1)
         if force_kind == UMAP_FORCE:
-            power = a * tl.exp2(b * tl.log2(s + 1e-12))
+            power = a * _rough_power(s + 1e-12, b)
             factors = 2 * b * power / ((s + 1e-12) * (1 + power))
         else:
             factors = 20 * a / ((11 + s) * (11 + s))
@@ -125,7 +132,7 @@ def _step(
         )
         s = tl.sum(gaps * gaps, 1)
         if force_kind == UMAP_FORCE:
-            factors = 2 * b / ((0.001 + s) * (1 + a * tl.exp2(b * tl.log2(s + 1e-12))))
+            factors = 2 * b / ((0.001 + s) * (1 + a * _rough_power(s + 1e-12, b)))
         else:
             factors = 2 / ((2 + s) * (2 + s))
         counts = tl.full((RUN,), 1, tl.float32)

@@ -134,6 +134,14 @@ def _merged(one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> tuple
     return starts.diff(), (keys % n).int(), values[kept]
 
 
+@operation(cpu=2**18)
+def edges_within(values: Tensor, edges: SparseRows, low: float, high: float) -> SparseRows:
+    """Those of the edges whose `values` are above `low` and at most `high`."""
+    is_kept = (values > low) & (values <= high)
+    starts = torch.nn.functional.pad(is_kept.cumsum(0), (1, 0))[edges.starts]
+    return SparseRows(starts, edges.columns[is_kept], values[is_kept])
+
+
 @operation(cpu=for_large_maps())
 def locality_order(indices: Tensor) -> Tensor:
     """An order of the rows, given their neighbours. Any is right; the CPU's suits its caches."""

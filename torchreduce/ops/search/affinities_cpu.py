@@ -14,6 +14,7 @@ from torchreduce.ops.search.affinities import LOG_PRECISION_RANGE
 from torchreduce.runtime.compiling import array, kernel
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.vectors import cell
 
 
 def conditional_probabilities(distances: Tensor, perplexity: float, _: int = 0) -> Tensor:
@@ -146,6 +147,42 @@ def _merge(
                     sums[column] = 0
         if not len(values):
             starts[row + 1] = slot
+
+
+def edges_within(values: Tensor, edges: SparseRows, low: float, high: float) -> SparseRows:
+    given = array(edges.starts), array(edges.columns), array(values), np.float32(low), np.float32(high)
+    m = len(edges.starts) - 1
+    starts = np.zeros(m + 1, np.int64)
+    in_parallel(_filter, m, len(values), *given, starts, given[1][:0], given[2][:0])
+    starts = starts.cumsum()
+    result = starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    in_parallel(_filter, m if starts[-1] else 0, len(values), *given, *result)
+    return SparseRows(*map(torch.from_numpy, result))
+
+
+@kernel
+def _filter(
+    start: int,
+    stop: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    low: float,
+    high: float,
+    new_starts: np.ndarray,
+    new_columns: np.ndarray,
+    new_values: np.ndarray,
+) -> None:
+    """With no room for the entries, count them."""
+    for row in range(start, stop):
+        slot = new_starts[row] if len(new_values) else 0
+        for entry in range(starts[row], starts[row + 1]):
+            value = cell(values, entry)
+            if len(new_values) and slot < new_starts[row + 1]:  # a branch on the value would be mispredicted
+                new_columns[np.uint64(slot)], new_values[np.uint64(slot)] = cell(columns, entry), value
+            slot += (value > low) & (value <= high)
+        if not len(new_values):
+            new_starts[row + 1] = slot
 
 
 @interruptible

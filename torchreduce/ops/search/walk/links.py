@@ -95,14 +95,14 @@ def _walk(
             _measure(rows, query, own, seen[measured:met], gaps)
             kept = 0
             for entry in range(met - measured):
-                key = bits_of(max(cell(gaps, entry), np.float32(0))) << 32 | cell(seen, measured + entry) << 1
+                key = _key(max(cell(gaps, entry), np.float32(0))) | cell(seen, measured + entry) << 1
                 keys[np.uint64(kept)] = key
                 kept += key < worth_keeping
             for entry in range(kept):
                 first_open = min(first_open, _insert(best, held, cell(keys, entry)))
                 held = min(held + 1, room)
             if held >= count:
-                within_reach = bits_of(reach * from_bits(cell(best, count) >> 32)) << 32
+                within_reach = _key(reach * from_bits(np.int32(cell(best, count) >> 32)))
                 worth_keeping = min(max(within_reach, cell(best, count)), cell(best, room) if held == room else EMPTY)
                 while cell(best, held) > worth_keeping:
                     held -= 1
@@ -124,6 +124,11 @@ def _walk(
         for entry in range(met):
             is_seen[np.uint32(cell(seen, entry))] = 0
         work[place] = met
+
+
+@inline
+def _key(gap: float) -> Any:
+    return np.int64(bits_of(gap)) << 32
 
 
 @inline
