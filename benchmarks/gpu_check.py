@@ -23,7 +23,7 @@ SUITES = {
     "kernels and neighbour search": (["tests/ops/test_kernels.py", "tests/gpu/test_sieve.py"], 100),
     "contract": (["tests/methods/test_contract.py"], 150),
 }
-TIMING_SECONDS = {"torchreduce": 130, "torchdr": 80}
+TIMING_SECONDS = {"torchreduce": 120, "flashlib": 50, "torchdr": 60}
 
 
 def run_stage(words: list[str], seconds: float) -> tuple[bool, list[str]]:
@@ -76,12 +76,15 @@ def main() -> None:
     if options.gpu == "real" and not torch.cuda.is_available():
         sys.exit("error: torch finds no usable CUDA device.")
     has_passed, sentences = test(options)
-    ours, theirs = (time_all(library, options) for library in TIMING_SECONDS)
+    ours, *theirs = (time_all(library, options) for library in TIMING_SECONDS)
     rows = [
-        f"| {job} | {ours.get(job, 'not reached | ')} | {theirs.get(job, 'not reached | ')} |"
+        f"| {job} | {' | '.join(times.get(job, 'not reached | ') for times in (ours, *theirs))} |"
         for job in gpu_timing.JOBS
     ]
-    header = "| job | seconds | quality | TorchDR's seconds | its quality |\n" + "|---" * 5 + "|"
+    header = (
+        "| job | seconds | quality | flashlib's seconds | its quality | TorchDR's seconds | its quality |\n"
+    )
+    header += "|---" * 7 + "|"
     text = "\n".join([" ".join([ours.get("setting", ""), *sentences]), "", header, *rows, ""])
     options.output.write_text(text, encoding="utf-8")
     print(text)

@@ -27,12 +27,23 @@ WARM_UP_ROWS, PRETEND_EFFORT = (
 JOBS = {f"{kind.__name__}, 70,000": (kind.__name__, 70_000) for kind in METHODS.values()}
 JOBS |= {f"{name}, a million": (name, 1_000_000) for name in ("UMAP", "TSNE")}
 SEARCH = "faiss" if importlib.util.find_spec("faiss") else None  # TorchDR's default needs it
-PEERS: dict[str, tuple[str, dict[str, Any]]] = {
+FLASHLIB: dict[str, dict[str, Any]] = {"PCA": {"n_components": 2}, "UMAP": {}, "TSNE": {}}
+TORCHDR: dict[str, tuple[str, dict[str, Any]]] = {
     "PCA": ("PCA", {}),
     "UMAP": ("UMAP", {"n_neighbors": 15, "backend": SEARCH}),
     "PaCMAP": ("PACMAP", {"backend": SEARCH}),
     "TSNE": ("TSNE", {}),
 }
+
+
+class Flashlib:
+    """Its methods take and give only tensors on the GPU."""
+
+    def __init__(self, name: str) -> None:
+        self.model = getattr(importlib.import_module("flashlib"), name)(**FLASHLIB[name])
+
+    def fit_transform(self, x: np.ndarray) -> np.ndarray:
+        return self.model.fit_transform(torch.from_numpy(x).cuda()).float().cpu().numpy()
 
 
 def report(name: str, text: str) -> None:
@@ -54,9 +65,11 @@ def maker(library: str, name: str, is_pretend: bool) -> Callable[[], Any] | None
             key: value for key, value in PRETEND_EFFORT.items() if is_pretend and key in model.get_params()
         }
         return lambda: model.set_params(**effort)
-    if name not in PEERS:
+    if library == "flashlib":
+        return (lambda: Flashlib(name)) if name in FLASHLIB and not is_pretend else None
+    if name not in TORCHDR:
         return None
-    kind, settings = getattr(importlib.import_module(library), PEERS[name][0]), PEERS[name][1]
+    kind, settings = getattr(importlib.import_module(library), TORCHDR[name][0]), TORCHDR[name][1]
     effort = {"max_iter": 3} if is_pretend and name != "PCA" else {}
     return lambda: kind(device="cpu" if is_pretend else "cuda", random_state=0, **settings, **effort)
 

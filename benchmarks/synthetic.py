@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.feature_extraction.text import TfidfTransformer
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
+from sklearn.feature_extraction.text import TfidfTransformer
 
 PROGRAMMES = 20
 
@@ -95,9 +95,11 @@ def texts(n: int, words: int = 50_000, topics: int = 400) -> scipy.sparse.csr_ar
 
 
 def fingerprints(n: int, bits: int = 2048) -> scipy.sparse.csr_array:
-    """Molecules of a scaffold and four side groups, each of which sets some bits. A few bits are very common."""
+    """Molecules of a scaffold and four side groups, which each set some bits. A few bits are common."""
     rng = np.random.default_rng(0)
-    scaffolds, groups = ((bits ** rng.random(shape) ** 0.6).astype(int) for shape in ((n // 40, 24), (3000, 7)))
+    scaffolds, groups = (
+        (bits ** rng.random(shape) ** 0.6).astype(int) for shape in ((n // 40, 24), (3000, 7))
+    )
     sides = groups[(3000 ** rng.random((n, 4))).astype(int)].reshape(n, -1)
     columns = np.c_[scaffolds[rng.integers(len(scaffolds), size=n)], sides]
     cells = np.arange(n).repeat(columns.shape[1]), columns.ravel()

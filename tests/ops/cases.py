@@ -7,11 +7,19 @@ import torch
 from torchreduce.methods.linear.factorisation import kl_ratios, kl_rows
 from torchreduce.methods.linear.factorisation.cells import DenseTile, SparseTile
 from torchreduce.methods.linear.factorisation.penalty import Penalty
-from torchreduce.ops.algebra import centring, contrasts, kernel_functions, nonnegative, products, sparse
+from torchreduce.ops.algebra import (
+    centring,
+    coarsening,
+    contrasts,
+    kernel_functions,
+    nonnegative,
+    products,
+    sparse,
+)
 from torchreduce.ops.algebra.matrices import SparseRows, take_rows
 from torchreduce.ops.layout import far_groups, forces, momentum_step, potential_grid, sampled_forces, splines
 from torchreduce.ops.pairs import distances, isotonic, ranks, rough_isotonic, stress
-from torchreduce.ops.search import affinities, candidates, duplicates, neighbors, paths
+from torchreduce.ops.search import affinities, candidates, duplicates, neighbors, paths, sparse_index
 
 FLOATS = (torch.float32, torch.float64)
 
@@ -165,7 +173,14 @@ def sparse_cases():
             yield sparse.centred_gram_product, (dense, x, dense[0])
 
 
+def edge_cases():
+    edges = SparseRows.from_neighbors((300 * rand(300, 12)).int(), rand(300, 12).flip(0))
+    for low, high in ((0.3, 0.6), (0.5, torch.inf)):
+        yield affinities.edges_within, (edges.values, edges, low, high)
+
+
 CASES = [
+    *edge_cases(),
     *sparse_cases(),
     *distance_cases(),
     *kernel_matrix_cases(),
@@ -187,6 +202,10 @@ def thread_cases():
     back = affinities.reversed_edges(near, rand(300, 12), 0, slice(0, 300))
     yield affinities.merged_edges, (edges.starts, edges, back, 300, True)
     yield affinities.locality_order, (near,)
+    yield coarsening.merged_nodes, (edges.values, edges.columns, edges.starts, rand(300).double())
+    x = (rand(300, 50) - 0.8).clamp_min(0).to_sparse_csr()
+    plain = neighbors.build_index.definition(x.to_dense(), 300)
+    yield sparse_index.build_sparse_index, (x.values(), x, "euclidean", torch.clone, plain)
     yield (
         momentum_step.momentum_step,
         (rand(501, 2), 8 * rand(502, 2)[1:] - 4, rand(501, 2), rand(501, 2) - 0.5, 0.8, 5.0),
@@ -269,6 +288,8 @@ def for_the_interpreter(operation, arguments):
         return operation, (first[:, :7], second[:, :7] if second.ndim > 1 else second[-5:], rules[:7])
     if operation is paths.shorten_paths and len(arguments[0]) > 20:
         return operation, paths.shorten_paths.example(arguments[0])
+    if operation is far_groups.grouped_repulsion:
+        return operation, (arguments[0][:9], arguments[1][:35])
     if operation is sparse.sparse_product:
         return operation, (arguments[0], take_rows(arguments[1], slice(0, 9)))
     if operation is affinities.conditional_probabilities:

@@ -24,10 +24,12 @@ from tests.ops.cases import (
     moved,
     rand,
 )
-from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra import coarsening
+from torchreduce.ops.algebra.matrices import SparseRows, csr
 from torchreduce.ops.layout import forces, momentum_step, repulsion_plan
 from torchreduce.ops.pairs import isotonic
 from torchreduce.ops.search import affinities, neighbors, neighbors_cpu
+from torchreduce.ops.search.index import Index
 from torchreduce.runtime import dispatch, threads
 
 
@@ -45,7 +47,7 @@ def test_gpu_kernel_equals_definition(operation, arguments, gpu):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["interpret", *(f"compile {sm}" for sm in (80, 90, 100))])
+@pytest.mark.parametrize("mode", ["interpret", *(f"compile {sm}" for sm in (80, 90, 100, "gfx90a gfx1100"))])
 def test_triton_kernels_without_a_gpu(mode):
     need(importlib.util.find_spec("triton"), "Triton is not installed")
     environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}
@@ -113,6 +115,18 @@ def test_neighbours_are_exact(n, p, k, dtype, as_pairs, device, monkeypatch):
         torch.testing.assert_close(
             found, neighbors.build_index.definition(x, n).search(k, queries=queries)[0], rtol=1e-4, atol=1e-6
         )
+
+
+def test_both_ways_of_merging_nodes_give_one_graph():
+    graph = torch.cdist(rand(300, 3), rand(300, 3)).neg().add(0.25).clamp_min(0).to_sparse_csr()
+    arguments = graph.values(), graph.col_indices(), graph.crow_indices(), 1 + rand(300).double()
+    results = []
+    for merge in (coarsening.merged_nodes.cpu_kernel, coarsening.merged_nodes.definition):
+        groups, values, columns, starts = merge(*arguments)
+        size = len(starts) - 1
+        results.append((groups, csr(starts.long(), columns.long(), values, (size, size)).to_dense()))
+    torch.testing.assert_close(*results)
+    assert 10 < size < 150
 
 
 def test_both_solvers_of_kl_rows_find_the_same_coefficients():
@@ -212,7 +226,7 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
             ]  # some are written to
             written = [part for part in own if isinstance(part, torch.Tensor)]
             result = on_threads(count, operation.cpu_kernel, *own)
-            if operation is neighbors.build_index:
+            if isinstance(result, Index):
                 result = result.search(9), result.search(9, probe_radius=0.2)
             results.append([result, written])
         for other in results[1:]:

@@ -14,6 +14,8 @@ from tests.ops.cases import TRITON_CASES, assert_matches_definition, rand
 from torchreduce.ops.algebra import nonnegative
 from torchreduce.ops.search import affinities
 
+AMD_LANES = {"gfx90a": 64, "gfx1100": 32}
+
 
 def interpret():
     for operation, arguments in TRITON_CASES:
@@ -41,7 +43,7 @@ def at_usual_sizes():
         yield affinities.conditional_probabilities, (rand(1, width), 30.0)
 
 
-def compile_all(*capabilities):
+def compile_all(*targets):
     built = {}
 
     def build_instead(kernel, *arguments, grid, warmup, **options):
@@ -49,11 +51,15 @@ def compile_all(*capabilities):
         assert all(p.is_constexpr or p.do_not_specialize for p in given), kernel
         constants = {p.name: value for p, value in given.items() if p.is_constexpr}
         signature = {p.name: "constexpr" if p.is_constexpr else mangle_type(v) for p, v in given.items()}
-        for capability in map(int, capabilities):
-            key = (kernel.__name__, capability, str(signature), str(constants))
+        for target in targets:
+            key = (kernel.__name__, target, str(signature), str(constants))
             if key not in built:
                 source = triton.compiler.ASTSource(kernel, signature, constants)
-                code = triton.compile(source, GPUTarget("cuda", capability, 32), options).asm
+                if target in AMD_LANES:
+                    built[key] = triton.compile(source, GPUTarget("hip", target, AMD_LANES[target]), options)
+                    assert built[key].asm["hsaco"]
+                    continue
+                code = triton.compile(source, GPUTarget("cuda", int(target), 32), options).asm
                 built[key] = registers_and_spills(code["cubin"])
                 assert built[key][1] == 0, f"{key} spills {built[key][1]} bytes"
                 if kernel.__module__.endswith("distances_cuda"):

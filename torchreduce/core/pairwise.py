@@ -20,6 +20,7 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import empty
 
 # A row this near a training row, as a share of the usual gap between neighbours, is that row.
 SAME_ROW = 1e-3
@@ -63,8 +64,9 @@ class PairwiseReducer(Reducer):
         if is_sparse(x):
             problem.learned["training_starts_"] = x.crow_indices().clone()
             problem.learned["training_columns_"] = x.col_indices().clone()
+        kept = x[:0] if is_matrix else stored_values(x)
         problem.learned |= {
-            "training_rows_": (x[:0] if is_matrix else stored_values(x)).clone(),
+            "training_rows_": empty(kept, *kept.shape).copy_(kept),
             "fingerprints_": fingerprints(x),
             "unit_": space.unit,
             "same_row_gap_": SAME_ROW * _usual_gap(space),

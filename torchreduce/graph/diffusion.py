@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchreduce.inputs.tables import as_matrix
-from torchreduce.ops.algebra.graph_spectrum import lowest_modes
 from torchreduce.ops.algebra.coarsening import Graph
+from torchreduce.ops.algebra.graph_spectrum import lowest_modes
 from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.runtime.devices import moved

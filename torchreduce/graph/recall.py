@@ -36,12 +36,12 @@ def count_right(found: Tensor, truth: Tensor, shard: Shard = ALONE) -> int:
 
 
 def search_outliers_again(
-    search: Callable[[Tensor], tuple[Tensor, Tensor]], found: Neighbors, shard: Shard
+    search: Callable[[Tensor], tuple[Tensor, Tensor]], found: Neighbors, shard: Shard, enough: float
 ) -> None:
     """An outlier's neighbours are all at the edge of its reach, and outliers are too few to show in a sample.
 
     The rows with the widest neighbourhoods, in themselves or beside those of their neighbours, go to a more
-    thorough `search`, by their places. Ever larger bands follow, until one had been found well enough.
+    thorough `search`, by their places. Ever larger bands follow, until one already had `enough` of them.
     """
     order, indices, distances, _ = found
     n, share = len(order), shard.share(len(order))
@@ -61,9 +61,7 @@ def search_outliers_again(
         rough = distances[own]
         if len(own):
             distances[own], indices[own] = search(own + share.start)
-        if count_right(rough, distances[own], shard) >= LEAST_RECALL * indices.shape[1] * int(
-            is_in_band.sum()
-        ):
+        if count_right(rough, distances[own], shard) >= enough * indices.shape[1] * int(is_in_band.sum()):
             return
         is_done |= is_in_band
         limit = min(n, 2 * limit)

@@ -1,6 +1,5 @@
 """The first stage of every graph method: each row's nearest other rows."""
 
-import contextlib
 from typing import Any
 
 from torch import Tensor
@@ -64,7 +63,7 @@ def _by_index(space: Space, k: int, shard: Shard, seed: int, may_miss: bool) -> 
             part[wanted] for part in index.search(k, order[blocks], probe_radius=probe_radius)
         )
         found = Neighbors(order, indices, distances)
-        search_outliers_again(lambda some: index.search(k, order[some]), found, shard)
+        search_outliers_again(lambda some: index.search(k, order[some]), found, shard, LEAST_RECALL)
         if (found := found.with_recall(places, truth[0], shard)).recall >= LEAST_RECALL:
             return found
         probe_radius = min(1.0, 1.3 * probe_radius + 0.01)

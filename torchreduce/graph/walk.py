@@ -4,12 +4,12 @@ Its time grows little faster than the rows. A sample whose true neighbours are k
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.recall import (
     AIMED_RECALL,
     LEAST_RECALL,
@@ -18,11 +18,10 @@ from torchreduce.graph.recall import (
     count_right,
     search_outliers_again,
 )
-from torchreduce.ops.search.walk.links import FORWARD, linked, walk
-from torchreduce.dissimilarities.spaces import Space
 from torchreduce.ops.rows import TensorRows
 from torchreduce.ops.search.sparse_index_cpu import ListIndex
 from torchreduce.ops.search.walk.dense import DenseSource
+from torchreduce.ops.search.walk.links import FORWARD, linked, walk
 from torchreduce.ops.search.walk.sparse import SparseSource
 from torchreduce.runtime.compiling import array
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -34,7 +33,8 @@ LEAST_EFFORT, MOST_EFFORT = -1.5, 6  # each unit about doubles the rows whose li
 ROOM = 16  # the most that one row follows, as a multiple of the usual number
 ROUND_WORK = 140  # about the rows that each row measures in a round that only improves the links
 MOST_ROUNDS = 6
-MOST_BLURRED = 0.02
+OUTLIER_EFFORT, OUTLIER_RECALL = 2, 0.85  # the further effort for outliers, and what a band of them needs
+MOST_BLURRED = 0.02  # of the sample, whose codes are too coarse to walk by
 WIDTHS = range(12, 2**17)  # with fewer columns, an index rules out nearly all rows; with more, sums overflow
 
 
@@ -57,9 +57,13 @@ def walked_neighbors(source: Source, k: int, shard: Shard, seed: int) -> Neighbo
         return None
     own = torch.arange(source.n, device="cpu")[shard.share(source.n)]
     distances, indices, _ = graph.search(own, effort)
+    found = Neighbors(graph.order, indices, distances)
+    search_outliers_again(
+        lambda some: graph.search(some, effort + OUTLIER_EFFORT)[:2], found, shard, OUTLIER_RECALL
+    )
     if (is_blurred := source.is_blurred(graph.order[own], distances[:, -1])).any():
         distances[is_blurred], indices[is_blurred] = source.search_exactly(graph.order[own[is_blurred]], k)
-    found = Neighbors(graph.order, indices, distances).with_recall(places, truth, shard)
+    found = found.with_recall(places, truth, shard)
     return found if found.recall >= LEAST_RECALL else None
 
 
@@ -71,7 +75,7 @@ def source_of(space: Space) -> Source | None:
 
 
 def _growth(truth: Tensor, power: int) -> float:
-    """The factor by which a walk's gaps, which are this power of the distances, grow as the neighbours double."""
+    """The factor on a walk's gaps, which are this power of the distances, as the neighbours double."""
     radii = truth[:, [truth.shape[1] // 2 - 1, -1]].double().nan_to_num(posinf=0).pow(power)
     return min(max(float((radii[:, 1] / radii[:, 0]).nanmedian().nan_to_num(1)), 1.01), 2)
 
@@ -93,7 +97,9 @@ class _Graph:
 
     def improve(self) -> None:
         own = np.arange(self.source.n)[self.shard.share(self.source.n)]
-        near = torch.from_numpy(walk(self.source.points, self.links, own, FORWARD, 1 / self.growth, FORWARD)[0])
+        near = torch.from_numpy(
+            walk(self.source.points, self.links, own, FORWARD, 1 / self.growth, FORWARD)[0]
+        )
         del self.links
         self.links = linked(array(self.shard.gather(near, self.source.n)))
 
@@ -103,7 +109,8 @@ class _Graph:
         room = round(count * ROOM * 2 ** min(effort, 2))
         found, work = walk(self.source.points, self.links, array(places), count, self.growth**effort, room)
         candidates = _looked_up(self._numbers, torch.from_numpy(found))
-        return *self.source.nearest_of(self.order[places], candidates, self.k), work
+        distances, indices = self.source.nearest_of(self.order[places], candidates, self.k)
+        return distances, indices, work
 
     def effort_for(self, places: Tensor, truth: Tensor) -> tuple[float | None, float]:
         """The least effort that finds enough of the truth, or None if that costs too much; and its work."""

@@ -17,8 +17,9 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 8
 WIDE = 16  # one register with AVX-512, and simply a pair of vectors without
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-# These two depend on the processor, so they may change a kernel's speed but never its result.
+# These depend on the processor, so they may change a kernel's speed but never its result.
 BROAD = 64 if "+avx512f" in _FEATURES else 16  # six such vectors fill most of the registers
+DOUBLE = min(BROAD, 32)  # two registers with AVX, of which four fit beside their operands
 MULTIPLIES_PAIRS = "+sse2" in _FEATURES  # x86 multiplies two 16-bit integers in the time of one float
 _INDEX = ir.IntType(32)
 
@@ -85,6 +86,7 @@ def _sources(lanes: int) -> tuple[Any, Any]:
 zeros, load = _sources(LANES)
 wide_zeros, wide_load = _sources(WIDE)
 broad_zeros, broad_load = _sources(BROAD)
+double_zeros, double_load = _sources(DOUBLE)
 
 
 @intrinsic

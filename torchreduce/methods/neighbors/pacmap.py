@@ -195,6 +195,8 @@ def _side_by_side(first: SparseRows, second: SparseRows) -> SparseRows:
     """Each row's entries from both. A pair that is in both stays two entries."""
     columns, values = (part.new_empty(len(first.values) + len(second.values)) for part in first[1:])
     for own, before in ((first, second.starts[:-1]), (second, first.starts[1:])):
-        places = before.repeat_interleave(own.starts.diff()) + torch.arange(len(own.values), device=before.device)
+        places = before.repeat_interleave(own.starts.diff()) + torch.arange(
+            len(own.values), device=before.device
+        )
         columns[places], values[places] = own.columns, own.values
     return SparseRows(first.starts + second.starts, columns, values)

@@ -90,7 +90,7 @@ class SampledLayout(GraphLayout):
         self.moments = self.moments[self.own].contiguous()
 
     def _negative_pool(self) -> Tensor:
-        """The points that this epoch's negative samples come from. They are few enough to stay in the cache."""
+        """The points that this epoch's negative samples come from: few enough to stay in the cache."""
         first = self.iteration * POOL % self.n if self.n > POOL else 0
         return self._shuffle[first : first + min(self.n, POOL) + RUN]
 

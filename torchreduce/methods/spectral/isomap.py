@@ -14,8 +14,8 @@ from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.rules import AUTO, Rule, integer
 from torchreduce.methods.spectral.kernel_scaling import NOISE, KernelScaling
 from torchreduce.methods.spectral.piecewise import Piece, PiecewiseReducer, padded
-from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.algebra.coarsening import Graph
+from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.ops.rows import Selection
 from torchreduce.ops.search.paths import shorten_paths

@@ -37,12 +37,14 @@ def membership(groups: np.ndarray) -> Graph:
 
 @operation(cpu=2**18)
 def merged_nodes(values: Tensor, columns: Tensor, starts: Tensor, appeal: Tensor) -> tuple[Tensor, ...]:
-    """Each node joins the other whose edge times `appeal` is largest. Groups are in order of their first nodes."""
+    """Each node joins the one whose edge times `appeal` is largest. Groups follow their first nodes."""
     weights, others, firsts = (part.numpy() for part in (values, columns, starts))
     n, counts = len(appeal), np.diff(firsts)
     strengths = weights * appeal.numpy()[others] * (others != np.arange(n).repeat(counts))
     best = np.flatnonzero(strengths == np.maximum.reduceat(strengths, firsts[:-1]).repeat(counts))
-    links = scipy.sparse.csr_array((np.ones(n), others[best[best.searchsorted(firsts[:-1])]], np.arange(n + 1)), (n, n))
+    links = scipy.sparse.csr_array(
+        (np.ones(n), others[best[best.searchsorted(firsts[:-1])]], np.arange(n + 1)), (n, n)
+    )
     groups = connected_components(links, directed=False)[1].astype(np.int64)
     members = membership(groups)
     graph = members @ scipy.sparse.csr_array((weights, groups[others], firsts), members.shape[::-1])

@@ -23,12 +23,18 @@ def merged_nodes(values: Tensor, columns: Tensor, starts: Tensor, appeal: Tensor
 
 @kernel
 def _choose_partners(
-    start: int, stop: int, values: np.ndarray, columns: np.ndarray, starts: np.ndarray, appeal: np.ndarray, partners: np.ndarray
+    start: int,
+    stop: int,
+    values: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    appeal: np.ndarray,
+    partners: np.ndarray,
 ) -> None:
     for node in range(start, stop):
         best, partner = 0.0, node
         for entry in range(starts[node], starts[node + 1]):
-            other = np.int64(cell(columns, entry))
+            other = int(cell(columns, entry))
             strength = cell(values, entry) * cell(appeal, other) * (other != node)
             partner = other if strength > best else partner
             best = max(best, strength)

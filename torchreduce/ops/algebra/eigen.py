@@ -97,7 +97,9 @@ def search_memory(size: int, k: int, spare: int) -> int:
 
 
 def _block_width(k: int, spare: int) -> int:
-    return k + max(spare, k // 4)
+    """A wide block fills whole vectors of 16, which the products would pad it to anyway."""
+    width = k + max(spare, k // 6)
+    return width if width <= 24 else -(-width // 16) * 16
 
 
 def top_of_matrix(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:

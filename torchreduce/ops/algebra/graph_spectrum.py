@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from torchreduce.exceptions import ConvergenceWarning
-from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
 from torchreduce.ops.algebra.coarsening import Graph, coarsened, row_totals
+from torchreduce.ops.algebra.eigen import leading_signs, top_of_matrix
 from torchreduce.ops.algebra.multigrid import DAMPING, Multigrid
 from torchreduce.ops.algebra.products import gram, product
 from torchreduce.runtime.memory import require_memory
@@ -75,7 +75,9 @@ def rough_modes(graph: Graph, k: int, seed: int, device: torch.device, merges: i
     if merges and graph.shape[0] > FEWEST_TO_MERGE:
         groups, coarser = coarsened(graph)
         if coarser.shape[0] > 10 * k:
-            modes = rough_modes(coarser, k, seed, device, merges - 1).cpu().numpy()[groups].astype(graph.dtype)
+            modes = (
+                rough_modes(coarser, k, seed, device, merges - 1).cpu().numpy()[groups].astype(graph.dtype)
+            )
             totals = row_totals(graph)
             for mode in modes.T:
                 for _ in range(SMOOTHING_STEPS):

@@ -5,13 +5,12 @@ rows. A coarser graph carries it farther in each step.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 import torch
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
 from torchreduce.ops.algebra.coarsening import Graph, coarsened, membership

@@ -1,4 +1,4 @@
-"""Projected gradients for 64 rows at a time, which stay in the first cache for all their steps."""
+"""Projected gradients for a strip of rows at a time, which stay in the first cache for all their steps."""
 
 from typing import Any
 
@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.nonnegative import ROUND, plain_step
+from torchreduce.ops.algebra.strips_cpu import STRIP, four_sums
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import (
+    DOUBLE,
     WIDE,
     any_at_most,
-    cell,
+    double_load,
     if_positive,
     maximum,
     store,
@@ -20,16 +22,15 @@ from torchreduce.runtime.vectors import (
     wide_zeros,
 )
 
-PARTS = 4
-STRIP = PARTS * WIDE
-
 
 def nonnegative_descent(start: Tensor, linear: Tensor, gram: Tensor, steps: int, tolerance: float) -> Tensor:
     batch, n, k = start.shape
     transition, rates = plain_step(gram)
     result = start.new_empty(start.shape)
-    # The rows of the transition are taken in twos.
-    transition = torch.nn.functional.pad(transition.where(transition.abs() > 1e-15, 0), (0, k % 2, 0, k % 2))
+    # The rows of the transition are taken in fours.
+    transition = torch.nn.functional.pad(
+        transition.where(transition.abs() > 1e-15, 0), (0, -k % 4, 0, -k % 4)
+    )
     arguments = (
         array(start),
         array(linear),
@@ -59,12 +60,7 @@ def _descend(
     strips = -(-n // STRIP)
     padded = transitions.shape[1]
     state = np.zeros((6, padded, STRIP), start.dtype)
-    w = state[0]
-    ahead = state[1]
-    new = state[2]
-    push = state[3]
-    kept = state[4]
-    flags = state[5]
+    w, ahead, new, push, kept, flags = state[0], state[1], state[2], state[3], state[4], state[5]
     for piece in range(first, last):
         problem = piece // strips
         top = piece % strips * STRIP
@@ -75,8 +71,7 @@ def _descend(
                 w[j, member] = ahead[j, member] = start[problem, row, j]
                 push[j, member] = rates[problem, j] * linear[problem, row, j]
         for step in range(1, steps + 1):
-            for j in range(0, padded, 2):
-                _project(transitions[problem], j, ahead, push, new)
+            _project(transitions[problem], ahead, push, new)
             moving = False
             for part in range(0, STRIP, WIDE):
                 age = wide_load(flags, part) + 1
@@ -95,28 +90,15 @@ def _descend(
 
 
 @inline
-def _project(transition: np.ndarray, j: int, ahead: np.ndarray, push: np.ndarray, new: np.ndarray) -> None:
-    """Variables j and j + 1 after a plain projected step."""
+def _project(transition: np.ndarray, ahead: np.ndarray, push: np.ndarray, new: np.ndarray) -> None:
+    """A plain projected step."""
     k = len(transition)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = wide_zeros(ahead)
-    for i in range(k):
-        a = cell(transition, j * k + i)
-        b = cell(transition, (j + 1) * k + i)
-        v0 = wide_load(ahead, i * STRIP)
-        v1 = wide_load(ahead, i * STRIP + WIDE)
-        v2, v3 = wide_load(ahead, i * STRIP + 2 * WIDE), wide_load(ahead, i * STRIP + 3 * WIDE)
-        a0 = a0 + a * v0
-        a1 = a1 + a * v1
-        a2 = a2 + a * v2
-        a3 = a3 + a * v3
-        b0 = b0 + b * v0
-        b1 = b1 + b * v1
-        b2 = b2 + b * v2
-        b3 = b3 + b * v3
-    sums = (a0, a1, a2, a3, b0, b1, b2, b3)
-    for part in range(2 * PARTS):
-        at = j * STRIP + part * WIDE
-        store(new, at, maximum(sums[part] + wide_load(push, at), 0))
+    for j in range(0, k, 4):
+        for part in range(0, STRIP, DOUBLE):
+            sums = four_sums(ahead, part, k, transition, j * k, 1, k, 3)
+            for i in range(4):
+                at = (j + i) * STRIP + part
+                store(new, at, maximum(sums[i] + double_load(push, at), 0))
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchreduce.ops.layout.far_groups import GROUP, grouped_repulsion
+from torchreduce.ops.layout.far_groups import GROUP, grouped_repulsion, z_order
 from torchreduce.ops.layout.forces import repulsion
 from torchreduce.ops.layout.potential_grid import GridShape, bounds, potential_grid
 from torchreduce.ops.layout.splines import MARGIN, interpolate
@@ -33,12 +33,17 @@ class Plan(NamedTuple):
     grid_shape: GridShape | None = None  # unlike a sum over pairs, a grid cannot be divided by rows
     approximation: str | None = None
 
+    @property
+    def can_be_replayed(self) -> bool:
+        """A recording would keep the groups of the map that it was made on."""
+        return bool(self.grid_shape or not self.approximation)
+
 
 def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
     """The cheapest way from this map, or from one a few steps on, to its field on and around it."""
     n, width = sources.shape
-    if width == 3 and sources.is_cpu and n > MOST_EXACT_IN_SPACE:
-        order = torch.from_numpy(tree_order(sources.numpy(), GROUP))
+    if width == 3 and n > (MOST_EXACT_IN_SPACE if sources.is_cpu else FEWEST_GPU_GRID_ROWS):
+        order = torch.from_numpy(tree_order(sources.numpy(), GROUP)) if sources.is_cpu else z_order(sources)
         return Plan(
             functools.partial(_grouped_field, order), approximation="repulsion from far groups as points"
         )
@@ -51,12 +56,12 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
 
 
 def _grouped_field(order: Tensor, sources: Tensor) -> Field:
-    whole = len(order) - len(order) % GROUP
+    whole = (len(order) - 1) // GROUP * GROUP
     groups, rest = sources[order[:whole]].view(-1, GROUP, 3), sources[order[whole:]]
 
     def field(points: Tensor) -> tuple[Tensor, Tensor]:
         force, potential = grouped_repulsion(points, groups)
-        more_force, more_potential = repulsion.on_cpu(points, rest)
+        more_force, more_potential = (repulsion.on_cpu if points.is_cpu else repulsion)(points, rest)
         return force + more_force, potential + more_potential
 
     return field

@@ -77,9 +77,9 @@ def sampled_step(
 ) -> tuple[Tensor, Tensor]:
     """The positions and Adam's moments, (m, 2, k), of the m points from `first` on, after one step.
 
-    `y` has an even number of columns. `shuffled` is the transpose of some of its points, in random order, and
-    no run starts in the last `RUN` of those. `repulsion` is the weight of all a point's negative samples, and `extra` any
-    further gradient.
+    `y` has an even number of columns. `shuffled` is the transpose of some of its points in random order, and
+    no run starts in the last `RUN` of those. `repulsion` is the weight of all a point's negative samples, and
+    `extra` any further gradient.
     """
     m, n = len(repulsion), shuffled.shape[1] - RUN
     own = y[first : first + m]

@@ -4,20 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.layout.sampled_forces import (
     BITS_OF_ONE,
-    POWER_BITS,
     CLIP,
     EPSILON,
     LOCAL_RANGE,
     LOCALMAP_FORCE,
     MIXERS,
-    RUN,
     PACMAP_FORCE,
+    POWER_BITS,
+    RUN,
     UMAP_FORCE,
     Epoch,
 )
@@ -30,17 +29,14 @@ from torchreduce.runtime.vectors import (
     as_floats,
     as_integers,
     bits_of,
-    from_bits,
     cell,
-    floor,
+    from_bits,
     if_positive,
     maximum,
     minimum,
     root,
-    split_float,
     store,
     total,
-    two_to_the,
     wide_gather_pairs,
     wide_load,
     wide_zeros,

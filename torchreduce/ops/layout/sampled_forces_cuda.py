@@ -14,7 +14,9 @@ RUN, CLIP, EPSILON = map(tl.constexpr, (sampled_forces.RUN, sampled_forces.CLIP,
 UMAP_FORCE = tl.constexpr(sampled_forces.UMAP_FORCE)
 LOCALMAP_FORCE = tl.constexpr(sampled_forces.LOCALMAP_FORCE)
 LOCAL_RANGE = tl.constexpr(sampled_forces.LOCAL_RANGE)
-BITS_OF_ONE, LEAST_BITS, MOST_BITS = map(tl.constexpr, (sampled_forces.BITS_OF_ONE, *sampled_forces.POWER_BITS))
+BITS_OF_ONE, LEAST_BITS, MOST_BITS = map(
+    tl.constexpr, (sampled_forces.BITS_OF_ONE, *sampled_forces.POWER_BITS)
+)
 SPREADER, FIRST_MIXER, SECOND_MIXER = map(tl.constexpr, sampled_forces.MIXERS)
 
 

@@ -138,7 +138,7 @@ def _collect(
                         else _from_centre(queries, block, centre, column, width, depth)
                     )
                     rows = _tile(offsets, first, column, width, depth)
-                    products = tl.dot(some, tl.trans(rows), products, input_precision="tf32")
+                    products = tl.dot(some, tl.trans(rows), products)  # in TF32, on a card that has it
                 counts, fullest = _append(lists, counts, products - shares[None, :] > bars[:, None], first)
                 place += SIDE
         if fullest <= room - SIDE:

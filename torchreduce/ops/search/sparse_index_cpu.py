@@ -62,7 +62,7 @@ def _parts_of(x: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @inline
 def _gap(metric: int, first: float, second: float, product: float) -> float:
-    """From two squared lengths: the dissimilarity, or a Euclidean distance's square. Mere rounding gives 0."""
+    """From two squared lengths: the dissimilarity, or a Euclidean one's square. Mere rounding gives 0."""
     if metric == COSINE:
         gap = 1 - product / math.sqrt(first * second)
         return gap if gap > 1e-14 else 0.0
@@ -100,7 +100,9 @@ class ListIndex(Index):
         indices = np.zeros((len(numbers), k), np.int32)
         return self.as_distances(self.scan(asked, numbers, ALL_ENTRIES, indices)), torch.from_numpy(indices)
 
-    def scan(self, asked: SparsePoints, rows: np.ndarray, most_entries: int, indices: np.ndarray) -> np.ndarray:
+    def scan(
+        self, asked: SparsePoints, rows: np.ndarray, most_entries: int, indices: np.ndarray
+    ) -> np.ndarray:
         """Fill `indices`, and give their gaps. With `most_entries`, only a row's rarest columns count."""
         gaps = np.full(indices.shape, np.inf)
         squares = self.points.squares
@@ -110,7 +112,9 @@ class ListIndex(Index):
         return gaps
 
     def as_distances(self, gaps: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.sqrt(gaps) if self.points.metric == EUCLIDEAN else gaps).to(self.like.dtype)
+        return torch.from_numpy(np.sqrt(gaps) if self.points.metric == EUCLIDEAN else gaps).to(
+            self.like.dtype
+        )
 
 
 @kernel
@@ -143,7 +147,7 @@ def _scan(
             # Rows read different stretches of a long list, or its first rows would be everyone's neighbours.
             top = starts[asked.columns[first + at]] + (lengths[at] - length) * own // n
             for entry in range(top, top + length):
-                row = np.uint32(cell(holders, entry))
+                row: Any = np.uint32(cell(holders, entry))
                 if not is_exact:
                     touched[min(count, n)] = row
                     count += products[row] == 0

@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.methods.linear.factorisation.cells import STRIP, DenseTile
+from torchreduce.methods.linear.factorisation.cells import DenseTile
 from torchreduce.methods.linear.factorisation.kl_ratios import TINY
+from torchreduce.ops.algebra.strips_cpu import STRIP, four_sums
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import (
+    DOUBLE,
     WIDE,
-    cell,
+    double_load,
     maximum,
     split_float,
     store,
@@ -66,17 +68,20 @@ def _sum(
         sums[:] = 0
         for first in range(0, p, DEPTH):
             count = min(DEPTH, p - first)
-            for j in range(0, count, 4):
-                predicted = _products(own, k, factor, (first + j) * k, 1, k, count - j - 1)
-                for part in range(2 * min(4, count - j)):
-                    at = j * STRIP + part * WIDE
-                    store(ratios, at, wide_load(x, first * STRIP + at) / maximum(predicted[part], least))
-            for c in range(0, k, 4):
-                more = _products(ratios, count, factor, first * k + c, k, 1, k - c - 1)
-                for part in range(8):
-                    store(
-                        sums, c * STRIP + part * WIDE, wide_load(sums, c * STRIP + part * WIDE) + more[part]
-                    )
+            for part in range(0, STRIP, DOUBLE):
+                for j in range(0, count, 4):
+                    predicted = four_sums(own, part, k, factor, (first + j) * k, 1, k, count - j - 1)
+                    for i in range(4):
+                        if j + i < count:
+                            at = (j + i) * STRIP + part
+                            store(
+                                ratios, at, double_load(x, first * STRIP + at) / maximum(predicted[i], least)
+                            )
+                for c in range(0, k, 4):
+                    more = four_sums(ratios, part, count, factor, first * k + c, k, 1, k - c - 1)
+                    for i in range(4):
+                        at = (c + i) * STRIP + part
+                        store(sums, at, double_load(sums, at) + more[i])
             if with_logs:
                 terms = wide_zeros(x)
                 for at in range(0, count * STRIP, WIDE):
@@ -85,25 +90,6 @@ def _sum(
         for row in range(min(STRIP, n - top)):
             for c in range(k):
                 gains[member, top + row, c] = sums[c, row]
-
-
-@inline
-def _products(
-    rows: np.ndarray, count: int, factor: np.ndarray, at: int, down: int, across: int, last: int
-) -> Any:
-    """Four sums of `count` rows. Sum i weighs row r by cell `at + r · down + min(i, last) · across`."""
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = wide_zeros(rows)
-    second, third, fourth = min(1, last) * across, min(2, last) * across, min(3, last) * across
-    for row in range(count):
-        low, high = wide_load(rows, row * STRIP), wide_load(rows, row * STRIP + WIDE)
-        a, b = cell(factor, at), cell(factor, at + second)
-        c, d = cell(factor, at + third), cell(factor, at + fourth)
-        a0, a1 = a0 + a * low, a1 + a * high
-        b0, b1 = b0 + b * low, b1 + b * high
-        c0, c1 = c0 + c * low, c1 + c * high
-        d0, d1 = d0 + d * low, d1 + d * high
-        at += down
-    return a0, a1, b0, b1, c0, c1, d0, d1
 
 
 @inline

@@ -26,6 +26,8 @@ from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import GPU_TILE_CELLS
 
 WINDOW = 5  # passes over which progress is judged
+CATCH_UP_PASSES = 200
+WARM_UP_TOLERANCE = 0.1
 WARM_UP_ROWS_PER_COMPONENT = 200
 LONGER_GPU_TILES = 8
 # The share of the sum of squares that a dominant part leaves to the rest of the data. Below the first,
@@ -54,6 +56,7 @@ class NMFSolver(Solver):
 
     def __init__(self, nmf: Any, problem: Problem, keep_every_start: bool = False) -> None:
         self.nmf = nmf
+        self.keep_every_start = keep_every_start
         self.problem = problem
         self.device = problem.device
         self.shard = problem.shard
@@ -182,15 +185,26 @@ class NMFSolver(Solver):
 
     def _best_start(self) -> int:
         """Among near-equals the first wins, so that rounding does not choose."""
-        least = self.losses[-1].min()
-        slack = 1e-5 * (least.abs() + 1e-6 * self._size() * self._detail())
-        return int((self.losses[-1] <= least + slack).int().argmax())
+        return int((self.losses[-1] <= self.losses[-1].min() + self._slack()).int().argmax())
+
+    def _slack(self) -> Tensor:
+        return 1e-5 * (self.losses[-1].min().abs() + 1e-6 * self._size() * self._detail())
 
     def _settled(self) -> Tensor:
         recent = torch.stack(self.losses)
         rounding = (1e-14 if self.use_float64 else 1e-8) * self._size() * self._detail()
         change = (recent.amax(0) - recent.amin(0)) / WINDOW
-        return (change <= self.tolerance * recent[-1] + rounding) & (len(recent) > WINDOW)
+        # Passes over a sample are cheap, so a slow stretch is best crossed there.
+        tolerance = self.tolerance * (WARM_UP_TOLERANCE if self.warming_up else 1)
+        is_done = change <= tolerance * recent[-1] + rounding
+        if len(change) > 1 and not self.keep_every_start:
+            # A start also ends when it agrees with the best, or would not catch up with it.
+            best = self._best_start()
+            lag = recent[-1] - recent[-1, best]
+            is_idle = (lag > CATCH_UP_PASSES * change) | (lag.abs() <= self._slack())
+            is_idle[best] = False
+            is_done |= is_idle
+        return is_done & (len(recent) > WINDOW)
 
     def _begin(self) -> None:
         self._start_from(

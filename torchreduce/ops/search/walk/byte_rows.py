@@ -1,4 +1,4 @@
-"""Rows at a byte to a cell, which is close enough to choose candidates and a quarter of the memory to read."""
+"""Rows at a byte to a cell: close enough to choose candidates, and a quarter of the memory to read."""
 
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ LINE = 64  # bytes of a cache line
 
 
 class ByteRows(NamedTuple):
-    """Each row is whole cache lines: its offset from a common origin, then its unit and its squared length."""
+    """Each row fills whole cache lines: its offset from an origin, then its unit and its squared length."""
 
     codes: np.ndarray  # int8
     facts: np.ndarray  # the same memory, as float32
@@ -97,7 +97,7 @@ def _encode(start: int, stop: int, x: np.ndarray, origin: np.ndarray, first: int
             largest = max(largest, lane(sizes, place))
         unit, scale, square = largest / 127, np.float32(127) / largest, 0
         for axis in range(rows.width):
-            code[axis] = whole = np.int32(offset[axis] * scale + np.float32(128.5)) - 128
+            code[axis] = whole = int(offset[axis] * scale + np.float32(128.5)) - 128
             square += whole * whole
         code[rows.width :] = 0
         rows.facts[first + row, -2], rows.facts[first + row, -1] = unit, square * unit * unit

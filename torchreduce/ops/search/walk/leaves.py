@@ -83,13 +83,13 @@ def _search_part(rows: ByteRows, members: np.ndarray, size: int, count: int) -> 
 
 
 def _grouped(choices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that chose each group, first choices first; their starts; and the starts of first choices alone."""
+    """Each group's rows, first choices first; where they start; and where first choices alone would."""
     groups = choices.T.astype(np.uint16).ravel()  # which NumPy sorts in linear time
     rows = np.tile(np.arange(len(choices)), choices.shape[1])[groups.argsort(kind="stable")]
-    starts = (
+    starts, homes = (
         np.r_[0, np.bincount(some, minlength=count).cumsum()] for some in (groups, groups[: len(choices)])
     )
-    return rows, *starts
+    return rows, starts, homes
 
 
 def _nearest_within(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from torchreduce.ops.search.walk.byte_rows import ByteRows
 from torchreduce.ops.search.sparse_index_cpu import SparsePoints
+from torchreduce.ops.search.walk.byte_rows import ByteRows
 from torchreduce.runtime.compiling import INLINED, inline, kernel
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import bits_of, cell, from_bits, prefetch
@@ -22,7 +22,7 @@ ROW_BITS = 2**32 - 1
 
 
 def linked(nearest: np.ndarray) -> np.ndarray:
-    """Each row's `FORWARD` nearest; rows that have it among theirs; and the next row, so that all are joined."""
+    """Each row's `FORWARD` nearest; rows that have it among theirs; and the next row, which joins all."""
     links = np.empty((len(nearest), DEGREE), np.int32)
     in_parallel(_link, len(links), min(10 * nearest.size, 9e5), nearest, links)  # each piece reads all
     return links
@@ -56,8 +56,8 @@ def walk(
 ) -> tuple[np.ndarray, float]:
     """The `count` nearest that each of `asked` finds, and the mean number of rows that it measured.
 
-    A walk follows the links of each row whose gap is within `reach` times that of the last of those `count`, but
-    only among the nearest `room`. An outlier has many such rows, and so gets the longer walk that it needs.
+    A walk follows the links of each row whose gap is within `reach` times that of the last of those `count`,
+    but only among the nearest `room`. An outlier has many such rows, and so gets the longer walk it needs.
     """
     found, work = np.empty((len(asked), count), np.int32), np.zeros(len(asked), np.int32)
     arguments = rows, rows.blank_query(), links, asked, np.float32(reach), room, found, work
@@ -103,7 +103,9 @@ def _walk(
                 held = min(held + 1, room)
             if held >= count:
                 within_reach = _key(reach * from_bits(np.int32(cell(best, count) >> 32)))
-                worth_keeping = min(max(within_reach, cell(best, count)), cell(best, room) if held == room else EMPTY)
+                worth_keeping = min(
+                    max(within_reach, cell(best, count)), cell(best, room) if held == room else EMPTY
+                )
                 while cell(best, held) > worth_keeping:
                     held -= 1
             measured, followed = met, 0

@@ -26,7 +26,9 @@ class SparseSource:
 
     def rough_graph(self, count: int, draws: np.random.Generator, shard: Shard) -> tuple[Tensor, Tensor]:
         own = shard.share(self.n)
-        near = draws.integers(self.n, size=(self.n, count), dtype=np.int32)[own]  # where too few share a column
+        near = draws.integers(self.n, size=(self.n, count), dtype=np.int32)[
+            own
+        ]  # where too few share a column
         self.index.scan(self.points, np.arange(own.start, own.stop), FIRST_ENTRIES, near)
         everyone = shard.gather(torch.from_numpy(near), self.n)
         order = locality_order(everyone)
@@ -52,7 +54,13 @@ _set_query, _measure_some = inline(SparsePoints.set_query), inline(SparsePoints.
 
 @kernel
 def _measure(
-    start: int, stop: int, points: SparsePoints, blank: np.ndarray, rows: np.ndarray, candidates: np.ndarray, gaps: np.ndarray
+    start: int,
+    stop: int,
+    points: SparsePoints,
+    blank: np.ndarray,
+    rows: np.ndarray,
+    candidates: np.ndarray,
+    gaps: np.ndarray,
 ) -> None:
     query = blank.copy()
     for place in range(start, stop):
