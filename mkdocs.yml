@@ -44,4 +44,4 @@ nav:
   - Data: [files.md, preprocessing.md, dissimilarities.md, neighbors.md]
   - Results: [analysis.md, figures.md, saved-models.md]
   - Running: [library.md, command-line.md, gpu.md, training.md]
-  - Reference: [api.md, benchmarks.md, architecture.md]
+  - Reference: [api.md, headlines.md, benchmarks.md, architecture.md]

@@ -181,6 +181,28 @@ def search(x: np.ndarray, k: int, metric: str = "euclidean", with_peer: bool = T
     )
 
 
+def sparse_search(x: Any, k: int, metric: str) -> Case:
+    finders: dict[str, Any] = {"torchreduce": who.search, "pynndescent": who.pynndescent}
+    judge = partial(measures.sparse_recall, x, metric)
+    return Case(
+        x,
+        "true neighbours found",
+        judge,
+        {name: partial(find, k=k, metric=metric) for name, find in finders.items()},
+    )
+
+
+def standardised_pca(x: Any, k: int) -> Case:
+    fits = ours("PCA", n_components=k, standardize=True) | {"brisc": partial(who.brisc_pca, k=k)}
+    return Case(x, "variance kept", lambda z: z.var(0, dtype=float).sum(), fits)
+
+
+def median_nmf(x: np.ndarray, k: int) -> Case:
+    case = nmf(x, k)
+    case.contenders["torchreduce"] = partial(who.our_median_nmf, k=k)
+    return case
+
+
 def _as_points(x: np.ndarray, metric: str) -> np.ndarray:
     return x / np.linalg.norm(x, axis=1, keepdims=True) if metric == "cosine" else x
 
@@ -195,7 +217,7 @@ def umap(x: np.ndarray, peers: tuple[str, ...]) -> Case:
 
 
 def pacmap(x: np.ndarray) -> Case:
-    peers: dict[str, Any] = {"pacmap": who.pacmap, "manifolds-rs": partial(who.manifolds, "PaCMAP")}
+    peers: dict[str, Any] = {"brisc": who.brisc_pacmap, "pacmap": who.pacmap}
     return manifold(x, "PaCMAP", peers)
 
 

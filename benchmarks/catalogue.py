@@ -29,7 +29,7 @@ SECTIONS: dict[str, dict[str, tuple[str, Callable[[Data], cases.Case]]]] = {
             lambda data: cases.placement(data, data.reduced, "TSNE"),
         ),
         "tsne_1m": ("t-SNE, a million digits", lambda data: cases.tsne(data.shifted(1_000_000), ())),
-        "umap_5k": ("UMAP, 5,000 digits", lambda data: cases.umap(data.some(5000), UMAP_PEERS)),
+        "umap_6k": ("UMAP, 6,000 digits", lambda data: cases.umap(data.some(6000), UMAP_PEERS)),
         "umap_70k": ("UMAP, 70,000 digits", lambda data: cases.umap(data.reduced, UMAP_PEERS)),
         "umap_fashion": ("UMAP, 70,000 clothes", lambda data: cases.umap(data.fashion(), UMAP_PEERS[:1])),
         "umap_new_rows": (
@@ -67,8 +67,24 @@ SECTIONS: dict[str, dict[str, tuple[str, Callable[[Data], cases.Case]]]] = {
         "neighbours_15": ("15 neighbours, 70,000 digits", lambda data: cases.search(data.reduced, 15)),
         "neighbours_90": ("90 neighbours, 70,000 digits", lambda data: cases.search(data.reduced, 90)),
         "neighbours_15_pixels": (
-            "15 neighbours, 70,000 × 784 pixels",
-            lambda data: cases.search(data.mnist.values, 15),
+            "15 neighbours, 55,000 × 784 pixels",
+            lambda data: cases.search(data.mnist.values[: data.size(55_000)], 15),
+        ),
+        "neighbours_sentences": (
+            "15 neighbours, 40,000 sentences",
+            lambda data: cases.search(data.sentences(), 15, "cosine"),
+        ),
+        "neighbours_texts": (
+            "15 neighbours, 200,000 texts by cosine",
+            lambda data: cases.sparse_search(synthetic.texts(data.size(200_000)), 15, "cosine"),
+        ),
+        "neighbours_molecules": (
+            "15 neighbours, 200,000 molecules by Jaccard",
+            lambda data: cases.sparse_search(synthetic.fingerprints(data.size(200_000)), 15, "jaccard"),
+        ),
+        "neighbours_3m": (
+            "14 neighbours, 3.4 million digits",
+            lambda data: cases.search(data.shifted(3_430_000), 14),
         ),
         "neighbours_1m": (
             "90 neighbours, a million digits",
@@ -81,14 +97,18 @@ SECTIONS: dict[str, dict[str, tuple[str, Callable[[Data], cases.Case]]]] = {
             "PCA, dense 70,000 × 784 to 50",
             lambda data: cases.pca(synthetic.dense(data.size(70_000), 784), 50),
         ),
-        "pca_small": ("PCA, dense 2,000 × 100 to 10", lambda data: cases.pca(synthetic.dense(2000, 100), 10)),
+        "pca_small": ("PCA, dense 3,100 × 120 to 10", lambda data: cases.pca(synthetic.dense(3100, 120), 10)),
         "pca_wide": (
             "PCA, dense 500 × 20,000 to 10",
             lambda data: cases.pca(synthetic.dense(500, 20_000), 10),
         ),
         "pca_sparse": (
-            "PCA, 20,000 × 10,000 log counts to 50",
-            lambda data: cases.pca(synthetic.counts(data.size(20_000), 10_000).log1p(), 50),
+            "PCA, 15,000 × 12,000 log counts to 40",
+            lambda data: cases.pca(synthetic.counts(data.size(15_000), 12_000).log1p(), 40),
+        ),
+        "pca_standardised": (
+            "PCA, the same counts standardised",
+            lambda data: cases.standardised_pca(synthetic.counts(data.size(15_000), 12_000).log1p(), 40),
         ),
         "choose_k": (
             "PCA's choice of k, dense 2,000 × 2,000",
@@ -108,8 +128,12 @@ SECTIONS: dict[str, dict[str, tuple[str, Callable[[Data], cases.Case]]]] = {
         ),
         "ica": ("ICA, 70,000 digits to 50", lambda data: cases.ica(data.reduced)),
         "ica_small": ("ICA, 2,000 × 8 mixed signals", lambda data: cases.ica(synthetic.mixtures(2000, 8))),
-        "nmf": ("NMF, 70,000 × 784 pixels to 32", lambda data: cases.nmf(data.mnist.values, 32)),
+        "nmf": ("NMF, 70,000 × 784 pixels to 32", lambda data: cases.median_nmf(data.mnist.values, 32)),
         "nmf_small": ("NMF, 1,797 × 64 pixels to 10", lambda data: cases.nmf(load_digits().data, 10)),
+        "nmf_counts": (
+            "NMF, 1,500 × 80 dense counts to 8",
+            lambda data: cases.nmf(synthetic.counts(1500, 80, density=5).toarray(), 8),
+        ),
         "nmf_sparse": (
             "NMF, 10,000 × 2,000 counts to 20",
             lambda data: cases.nmf(synthetic.counts(data.size(10_000), 2000), 20),
@@ -187,3 +211,21 @@ SECTIONS: dict[str, dict[str, tuple[str, Callable[[Data], cases.Case]]]] = {
     },
 }
 CASES = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+# The jobs of the page of headlines, each with its fastest peer alone.
+HEADLINES = {
+    "umap_6k": "umap-learn",
+    "umap_70k": "umap-learn",
+    "pacmap_70k": "brisc",
+    "tsne_70k": "scikit-learn-intelex",
+    "tsne_1m": None,
+    "neighbours_15_pixels": "rinnd",
+    "neighbours_sentences": "rinnd",
+    "neighbours_3m": "rinnd",
+    "neighbours_texts": "pynndescent",
+    "neighbours_molecules": "pynndescent",
+    "pca_sparse": "scikit-learn",
+    "pca_standardised": "brisc",
+    "pca_small": "scikit-learn",
+    "nmf": "scikit-learn",
+    "nmf_counts": "scikit-learn",
+}

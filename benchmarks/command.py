@@ -6,10 +6,11 @@ import os
 from functools import partial
 from pathlib import Path
 
-from benchmarks.catalogue import CASES
+from benchmarks.avx2 import restart_with_avx2
+from benchmarks.catalogue import CASES, HEADLINES
 from benchmarks.comparison import compare
 from benchmarks.data import Data
-from benchmarks.page import write_page
+from benchmarks.page import write_headlines, write_page
 from benchmarks.record import Record
 from benchmarks.rows import Row, table_lines
 from benchmarks.studies import STUDIES
@@ -31,7 +32,13 @@ def main(description: str) -> None:
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this, for a quick trial")
     parser.add_argument("--seed", type=int, default=0, help="of the sizes in everyday")
     parser.add_argument("--only", default="", help="a pattern for the names of the jobs in everyday")
+    parser.add_argument(
+        "--headlines", action="store_true", help="run the main jobs, and write their own page"
+    )
+    parser.add_argument("--avx2", action="store_true", help="use no later instructions of an x86 processor")
     options = parser.parse_args()
+    if options.avx2:
+        restart_with_avx2()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
     data = Data(options.root, options.shrink)
@@ -39,11 +46,11 @@ def main(description: str) -> None:
         for name in options.names or BENCHMARKS:
             _run(name, data, options)
         return
-    record = Record(ROOT / "build" / "benchmarks.json", options)
-    for name in BENCHMARKS:
+    record = Record(ROOT / "build" / ("headlines.json" if options.headlines else "benchmarks.json"), options)
+    for name in [*HEADLINES, "long_tables"] if options.headlines else BENCHMARKS:
         if name not in record.results:
             record.add(name, _run(name, data, options))
-    write_page(ROOT / "docs", record.setting, record.results)
+    (write_headlines if options.headlines else write_page)(ROOT / "docs", record.setting, record.results)
 
 
 def _run(name: str, data: Data, options: argparse.Namespace) -> list[Row]:

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
-from benchmarks.catalogue import CASES
+from benchmarks.catalogue import CASES, HEADLINES
 from benchmarks.data import Data
 from benchmarks.rows import Row
 from benchmarks.timing import timed
@@ -15,6 +15,8 @@ def compare(name: str, data: Data, options: argparse.Namespace) -> Iterator[Row]
     case, our_seconds = CASES[name][1](data), 0.0
     for contender, function in case.contenders.items():
         if (our_seconds and options.alone) or ("(GPU)" in contender and options.device == "cpu"):
+            continue
+        if options.headlines and our_seconds and contender != HEADLINES.get(name):
             continue
         row: Row = {"contender": contender, "seconds": None, "× ours": None, "peak GB": None}
         patience = options.patience if is_peer(contender) else None

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,14 @@ def our_nmf(x: Any, device: str, k: int, loss: str) -> Any:
     return model.fit_transform(x), model.components_
 
 
+def our_median_nmf(x: Any, device: str, k: int) -> OwnClock:
+    fits = []
+    for seed in range(5):
+        model, started = build("NMF", device, n_components=k, random_state=seed), time.perf_counter()
+        fits.append(OwnClock((model.fit_transform(x), model.components_), time.perf_counter() - started))
+    return sorted(fits, key=lambda fit: fit.seconds)[2]
+
+
 def their_nmf(x: Any, device: str, k: int, loss: str) -> Any:
     settings = {"beta_loss": "kullback-leibler", "solver": "mu"} if loss == "kl" else {}
     model = importlib.import_module("sklearn.decomposition").NMF(k, random_state=0, **settings)
@@ -138,6 +147,45 @@ def search(x: np.ndarray, device: str, k: int, metric: str) -> np.ndarray:
 def rinnd(x: np.ndarray, device: str, k: int, metric: str) -> np.ndarray:
     index = importlib.import_module("rinnd").RINND(x, metric=metric, n_neighbors=k + 1, graph_only=True)
     return index.neighbor_graph[0][:, 1:]
+
+
+def pynndescent(x: Any, device: str, k: int, metric: str) -> np.ndarray:
+    index = importlib.import_module("pynndescent").NNDescent(
+        scipy.sparse.csr_matrix(x), metric=metric, n_neighbors=k + 1, n_jobs=-1
+    )
+    return index.neighbor_graph[0][:, 1:]
+
+
+def brisc_pca(x: Any, device: str, k: int) -> np.ndarray:
+    return _brisc_cells(x).pca(QC_column=None, hvg_column=None, num_PCs=k).obsm["pca"]
+
+
+def brisc_pacmap(x: np.ndarray, device: str) -> np.ndarray:
+    cells = _brisc_cells(scipy.sparse.csr_array((len(x), 1), dtype=np.float32), obsm={"pca": x})
+    return cells.neighbors(QC_column=None).pacmap(QC_column=None).obsm["pacmap"]
+
+
+def _brisc_cells(x: Any, **parts: Any) -> Any:
+    obs, var = (
+        importlib.import_module("polars").DataFrame({"id": np.arange(size).astype(str)}) for size in x.shape
+    )
+    steps, threads = {"QCed": True, "normalized": True}, int(os.environ["OMP_NUM_THREADS"])
+    return importlib.import_module("brisc").SingleCell(
+        X=x, obs=obs, var=var, uns=steps, num_threads=threads, **parts
+    )
+
+
+def umap_stages(x: np.ndarray, device: str) -> tuple[float, float]:
+    """The seconds of the search; and of the layout, with its weights and its start."""
+    model = build("UMAP", device)
+    solver = model.solver_for(model.check_input(x))
+    started = time.perf_counter()
+    found = solver.search.find(solver.shard)
+    searched = time.perf_counter()
+    solver.search.find = lambda _: found
+    while not solver.done:
+        solver.step()
+    return searched - started, time.perf_counter() - searched
 
 
 def umap_learn(x: np.ndarray, device: str) -> np.ndarray:

@@ -9,9 +9,12 @@ import pandas as pd
 import scipy.sparse
 
 import torchreduce as tr
+from benchmarks import synthetic
 from torchreduce.data.images import MNIST, FashionMNIST
 from torchreduce.data.modules import table_of
 from torchreduce.io.table import Table
+
+SENTENCES = Path(__file__).parents[2] / "shared" / "data" / "sentences.npz"
 
 
 class Data:
@@ -32,6 +35,12 @@ class Data:
     def fashion(self) -> np.ndarray:
         return tr.PCA(50).fit_transform(self._images(FashionMNIST).values)
 
+    def sentences(self) -> np.ndarray:
+        """Embeddings from the reference data or, without that, made-up ones."""
+        if not SENTENCES.exists():
+            return synthetic.clustered(self.size(40_000), 384)
+        return np.load(SENTENCES)["x"][: self.size(40_000)].astype(np.float32)
+
     def size(self, count: int) -> int:
         return count // self.shrink
 
@@ -46,10 +55,10 @@ class Data:
         return values[: 60_000 // self.shrink], values[60_000 // self.shrink :]
 
     def shifted(self, count: int) -> np.ndarray:
-        """The digits moved by up to two pixels each way, in the same 50 dimensions."""
+        """The digits moved by up to three pixels each way, the least moves first, in the same 50 dimensions."""
         pca, images = tr.PCA(50).fit(self.mnist.values), self.mnist.values.reshape(-1, 28, 28)
         moves = sorted(
-            ((down, right) for down in range(-2, 3) for right in range(-2, 3)),
+            ((down, right) for down in range(-3, 4) for right in range(-3, 4)),
             key=lambda move: np.hypot(*move),
         )
         parts = [

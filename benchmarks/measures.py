@@ -35,6 +35,18 @@ def recall(x: np.ndarray, z: np.ndarray, most_queries: int = MOST_QUERIES) -> fl
     return overlap(*(neighbors(points, queries(len(x), most_queries), 10) for points in (x, z)))
 
 
+def sparse_recall(x: Any, metric: str, found: np.ndarray) -> float:
+    """For rows of unit length by cosine, or of ones by Jaccard. Any of several tied rows is right."""
+    shares = []
+    for row in queries(x.shape[0], 2000)[::4]:
+        likeness = x @ x[[row]].toarray()[0].astype(float)
+        if metric == "jaccard":
+            likeness /= (sizes := np.diff(x.indptr)) + sizes[row] - likeness
+        least = np.partition(likeness, -found.shape[1] - 1)[-found.shape[1] - 1]
+        shares.append((likeness[found[row]] >= least - 1e-6).mean())
+    return float(np.mean(shares))
+
+
 def islands(z: np.ndarray) -> int:
     """The connected pieces of a flat map. Delaunay's edges include the shortest link between any two."""
     points = np.unique(z.astype(float) / np.ptp(z, axis=0).max(), axis=0)

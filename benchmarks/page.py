@@ -1,12 +1,13 @@
 """The manual's page of benchmarks, and its chart, from the record of one run."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
-from benchmarks.catalogue import CASES, SECTIONS
+from benchmarks.catalogue import CASES, HEADLINES, SECTIONS
 from benchmarks.comparison import fastest_peer
 from benchmarks.rows import Row, table_lines
 
@@ -18,24 +19,31 @@ def write_page(docs: Path, setting: dict[str, Any], results: dict[str, list[Row]
     peers = {name: peer for name in CASES if (peer := fastest_peer(results[name]))}
     (docs / "images").mkdir(parents=True, exist_ok=True)
     _chart(peers).savefig(docs / "images" / "benchmarks.png", dpi=100)
-    sections = {
-        heading: [
-            {"job": None if place else f"{job} (`{name}`)"} | row
-            for name, (job, _) in section.items()
-            for place, row in enumerate(results[name])
-        ]
-        for heading, section in SECTIONS.items()
-    }
-    template = jinja2.Template(
-        Path(__file__).with_suffix(".md.jinja").read_text(encoding="utf-8"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    text = template.render(
+    sections = {heading: _rows_of(section, results) for heading, section in SECTIONS.items()}
+    text = _template("page").render(
         results, **setting, sections=sections, peers=peers.values(), goal=GOAL, table=_table
     )
     (docs / "benchmarks.md").write_text(text, encoding="utf-8")
+
+
+def write_headlines(docs: Path, setting: dict[str, Any], results: dict[str, list[Row]]) -> None:
+    text = _template("headlines").render(results, **setting, rows=_rows_of(HEADLINES, results), table=_table)
+    (docs / "headlines.md").write_text(text, encoding="utf-8")
+
+
+def _rows_of(names: Iterable[str], results: dict[str, list[Row]]) -> list[Row]:
+    return [
+        {"job": None if place else f"{CASES[name][0]} (`{name}`)"} | row
+        for name in names
+        for place, row in enumerate(results[name])
+    ]
+
+
+def _template(name: str) -> jinja2.Template:
+    text = Path(__file__).with_name(f"{name}.md.jinja").read_text(encoding="utf-8")
+    return jinja2.Template(
+        text, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
 
 
 def _table(rows: list[Row], *left_out: str) -> str:

@@ -15,12 +15,11 @@ from PIL import Image
 
 from benchmarks import contenders as who
 from benchmarks import measures
-from benchmarks.data import Data
+from benchmarks.data import SENTENCES, Data
 from benchmarks.known_shapes import MAMMOTH, SHAPES
 from benchmarks.rows import Row, table_lines
 
 DOCS = Path(__file__).parents[1] / "docs"
-SENTENCES = MAMMOTH.with_name("sentences.npz")
 SMALL, LARGE, SEEDS = 3000, 30_000, 5
 
 
@@ -73,8 +72,7 @@ def _real_tables(data: Data) -> Iterator[tuple[str, np.ndarray, str]]:
     yield "digits", data.reduced, "euclidean"
     yield "clothes", data.fashion(), "euclidean"
     if SENTENCES.exists():
-        x = np.load(SENTENCES)["x"].astype(np.float32)
-        yield "sentences", x[: data.size(len(x))], "cosine"
+        yield "sentences", data.sentences(), "cosine"
 
 
 def _maps(

@@ -45,6 +45,17 @@ def growth(data: Data, options: argparse.Namespace) -> Iterator[Row]:
         }
 
 
+def long_tables(data: Data, options: argparse.Namespace) -> Iterator[Row]:
+    """UMAP's two stages, on a random tenth of 3.4 million digits and on all of them."""
+    x = data.shifted(3_430_000)
+    tenth = x[np.sort(np.random.default_rng(0).permutation(len(x))[: len(x) // 10])]
+    small, large = (
+        timed(contenders.umap_stages, rows, options.device, options.threads).result for rows in (tenth, x)
+    )
+    for stage, less, more in zip(("search", "layout"), small, large, strict=True):
+        yield {"stage": stage, "seconds, a tenth": less, "seconds, all": more, "growth in time": more / less}
+
+
 def processes(data: Data, options: argparse.Namespace) -> Iterator[Row]:
     """Two processes of one thread against one, on all of MNIST, taking turns."""
     for method, x, k in (("TSNE", data.reduced, 2), ("NMF", data.mnist.values, 32)):
@@ -77,5 +88,6 @@ def mnist_autoencoder(data: Data, options: argparse.Namespace) -> Iterator[Row]:
 
 
 STUDIES: dict[str, Callable[[Data, argparse.Namespace], Iterator[Row]]] = {
-    study.__name__: study for study in (everyday, shapes, display, growth, processes, mnist_autoencoder)
+    study.__name__: study
+    for study in (everyday, shapes, display, growth, long_tables, processes, mnist_autoencoder)
 }

@@ -7,7 +7,7 @@ import scipy.optimize
 from torch import Tensor
 
 # The weight of a point's negative samples, for each unit of the weight of its edges. It is that of five
-# samples an edge. More would keep more neighbours, but would tear curves and sheets into false clusters.
+# samples an edge. More, from the start of a layout, would tear curves and sheets into false clusters.
 REPULSION = 2.5
 
 

@@ -53,7 +53,8 @@ class UMAP(PairwiseReducer):
     spread : float, default 1
         The scale of the map.
     n_epochs : int or "auto", default "auto"
-        "auto" is 200 up to 10,000 rows and then 160, with 200 more for densMAP. More refine the map.
+        "auto" is 130 up to 10,000 rows and then 100, or three times that for one component, with 200 more for
+        densMAP. More refine the map.
     init : "spectral", "pca", "random" or array of shape (n, n_components), default "spectral"
         The start, which is rescaled. "spectral" is the lowest eigenvectors of the graph's Laplacian.
     densmap : bool, default False
@@ -169,7 +170,7 @@ class UMAPSolver(UMAPLayout):
 
     def __init__(self, umap: UMAP, problem: Problem) -> None:
         epochs = (
-            usual_epochs(problem.space.n) + DENSITY_EPOCHS * umap.densmap
+            usual_epochs(problem.space.n, umap.n_components) + DENSITY_EPOCHS * umap.densmap
             if umap.n_epochs in (None, "auto")
             else umap.n_epochs
         )

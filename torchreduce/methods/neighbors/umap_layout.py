@@ -1,6 +1,7 @@
 """UMAP's last stage: the settings of each epoch."""
 
 import functools
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -12,16 +13,25 @@ from torchreduce.methods.neighbors.starts import scaled, spectral_start
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import UMAP_FORCE, Epoch
 
-# About the size of the gathered map. From a wider start, or by longer steps, a sheet tears as it settles.
-START_DEVIATION = 4.0
-FIRST_RATE = 0.6
-# Once the steps are too short to tear anything, the map is enlarged, which gives each point room to find its
-# nearest neighbours. A stronger repulsion keeps it at that size.
-GATHERING_SHARE, ENLARGEMENT, LATE_REPULSION = 0.7, 1.55, 2.0
+START_DEVIATION = 4.0  # from a wider start, a sheet tears as it settles
+FIRST_RATE = 1.5
 
 
-def usual_epochs(n: int) -> int:
-    return 130 if n <= 10_000 else 100
+class Phase(NamedTuple):
+    start: float  # as a share of the epochs
+    repulsion: float  # times the usual one
+    runs: int  # of negative samples, for each point and epoch
+    enlargement: float = 1.0  # of the map, as the phase starts
+
+
+# Under a weak repulsion, the parts of a cluster can pass through other clusters to join up. Once the steps
+# are too short to tear anything, the map is enlarged, so that each point has room beside its very nearest.
+PHASES = Phase(0, 0.2, 1), Phase(0.4, 1, 1), Phase(0.7, 2, 2, enlargement=1.55)
+
+
+def usual_epochs(n: int, n_components: int) -> int:
+    """On a line, points can pass each other only slowly."""
+    return (130 if n <= 10_000 else 100) * (3 if n_components == 1 else 1)
 
 
 class UMAPLayout(SampledLayout):
@@ -42,25 +52,23 @@ class UMAPLayout(SampledLayout):
         self.begin(affinities, start)
 
     def step(self) -> None:
-        if self.iteration == self._first_late_epoch:
-            self.y = self.y * ENLARGEMENT
+        if (phase := self._phase_at(self.iteration)) != self._phase_at(self.iteration - 1):
+            self.y = self.y * phase.enlargement
         super().step()
 
     def epoch(self, salt: int) -> Epoch:
         rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 2
-        return Epoch(UMAP_FORCE, self.a, self.b, 1 + self._is_late, salt, rate, momentum=0.7, memory=0.99)
+        runs = self._phase_at(self.iteration).runs
+        return Epoch(UMAP_FORCE, self.a, self.b, runs, salt, rate, momentum=0.7, memory=0.99)
 
     def repulsion(self) -> Tensor:
-        return self._degrees * (REPULSION * (LATE_REPULSION if self._is_late else 1))
+        return self._degrees * (REPULSION * self._phase_at(self.iteration).repulsion)
 
-    @property
-    def _first_late_epoch(self) -> int:
-        """At the start of a step."""
-        return EPOCHS_PER_STEP * max(1, round(GATHERING_SHARE * self.epochs / EPOCHS_PER_STEP))
-
-    @property
-    def _is_late(self) -> bool:
-        return self.iteration >= self._first_late_epoch
+    def _phase_at(self, iteration: int) -> Phase:
+        """A phase lasts for whole steps, and is the one that holds their middle."""
+        first = max(0, iteration) // EPOCHS_PER_STEP * EPOCHS_PER_STEP
+        middle = (first + min(first + EPOCHS_PER_STEP, self.epochs)) / 2
+        return max(phase for phase in PHASES if phase.start * self.epochs <= middle)
 
     @functools.cached_property
     def _degrees(self) -> Tensor:

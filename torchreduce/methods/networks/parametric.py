@@ -316,7 +316,12 @@ class NeighborSolver(PairSolver):
 
     def _layout(self) -> UMAPLayout | TSNELayout:
         if self.network.loss == "umap":
-            return UMAPLayout(self.problem, usual_epochs(self.space.n), self.network.min_dist, 1.0)
+            return UMAPLayout(
+                self.problem,
+                usual_epochs(self.space.n, self.network.n_components),
+                self.network.min_dist,
+                1.0,
+            )
         return TSNELayout(Schedule(max_iter=500), self.problem, self.network.n_components)
 
     def _draw_partners(self, rows: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:

@@ -142,7 +142,7 @@ def _scan(
             lengths[at] = starts[asked.columns[first + at] + 1] - starts[asked.columns[first + at]]
         count, left = 0, most_entries
         for turn in range(last - first):
-            at = turn if is_exact else lengths.argmin()
+            at = turn if is_exact else int(lengths.argmin())
             length, value = min(left, lengths[at]), np.float64(asked.values[first + at])
             # Rows read different stretches of a long list, or its first rows would be everyone's neighbours.
             top = starts[asked.columns[first + at]] + (lengths[at] - length) * own // n
