@@ -55,7 +55,7 @@ class Data:
         return values[: 60_000 // self.shrink], values[60_000 // self.shrink :]
 
     def shifted(self, count: int) -> np.ndarray:
-        """The digits moved by up to three pixels each way, the least moves first, in the same 50 dimensions."""
+        """The digits moved by up to three pixels each way, least first, in the same 50 dimensions."""
         pca, images = tr.PCA(50).fit(self.mnist.values), self.mnist.values.reshape(-1, 28, 28)
         moves = sorted(
             ((down, right) for down in range(-3, 4) for right in range(-3, 4)),

@@ -203,6 +203,7 @@ def thread_cases():
     yield affinities.merged_edges, (edges.starts, edges, back, 300, True)
     yield affinities.locality_order, (near,)
     yield coarsening.merged_nodes, (edges.values, edges.columns, edges.starts, rand(300).double())
+    yield coarsening.connected_pieces, (edges.values, edges.columns, edges.starts, 0.9)
     x = (rand(300, 50) - 0.8).clamp_min(0).to_sparse_csr()
     plain = neighbors.build_index.definition(x.to_dense(), 300)
     yield sparse_index.build_sparse_index, (x.values(), x, "euclidean", torch.clone, plain)

@@ -127,6 +127,9 @@ def test_both_ways_of_merging_nodes_give_one_graph():
         results.append((groups, csr(starts.long(), columns.long(), values, (size, size)).to_dense()))
     torch.testing.assert_close(*results)
     assert 10 < size < 150
+    pieces = coarsening.connected_pieces.cpu_kernel(*arguments[:3], 0.13)
+    assert torch.equal(pieces, coarsening.connected_pieces.definition(*arguments[:3], 0.13))
+    assert 5 < pieces.max() < 200
 
 
 def test_both_solvers_of_kl_rows_find_the_same_coefficients():

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchreduce.graph.affinities import Affinities
-from torchreduce.ops.algebra.coarsening import Graph
+from torchreduce.ops.algebra.coarsening import Graph, connected_pieces
+from torchreduce.ops.algebra.matrices import SparseRows
 
 GAP = 0.25  # between two pieces, as a share of the usual piece's width
 
@@ -18,15 +18,12 @@ GAP = 0.25  # between two pieces, as a share of the usual piece's width
 def pieces_of(affinities: Affinities, weakest: float) -> Iterator[tuple[np.ndarray, Graph]]:
     """The rows and the graph of each piece, largest first. An edge below `weakest` joins nothing."""
     order = affinities.order.cpu().numpy()
-    starts, columns, values = (t.cpu().numpy() for t in affinities.weights)
+    edges = SparseRows(*(part.cpu() for part in affinities.weights))
+    piece = connected_pieces(edges.values, edges.columns, edges.starts, weakest).numpy()
+    starts, columns, values = (part.numpy() for part in edges)
     starts = starts.astype(np.int32 if len(columns) < 2**31 else np.int64)  # or SciPy would widen the columns
     graph = scipy.sparse.csr_array((values, columns, starts), (len(order),) * 2)
-    rows = starts.searchsorted(weak := np.flatnonzero(values < weakest), "right") - 1
-    targets = columns.copy()
-    targets[weak] = rows  # a loop joins nothing
-    links = scipy.sparse.csr_array((np.broadcast_to(1.0, len(values)), targets, starts), graph.shape)
-    count, piece = connected_components(links, connection="strong")
-    if count == 1:
+    if not piece.any():
         yield order, graph
         return
     sizes = np.bincount(piece)

@@ -1,4 +1,4 @@
-"""Joining each node of a graph to one of its neighbours, which leaves a graph of about a fifth as many."""
+"""Joining the nodes of a graph: each to one of its neighbours, or all that a path connects."""
 
 from typing import TypeAlias
 
@@ -49,3 +49,14 @@ def merged_nodes(values: Tensor, columns: Tensor, starts: Tensor, appeal: Tensor
     members = membership(groups)
     graph = members @ scipy.sparse.csr_array((weights, groups[others], firsts), members.shape[::-1])
     return tuple(map(torch.from_numpy, (groups, graph.data, graph.indices, graph.indptr)))
+
+
+@operation(cpu=2**18)
+def connected_pieces(values: Tensor, columns: Tensor, starts: Tensor, weakest: float) -> Tensor:
+    """Each node's piece of a symmetric graph, in order of their first nodes. A weaker edge joins nothing."""
+    n = len(starts) - 1
+    graph = scipy.sparse.csr_array(
+        ((values >= weakest).numpy(), columns.numpy().copy(), starts.numpy().copy()), (n, n)
+    )
+    graph.eliminate_zeros()
+    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()

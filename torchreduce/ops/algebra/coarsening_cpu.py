@@ -1,4 +1,4 @@
-"""Merging the nodes of a graph in two passes over its edges."""
+"""Joining the nodes of a graph by union and find, in a pass or two over its edges."""
 
 import numpy as np
 import torch
@@ -6,14 +6,16 @@ from torch import Tensor
 
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
-from torchreduce.runtime.vectors import cell
+from torchreduce.runtime.vectors import cell, prefetch
 
 
 def merged_nodes(values: Tensor, columns: Tensor, starts: Tensor, appeal: Tensor) -> tuple[Tensor, ...]:
     graph = array(values), array(columns.int()), array(starts.long())
-    groups = np.empty(len(appeal), np.int64)
-    in_parallel(_choose_partners, len(groups), len(values), *graph, array(appeal), groups)
-    new_starts = np.zeros(_number_groups(groups) + 1, np.int64)
+    n = len(appeal)
+    partners = np.empty(n, np.int32)
+    in_parallel(_choose_partners, n, len(values), *graph, array(appeal), partners)
+    groups = _number_pieces(np.ones(n, graph[0].dtype), partners, np.arange(n + 1), 0.0)
+    new_starts = np.zeros(groups.max() + 2, np.int64)
     members = torch.from_numpy(groups).argsort(stable=True).numpy()
     new_values, new_columns = np.empty(len(values)), np.empty(len(values) + 1, np.int32)
     _contract(*graph, groups, members, new_values, new_columns, new_starts)
@@ -41,20 +43,30 @@ def _choose_partners(
         partners[node] = partner
 
 
+def connected_pieces(values: Tensor, columns: Tensor, starts: Tensor, weakest: float) -> Tensor:
+    return torch.from_numpy(
+        _number_pieces(array(values), array(columns.int()), array(starts.long()), float(weakest))
+    )
+
+
 @kernel
-def _number_groups(partners: np.ndarray) -> int:
-    """Replace each partner by the number of the node's group. Gives the count of groups."""
-    roots = np.empty_like(partners)
+def _number_pieces(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, weakest: float) -> np.ndarray:
+    roots = np.empty(len(starts) - 1, np.int64)
     for node in range(len(roots)):
         roots[node] = node
     for node in range(len(roots)):
-        own, other = _root(roots, node), _root(roots, partners[node])
-        roots[max(own, other)] = min(own, other)
+        own = _root(roots, node)
+        for entry in range(starts[node], starts[node + 1]):
+            if cell(roots, cell(columns, entry)) != own and cell(values, entry) >= weakest:
+                other = _root(roots, columns[entry])
+                own, later = min(own, other), max(own, other)
+                roots[later] = roots[columns[entry]] = own
     count = 0
-    for node in range(len(roots)):
-        partners[node] = count if roots[node] == node else partners[roots[node]]
-        count += roots[node] == node
-    return count
+    for node in range(len(roots)):  # a root comes before its nodes, so it has its number by then
+        is_root = roots[node] == node
+        roots[node] = count if is_root else roots[roots[node]]
+        count += is_root
+    return roots
 
 
 @inline
@@ -78,6 +90,20 @@ def _contract(
 ) -> None:
     sums, count = np.zeros(len(new_starts)), 0
     for place, node in enumerate(members):
+        # The members lie apart in memory, so each stage of reading them is begun early.
+        prefetch(starts, members[min(place + 12, len(members) - 1)])
+        later, soon = (
+            starts[members[min(place + 6, len(members) - 1)]],
+            members[min(place + 2, len(members) - 1)],
+        )
+        (
+            prefetch(columns, later),
+            prefetch(columns, later + 16),
+            prefetch(values, later),
+            prefetch(values, later + 16),
+        )
+        for entry in range(starts[soon], starts[soon + 1]):
+            prefetch(groups, cell(columns, entry))
         for entry in range(starts[node], starts[node + 1]):
             other = np.uint64(cell(groups, cell(columns, entry)))
             new_columns[np.uint64(count)] = other

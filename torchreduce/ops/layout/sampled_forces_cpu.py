@@ -34,6 +34,7 @@ from torchreduce.runtime.vectors import (
     if_positive,
     maximum,
     minimum,
+    prefetch,
     root,
     store,
     total,
@@ -42,6 +43,7 @@ from torchreduce.runtime.vectors import (
     wide_zeros,
 )
 
+CACHED_CELLS, AHEAD = 2**19, 96  # the points of a larger map are fetched this many edges before their use
 _LANE_NUMBERS = np.arange(WIDE, dtype=np.float32)
 
 
@@ -111,6 +113,9 @@ def _move(start: int, stop: int, arrays: Any, whole: Any, real: Any, force_kind:
         for axis in range(2, width):
             store(sums, axis * WIDE, wide_zeros(y)), store(sums, (width + axis) * WIDE, wide_zeros(y))
         for entry in range(cell(starts, row), end, WIDE):
+            if y.size > CACHED_CELLS and entry + AHEAD + WIDE <= len(columns):
+                for slot in range(WIDE):
+                    prefetch(y, cell(columns, entry + AHEAD + slot) * width)
             # Lanes past the row's end read the next rows' entries, and get no weight.
             if entry + WIDE <= len(columns):
                 weights = wide_load(values, entry)

@@ -73,7 +73,7 @@ def _chained(rows: ByteRows, leaders: np.ndarray) -> np.ndarray:
 def _search_part(rows: ByteRows, members: np.ndarray, size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The first `size` of `members` are at home in the part. Gives them by leaf, and their nearest."""
     part = rows.take(members)
-    leaders = np.arange(0, size, max(LEAF_ROWS, size // MOST_CANDIDATES + 1))
+    leaders = _chained(part, np.arange(0, size, max(LEAF_ROWS, size // MOST_CANDIDATES + 1)))
     choices = _nearest_within(part, np.arange(len(members)), leaders, min(OVERLAP, len(leaders)))
     candidates, starts, _ = _grouped(choices, len(leaders))
     queries, firsts, _ = _grouped(choices[:size, :1], len(leaders))
