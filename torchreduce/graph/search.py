@@ -18,7 +18,7 @@ from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
 QUICK_WORK = 2e9  # below this n² (p + 20), an exact search is as quick as planning an approximate one
-WALKED_ROWS_PER_NEIGHBOR = 40  # with 100 more neighbours for its fixed cost. Fewer rows do not repay a walk
+WALKED_ROWS_PER_NEIGHBOR = 50  # with 100 more neighbours for its fixed cost. Fewer rows do not repay a walk
 
 
 def find_neighbors(

@@ -10,10 +10,11 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
 _WITNESS = "ranks_cpu.*.nbi"  # numba's record of a kernel that the scores use
-ROWS = 2500  # enough for every kernel to be chosen
+ROWS, FEW_ROWS = 5000, 300  # between them, every kernel of a usual run is chosen
 
 
 @contextlib.contextmanager
@@ -42,12 +43,28 @@ def _has_compiled() -> bool:
 
 
 def _compile(method: str) -> None:
+    """In the order in which the job needs them: the layout, the scores, and the search of a flat map."""
     torch, package = importlib.import_module("torch"), importlib.import_module("torchreduce")
     x = torch.rand(ROWS, 64)
+    flat = x[:, :2].contiguous()
     kind = getattr(package, method.rpartition(".")[2], None) if method.startswith("torchreduce.") else None
-    package.analysis.quality(x, x[:, :2])
-    if "graph" in getattr(kind, "side_inputs", ()):  # a ready matrix needs no search
-        kind(metric="precomputed").fit(package.dissimilarity(x))  # type: ignore[misc]
+    if kind and "graph" in kind.side_inputs:
+        for rows in (flat, flat[:FEW_ROWS]):
+            _begin_fit(package, kind(), rows)
+    package.analysis.quality(x[: ROWS // 2], flat[: ROWS // 2])
+    package.neighbors(flat, 5, exact=True)
+
+
+def _begin_fit(package: Any, model: Any, x: Any) -> None:
+    """From a ready graph, since the job compiles its own search."""
+    tree = importlib.import_module("scipy.spatial").KDTree(x)
+    distances, indices = tree.query(x, range(2, model.neighbors_needed() + 2))
+    graph = package.NeighborGraph(indices, distances.astype("float32"))
+    solver = model.solver_for(model.check_input(x, graph=graph))
+    for _ in range(2):
+        if not solver.done:
+            solver.step()
+    solver.progress()
 
 
 if __name__ == "__main__":
