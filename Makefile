@@ -8,7 +8,7 @@ TABLE_TESTS := tests/data tests/analysis/test_designs.py tests/test_dissimilarit
 # The tests start many processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-gpu-path test-pandas3 test-oldest lint site figures benchmark gpu-check
+.PHONY: run test test-slow test-gpu-path test-pandas3 test-oldest test-arm lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -33,6 +33,9 @@ test-oldest: | $(BIN)/python
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
 	$(VENV)/oldest/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
+
+test-arm: $(VENV)/.installed
+	scripts/test_on_arm.sh $(BIN)/python $(VENV)/arm $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
