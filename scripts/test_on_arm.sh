@@ -15,14 +15,15 @@ if [ ! -e "$root/ready" ]; then
   "${apt[@]}" install -y --download-only --no-install-recommends python3 libstdc++6 libgomp1
   for package in "$root"/apt/archives/*.deb; do dpkg -x "$package" "$root"; done
   version=$(basename "$(readlink "$root/usr/bin/python3")")
-  # torch 2.10 is the last whose aarch64 wheel on PyPI does not need CUDA's libraries.
-  "$host_python" -m pip install --quiet --target "$root/wheels" --python-version "${version#python}" \
-    --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    "torch==2.10.*" "numba==$("$host_python" -c 'import numba; print(numba.__version__)')" \
-    scikit-learn pandas pyarrow psutil tqdm pytest
+  install=("$host_python" -m pip install --quiet --target "$root/wheels" --python-version "${version#python}"
+    --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64)
+  # torch 2.10 is the last whose aarch64 wheel needs no CUDA. pip would choose its dependencies for this host.
+  "${install[@]}" --no-deps "torch==2.10.*"
+  "${install[@]}" "numba==$("$host_python" -c 'import numba; print(numba.__version__)')" filelock fsspec jinja2 \
+    networkx sympy typing-extensions scikit-learn pandas pyarrow h5py safetensors python-calamine psutil tqdm pytest
   touch "$root/ready"
 fi
 
 [ $# -gt 0 ] || set -- tests/ops/test_kernels.py tests/test_walk.py
-PYTHONPATH="$root/wheels" NUMBA_CACHE_DIR="$root/kernels" \
-  qemu-aarch64 -cpu neoverse-n1 -L "$root" "$root/usr/bin/python3" -m pytest -m "not slow" "$@"
+OMP_NUM_THREADS=1 PYTHONPATH="$root/wheels" NUMBA_CACHE_DIR="$root/kernels" \
+  qemu-aarch64 -cpu neoverse-n1 -L "$root" "$root/usr/bin/python3" -m pytest -o addopts= -m "not slow" "$@"

@@ -22,7 +22,9 @@ TOLERANCE = 3e-7  # a unit vector has converged when its next correction is this
 ROUNDING = 1e-14  # a residual below this is only rounding
 DEPENDENT = 1e-10  # the squared length of a combination of unit vectors that is taken for zero
 MOST_ITERATIONS = 1000
-ROUGH_TOLERANCE, ROUGH_MERGES, FEWEST_TO_MERGE, SMOOTHING_STEPS = 1e-2, 2, 4000, 3
+ROUGH_TOLERANCE, SMOOTHING_STEPS = 1e-2, 3
+# A graph with more than the fewest nodes is coarsened twice, and then again until it has at most the most.
+ROUGH_MERGES, FEWEST_TO_MERGE, MOST_ROUGH_NODES = 2, 4000, 20_000
 
 
 def lowest_modes(
@@ -72,7 +74,7 @@ def lowest_modes(
 
 def rough_modes(graph: Graph, k: int, seed: int, device: torch.device, merges: int = ROUGH_MERGES) -> Tensor:
     """As the vectors of `lowest_modes`, but those of a coarser graph, spread over this one and smoothed."""
-    if merges and graph.shape[0] > FEWEST_TO_MERGE:
+    if graph.shape[0] > (FEWEST_TO_MERGE if merges > 0 else MOST_ROUGH_NODES):
         groups, coarser = coarsened(graph)
         if coarser.shape[0] > 10 * k:
             modes = (
