@@ -20,7 +20,7 @@ from torchreduce.inputs.pair_matrices import (
 from torchreduce.inputs.rules import MAPPING, NONE, Rule, one_of
 from torchreduce.inputs.tables import as_matrix, check_columns, is_large_and_sparse, refuse_empty
 from torchreduce.ops.algebra.centring import Centred
-from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, take_rows, with_values
+from torchreduce.ops.algebra.matrices import dense_rows, is_sparse, stored_values, with_values
 from torchreduce.ops.algebra.sparse import row_sums
 from torchreduce.ops.pairs import distances
 from torchreduce.runtime.memory import require_memory
@@ -222,12 +222,11 @@ class Coding:
 def _pseudocount(matrix: Tensor) -> float:
     """Nothing if no cell is 0, and otherwise one count. Among shares, the least value stands for that."""
     present = 0
-    least = math.inf
     is_whole = True
-    for tile in tiles_of(matrix):
-        values = stored_values(take_rows(matrix, tile))
-        if len(values := values[values > 0]):
-            present = present + len(values)
-            least = min(least, float(values.min()))
-            is_whole = is_whole and not values.frac().any()
-    return 0.0 if present == math.prod(matrix.shape) else 1.0 if is_whole else least
+    values = stored_values(matrix)
+    for tile in cached_tiles(values):
+        present += int(values[tile].count_nonzero())
+        is_whole = is_whole and not values[tile].frac().any()
+    if present == math.prod(matrix.shape) or is_whole:
+        return float(present < math.prod(matrix.shape))
+    return min(float(values[tile].where(values[tile] > 0, math.inf).min()) for tile in cached_tiles(values))

@@ -12,6 +12,7 @@ MOST_ROWS = 700
 ITERATIONS = (50, 20, 20)  # after each stretch, the worse half of the maps is dropped
 BLURRED_ITERATIONS = 38
 MOST_BLUR = 0.6  # as a share of the usual distance
+AGREEMENT, FEWEST_TO_AGREE = 1e-4, 4  # a race ends early if the maps that are left differ by less than this
 BETWEEN_REFITS = 8
 Refit = Callable[[Tensor], Tensor]  # the targets that suit the distances of some maps, (maps, n, n)
 
@@ -48,11 +49,14 @@ class MultiStart:
                 is_on_course = ((y - ahead) * (y - before)).sum((1, 2), keepdim=True) > 0
                 ages = (ages + 1) * is_on_course
                 ahead = torch.lerp(before, y, 2 - 3 / (ages + 3))
-            kept = self._losses(y, room[: len(y)]).argsort(stable=True)[: -(-len(y) // 2)]
+            losses = self._losses(y, room[: len(y)])
+            kept = losses.argsort(stable=True)[: -(-len(y) // 2)]
             y = y[kept]
             ahead = ahead[kept]
             numbers = numbers[kept]
             ages = ages[kept]
+            if len(kept) > FEWEST_TO_AGREE and losses[kept[-1]] <= losses[kept[0]] * (1 + AGREEMENT):
+                break
         return int(numbers[0]), y[0].T
 
     def _majorise(self, y: Tensor, ratios: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ CONTRASTS = {
 
 
 def _suits_kernel(white: Tensor, unmixing: Tensor, contrast: str, group: int = 0) -> bool:
-    return contrast == "logcosh" and white.dtype == torch.float32 and len(white) * len(unmixing) >= 2**18
+    return contrast == "logcosh" and white.dtype == torch.float32 and len(white) * len(unmixing) >= 2**15
 
 
 @operation(cpu=_suits_kernel)

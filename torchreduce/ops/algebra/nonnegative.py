@@ -18,7 +18,9 @@ def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
 
 
 @operation(
-    cpu=lambda start, _, gram, *__: max(start.numel(), start[:1].numel() * start.shape[2]) >= 2**12 and gram.ndim == 3,
+    cpu=lambda start, _, gram, *__: (
+        max(start.numel(), start[:1].numel() * start.shape[2]) >= 2**12 and gram.ndim == 3
+    ),
     cuda=_example,
     cuda_if=lambda start, *_: start.shape[-1] * start.element_size() <= WIDEST_GPU_ROW,
 )

@@ -148,13 +148,9 @@ def _four_columns(
         for entry in range(starts[row], starts[row + 1]):
             at = np.int64(cell(columns, entry)) * NARROW
             value = np.float64(cell(values, entry))
-            a = a + value * cell(dense, at)
-            b = b + value * cell(dense, at + 1)
+            a, b = a + value * cell(dense, at), b + value * cell(dense, at + 1)
             c, d = c + value * cell(dense, at + 2), d + value * cell(dense, at + 3)
-        result[row, 0] = a
-        result[row, 1] = b
-        result[row, 2] = c
-        result[row, 3] = d
+        result[row, 0], result[row, 1], result[row, 2], result[row, 3] = a, b, c, d
 
 
 def centred_gram_product(dense: Tensor, x: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:

@@ -178,20 +178,11 @@ def _norms(
     for column in some:
         a = _left(rows, r, columns, column, j)
         b = _strip(columns, column, j + shift)
-        d0 = a[0] - b[0]
-        d1 = a[1] - b[1]
-        d2 = a[2] - b[2]
-        d3 = a[3] - b[3]
+        d0, d1, d2, d3 = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
         if square:
-            s0 = s0 + d0 * d0
-            s1 = s1 + d1 * d1
-            s2 = s2 + d2 * d2
-            s3 = s3 + d3 * d3
+            s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
         else:
-            s0 = s0 + absolute(d0)
-            s1 = s1 + absolute(d1)
-            s2 = s2 + absolute(d2)
-            s3 = s3 + absolute(d3)
+            s0, s1, s2, s3 = s0 + absolute(d0), s1 + absolute(d1), s2 + absolute(d2), s3 + absolute(d3)
     return s0, s1, s2, s3, s0, s1, s2, s3  # in the shape of the ratios
 
 
@@ -199,23 +190,29 @@ def _norms(
 def _ratios(
     rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, rules: np.ndarray
 ) -> Any:
-    s0 = s1 = s2 = s3 = (wide_zeros(columns), wide_zeros(columns))
-    for column in some:
-        a = _left(rows, r, columns, column, j)
-        b = _strip(columns, column, j + shift)
-        rule = cell(rules, column)
-        s0, s1 = _add(s0, a[0], b[0], rule), _add(s1, a[1], b[1], rule)
-        s2, s3 = _add(s2, a[2], b[2], rule), _add(s3, a[3], b[3], rule)
+    """A vector at a time, since eight sums would not fit in the registers of AVX2."""
+    s0 = _ratio(rows, r, columns, some, j, shift, rules)
+    s1 = _ratio(rows, r, columns, some, j + WIDE, shift, rules)
+    s2 = _ratio(rows, r, columns, some, j + 2 * WIDE, shift, rules)
+    s3 = _ratio(rows, r, columns, some, j + 3 * WIDE, shift, rules)
     return s0[0], s1[0], s2[0], s3[0], s0[1], s1[1], s2[1], s3[1]
 
 
 @inline
-def _add(sums: Any, a: Any, b: Any, rule: int) -> Any:
-    """The numerator and the denominator, with one more column."""
-    gap = absolute(a - b)
-    size = if_known(gap, 1)
-    if rule == CATEGORY:
-        gap = minimum(1, gap)
-    elif rule >= PRESENCE:
-        size = if_known(gap, maximum(a, b) if rule == PRESENCE else a + b)
-    return sums[0] + if_known(gap, gap), sums[1] + size
+def _ratio(
+    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, rules: np.ndarray
+) -> Any:
+    """The numerator and the denominator."""
+    upper = lower = wide_zeros(columns)
+    for column in some:
+        a = _left(rows, r, columns, column, j)[0]
+        b = wide_load(columns, column * columns.shape[1] + j + shift)
+        rule = cell(rules, column)
+        gap = absolute(a - b)
+        size = if_known(gap, 1)
+        if rule == CATEGORY:
+            gap = minimum(1, gap)
+        elif rule >= PRESENCE:
+            size = if_known(gap, maximum(a, b) if rule == PRESENCE else a + b)
+        upper, lower = upper + if_known(gap, gap), lower + size
+    return upper, lower
