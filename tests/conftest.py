@@ -8,12 +8,14 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 
 import pandas as pd
 import pytest
+import threadpoolctl
 import torch
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1:  # the workers already fill the cores
     torch.set_num_threads(1)
+    threadpoolctl.threadpool_limits(1)  # of libraries that were loaded before this file
     os.environ["OMP_NUM_THREADS"] = "1"
 
 

@@ -251,9 +251,18 @@ def test_threads_share_the_work_and_pass_errors_on(on_threads):
         threads.in_parallel(lambda start, stop: 1 / (stop - 100), 100, 1e9)
 
 
+def test_a_pool_keeps_its_threads_and_serves_a_call_within_a_call(monkeypatch):
+    monkeypatch.setattr(threads, "_openmp_team", lambda: None)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert threads_at_work(3) == threads_at_work(3)
+    done = []
+    threads.in_parallel(lambda *_: threads.in_parallel(lambda *rows: done.append(rows), 3, 1e6), 3, 1e6)
+    assert sorted(done) == sorted([(0, 1), (1, 2), (2, 3)] * 3)
+
+
 def threads_at_work(count):
     meeting, seen = threading.Barrier(count, timeout=30), set()
-    threads.in_parallel(lambda *_: (seen.add(threading.get_ident()), meeting.wait()), count, 1e9)
+    threads.in_parallel(lambda *_: (seen.add(threading.current_thread().name), meeting.wait()), count, 1e9)
     return seen
 
 

@@ -59,6 +59,20 @@ FITS = [
     ),
     ("tsne", {"metric": "manhattan", "early_iter": 0, "max_iter": 1}, X, "embedding_", 1e-5),
     ("tsne", {"early_iter": 0, "max_iter": 1}, LONG, "embedding_", 1e-5),
+    (
+        "tsne",
+        {"perplexity": 4, "early_iter": 0, "max_iter": 1},
+        synthetic.clustered(7000, 20),
+        "embedding_",
+        1e-5,
+    ),
+    (
+        "umap",
+        {"n_epochs": 10, "metric": "cosine", "init": np.random.default_rng(4).random((6000, 2))},
+        synthetic.texts(6000),
+        "embedding_",
+        0,
+    ),
     ("umap", {}, LONG, "embedding_", 0),
     ("umap", {"n_epochs": 10}, UNIFORM, "embedding_", 0),
     (

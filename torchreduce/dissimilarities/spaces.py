@@ -124,7 +124,8 @@ class TableSpace(Space):
         if self.has_coordinates:
             return build_index(self._scaled, query_count)
         plain = super().index(query_count)
-        if self.metric in PRESENCE_METRICS and query_count > FEW_QUERIES and self.rows.mean() < SPARSE_SHARE:
+        has_lists = self.metric in PRESENCE_METRICS and self.rows.is_cpu and query_count > FEW_QUERIES
+        if has_lists and self.rows.mean() < SPARSE_SHARE:
             rows = self.rows.to_sparse_csr()
             return build_sparse_index(rows.values(), rows, self.metric, torch.sign, plain)
         return plain

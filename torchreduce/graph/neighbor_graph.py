@@ -28,6 +28,7 @@ from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import showing_progress
 
+WALK_BYTES = 450  # for each row, however few its neighbours: the links of the search on a CPU
 GPU_SORT_BYTES = 40  # for each edge: a GPU sorts them, where the CPU counts them into place
 
 
@@ -153,9 +154,8 @@ def neighbors_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbors:
 
 def require_graph_memory(space: Space, k: int, bytes_each: float, task: str, world: int = 1) -> None:
     bytes_each += GPU_SORT_BYTES * space.rows.is_cuda
-    needed = bytes_each * space.n * min(space.n, k) / world + (
-        3 * space.rows.nbytes if space.has_coordinates else 0
-    )
+    needed = space.n * max(bytes_each * min(space.n, k) / world, WALK_BYTES * space.rows.is_cpu)
+    needed += 3 * space.rows.nbytes if space.has_coordinates else 0
     require_memory(needed, space.rows.device, f"{task} of {space.n:,} rows", "Use fewer rows or neighbours.")
 
 

@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -54,10 +54,16 @@ def _run_on_threads(work: Callable[..., None], threads: int) -> None:
     elif os.getpid() == _FIRST_PROCESS and (run_team := _openmp_team()):
         run_team(_TeamTask(work), None, threads, 0)
     else:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            for _ in range(threads - 1):
-                pool.submit(work)
-            work()
+        helpers = [_pool(os.getpid(), threads - 1).submit(work) for _ in range(threads - 1)]
+        work()
+        # A helper that is still queued, behind another caller's, has nothing left to do.
+        wait([helper for helper in helpers if not helper.cancel()])
+
+
+@functools.lru_cache(maxsize=4)
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes longer than a short kernel. A forked child needs its own."""
+    return ThreadPoolExecutor(size, "torchreduce")
 
 
 @functools.cache

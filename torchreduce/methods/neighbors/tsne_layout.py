@@ -26,7 +26,7 @@ LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
 # An edge is weak below this share of the mean. The pull of the weak edges is found only so often in a step.
 WEAK_SHARE, WEAK_ITERATIONS = 0.4, 5
-GRID_LOAD = 1.0  # the grid's usual cost, relative to all the attraction
+GRID_LOAD = 0.7  # the grid's usual cost, relative to all the attraction
 FEWEST_GRID_ROWS = 5000
 
 
