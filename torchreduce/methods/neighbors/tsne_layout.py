@@ -48,6 +48,7 @@ class TSNELayout(GraphLayout):
     active_axes: Saved[Tensor]  # the axes within the data's rank; data on a curve has one
     velocity: Saved[Tensor]
     gains: Saved[Tensor]
+    _weak_pull: Tensor | None = None  # found anew at the start of each step
 
     def __init__(self, schedule: Schedule, problem: Problem, n_components: int) -> None:
         has_grid = n_components < 3 and len(problem.rows) >= FEWEST_GRID_ROWS
@@ -84,8 +85,8 @@ class TSNELayout(GraphLayout):
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             if self.iteration == schedule.early_iter:
                 self._release()
-            if self.iteration % WEAK_ITERATIONS == 0 and len(weak.values):
-                self._weak_pull.copy_(attraction(self.y[self.own], self.y, weak))
+            if weak and self.iteration % WEAK_ITERATIONS == 0:
+                self._weak_pull = attraction(self.y[self.own], self.y, weak)
             iterate(schedule.early_exaggeration if self.iteration < schedule.early_iter else 1)
             self.iteration += 1
         self.y = self.shard.agreed(self.y)  # or the copies would drift, and choose different plans
@@ -100,7 +101,8 @@ class TSNELayout(GraphLayout):
         n = self.n
         rate = self.schedule.learning_rate
         rate = n / exaggeration if rate == "auto" else rate
-        move = attraction(y[self.own], y, p).add_(self._weak_pull).mul_(-rate * exaggeration)
+        pull = attraction(y[self.own], y, p)
+        move = (pull if self._weak_pull is None else pull.add_(self._weak_pull)).mul_(-rate * exaggeration)
         if shard.world > 1:
             move = pad(move, (0, 0, self.own.start, n - self.own.stop))
         if shard.rank == 0 or not plan.grid_shape:
@@ -111,16 +113,13 @@ class TSNELayout(GraphLayout):
         momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
 
     @functools.cached_property
-    def _split_edges(self) -> tuple[SparseRows, SparseRows]:
-        """The strong and the weak. Most edges are weak, and together they hold little of P."""
+    def _split_edges(self) -> tuple[SparseRows, SparseRows | None]:
+        """The strong, and any weak. Most edges are weak, and a CPU is slow to read all of a large map's."""
         edges = SparseRows(*self.edges)
-        count = self.shard.sum(edges.starts[-1].clone())
-        limit = WEAK_SHARE / max(1, int(count)) if self.n >= FEWEST_GRID_ROWS else 0
+        if self.n < FEWEST_GRID_ROWS or not self.y.is_cpu:
+            return edges, None
+        limit = WEAK_SHARE / max(1, int(self.shard.sum(edges.starts[-1].clone())))
         return edges_within(edges.values, edges, limit, math.inf), edges_within(edges.values, edges, 0, limit)
-
-    @functools.cached_property
-    def _weak_pull(self) -> Tensor:
-        return torch.zeros_like(self.y[self.own])
 
     def _keep_in_range(self) -> None:
         """Exaggeration shrinks a map without clusters until rounding is all that is left of it.
