@@ -56,7 +56,7 @@ def test_a_peer_that_hangs_is_stopped(monkeypatch):
 
 
 def test_the_readmes_headlines_are_on_the_page():
-    page = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    page = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("headlines.md", "benchmarks.md"))
     assert all(f"`{name}`" in page for name in BENCHMARKS)
     headlines = re.findall(
         r"\| (.+) \| ([\d.]+) \| ([\d.]+)× (.+) \|", (ROOT / "README.md").read_text("utf-8")
