@@ -181,6 +181,7 @@ import resource, warnings, numpy as np, psutil, torchreduce as tr
 from torchreduce.methods.preprocess import Preprocess
 warnings.simplefilter("ignore")
 x = np.random.default_rng(0).random((25_000, 1000), np.float32)
+Preprocess(standardize=True).fit_transform(x[:2000])  # compiling its kernels would take some of the room
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + {room}_000_000, -1))
 for model in Preprocess(standardize=True), tr.MetricMDS(max_iter=1, max_pairs=1), tr.KernelPCA(landmarks=500):
     try:

@@ -33,7 +33,7 @@ class Rows(abc.ABC):
 
     def whole(self) -> Tensor:
         """All the rows at once, for a method that cannot work in tiles."""
-        size = 2 * len(self) * self.shape[1] * self.dtype.itemsize
+        size = len(self) * self.shape[1] * self.dtype.itemsize
         require_memory(size, self.device, "Holding all the rows", "Pass fewer rows at a time.")
         return joined((block.to_dense() for block in self.blocks()), len(self))
 
@@ -144,11 +144,6 @@ class MappedRows(Rows):
         tile = self.source.take(rows)
         side = {name: values[rows].to(self.place) for name, values in self.side.items()}
         return self.function(tile.to(self.place), **side).to(tile.device)
-
-    def whole(self) -> Tensor:
-        size = 2 * len(self) * self.shape[1] * self.source.dtype.itemsize
-        require_memory(size, self.device, "The result", "Pass fewer rows at a time.")
-        return joined((block.to_dense() for block in self.blocks()), len(self))
 
     def blocks(self) -> Iterator[Tensor]:
         is_read_in_place = self.source.is_sparse and self.place.type == "cpu"
