@@ -276,3 +276,11 @@ def test_aitchison_of_shares_with_zeros_is_that_of_their_counts(form):
     wanted = squareform(pdist(logs - logs.mean(1, keepdims=True)))
     for table in (counts, counts / 500, counts / 5):
         assert_near(tr.dissimilarity(form(table), metric="aitchison"), wanted, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32", "float64"])
+def test_whole_numbers_are_compared_as_their_levels_would_be(dtype):
+    x = np.random.default_rng(0).integers(-2, 9, (90, 150)).astype(dtype)
+    found, wanted = (tr.dissimilarity(given, metric="hamming") for given in (x, pd.DataFrame(x)))
+    np.testing.assert_array_equal(found, wanted, strict=True)
+    assert_near(found, (x[:, None] != x).mean(2), 1e-6)

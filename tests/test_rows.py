@@ -107,7 +107,10 @@ def test_a_network_trains_from_a_large_data_set_without_copying_it(monkeypatch):
     x = torch.tensor(blobs(200), dtype=torch.float32)
     wanted = quick("autoencoder", max_epochs=4, device="cpu").fit(x).transform(x)
     monkeypatch.setattr(batches.Batches, "is_large_and_indexed", True)
-    monkeypatch.setattr(Rows, "whole", lambda self: pytest.fail("the data set was copied"))
+    monkeypatch.setattr(
+        "torchreduce.inputs.dataset_rows.DatasetRows.whole",
+        lambda self: pytest.fail("the data set was copied"),
+    )
     dataset = Counted(x)
     model = quick("autoencoder", max_epochs=4, device="cpu").fit(dataset)
     assert dataset.reads > 4 * len(x)

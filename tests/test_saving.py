@@ -117,3 +117,13 @@ def test_a_solvers_state_is_checked(change, cause):
     solver.step()
     with pytest.raises(ValueError, match=cause):
         solver.load_state_dict(solver.state_dict() | change)
+
+
+def test_a_umap_checkpoint_of_format_2_runs_to_the_end_of_its_own_epochs(tmp_path):
+    folder = FIXTURES.with_name("format_2")
+    shutil.copytree(folder / "umap_run", tmp_path, dirs_exist_ok=True)
+    assert 130 < read_state(tmp_path / "last.ckpt")["solver"]["iteration"] < 200
+    assert (
+        run(f"resume={tmp_path}", f"data.path={folder / 'rows.csv'}", "+trainer.max_steps=-1")["iterations"]
+        == 200
+    )

@@ -128,3 +128,15 @@ def test_a_fit_that_formed_no_scatter_matrix_takes_no_more_rows():
     x = np.random.default_rng(0).normal(size=(300, 5000))
     with pytest.raises(ValueError, match="came from fit"):
         tr.PCA().fit(x).partial_fit(x)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_wide_sparse_rows_give_the_axes_of_the_dense_ones(standardize):
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(0.3, 0.3, (6, 2500))[rng.integers(6, size=600)]
+    x = np.log1p(rng.poisson(rates)).astype(np.float32)
+    x[:, 0], x[:, 1] = 7, 5 + 0.2 * rng.normal(size=600)  # a constant, and a gene that every cell has
+    found = tr.PCA(5, standardize).fit(scipy.sparse.csr_array(x))
+    wanted = tr.PCA(5, standardize, solver="svd").fit(x.astype(float))
+    assert_near(found.components_, wanted.components_, 1e-3)
+    assert_near(found.explained_variance_, wanted.explained_variance_, 1e-5)

@@ -50,7 +50,8 @@ COMPOSITIONAL = ("hellinger", "chisquare", "aitchison")  # distances between the
 EUCLIDEAN = ("euclidean", *SCALED, *COMPOSITIONAL)
 ANGULAR = ("cosine", "correlation")  # half the squared distance between unit vectors
 MIXED = ("hamming", "matching", "gower")  # these take text and categories
-COUNTED = ("braycurtis", "jaccard", "czekanowski")
+PRESENCE_METRICS = ("jaccard", "czekanowski")
+COUNTED = ("braycurtis", *PRESENCE_METRICS)
 FUNCTION = Rule("a function of two batches of rows", callable)
 METRIC_RULES = {"metric": one_of(*METRICS, "precomputed") | FUNCTION, "types": NONE | MAPPING}
 
@@ -141,7 +142,7 @@ class Coding:
         refuse_empty(rows, "row")
         if self.factors:
             check_columns(None, rows.shape[1], None, len(self.factors), "the metric")
-        elif self.metric not in ("jaccard", "czekanowski", *ANGULAR, *COMPOSITIONAL):
+        elif self.metric not in (*PRESENCE_METRICS, *ANGULAR, *COMPOSITIONAL):
             return rows
         require_memory(rows.nbytes, rows.device, f"metric={self.metric!r}", "Use fewer rows or columns.")
         return joined((self._encode_tile(rows, tile) for tile in cached_tiles(rows)), len(rows))

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -50,8 +51,14 @@ def dissimilarity(
     with full_precision(needs_grad):
         table, split = (x, None) if y is None else _stack(x, y, metric)
         refuse_likely_dissimilarities(x)
-        coding = Coding.of_features(table, metric, types)
-        rows = coding.encode(table)
+        if metric in ("hamming", "matching") and not types and _holds_codes(table):
+            coding, rows = (
+                Coding(metric),
+                as_matrix(table if table.dtype.kind == "f" else table.astype(float)),
+            )
+        else:
+            coding = Coding.of_features(table, metric, types)
+            rows = coding.encode(table)
         if needs_grad and not rows.requires_grad:
             raise ValueError(f"metric={metric!r} has no gradient. Detach the input.")
         result = like_input(
@@ -61,6 +68,13 @@ def dissimilarity(
     if isinstance(x, Tensor) or (ids_of(x) is None and ids_of(across) is None):
         return result
     return pd.DataFrame(result, index_of(x), index_of(across), copy=False)
+
+
+def _holds_codes(x: Any) -> bool:
+    """Whether it is an array of whole numbers. With no later rows to match, they need no list of levels."""
+    if type(x) is not np.ndarray or x.size == 0 or not (x.dtype.kind in "iu" or x.dtype.char in "fd"):
+        return False
+    return bool(x.min() > -(2**23) and x.max() < 2**23 and (x.dtype.kind != "f" or (x.round() == x).all()))
 
 
 def _matrix(given: Tensor, split: int | None, coding: Coding, device: torch.device) -> Tensor:

@@ -35,22 +35,22 @@ def blocks_of(frame: pd.DataFrame) -> Iterator[tuple[list[int], np.ndarray]]:
         values = (frame if len(positions) == frame.shape[1] else frame.iloc[:, positions]).to_numpy().T
         for start in range(0, len(positions), height):
             block = np.ascontiguousarray(values[start : start + height])
-            if not ((block >= LARGEST_EXACT) | (block <= -LARGEST_EXACT)).any():
+            if not (
+                np.fmax.reduce(block, None) >= LARGEST_EXACT or np.fmin.reduce(block, None) <= -LARGEST_EXACT
+            ):
                 yield positions[start : start + height], block
 
 
 def learn(block: np.ndarray, kinds: dict[int, Any]) -> dict[int, Column]:
     """The columns that are nominal, or whose kind is None and so is inferred."""
-    ordered = np.sort(block)  # NaN comes last
-    is_level = ~np.isnan(ordered)
-    is_level[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
-    is_binary = ((block == 0) | (block == 1) | np.isnan(block)).all(1).tolist()
-    lows = ordered[:, 0].tolist()
-    highs = np.fmax.reduce(ordered, axis=1).tolist()
     is_nominal = np.array([isinstance(kind, str) and kind == "nominal" for kind in kinds.values()])
-    is_level &= is_nominal[:, None]
+    ordered = np.sort(block) if is_nominal.any() else block[:, :0]  # NaN comes last
+    is_level = ~np.isnan(ordered) & is_nominal[:, None]
+    is_level[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     levels = ordered[is_level].tolist()
     ends = [0, *is_level.sum(1).cumsum().tolist()]
+    is_binary = ((block == 0) | (block == 1) | np.isnan(block)).all(1).tolist()
+    lows, highs = (extreme.reduce(block, axis=1).tolist() for extreme in (np.fmin, np.fmax))
     columns = {}
     for row, (position, kind) in enumerate(kinds.items()):
         if is_nominal[row]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, Coding
+from torchreduce.dissimilarities.coding import ANGULAR, COLUMN_RULES, EUCLIDEAN, PRESENCE_METRICS, Coding
 from torchreduce.ops.algebra.matrices import (
     dense_rows,
     is_sparse,
@@ -28,7 +28,6 @@ from torchreduce.runtime.devices import moved
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
 
-PRESENCE_METRICS = ("jaccard", "czekanowski")
 FEW_QUERIES = 2000
 SPARSE_SHARE = 0.15  # of a dense table's cells. With fewer ones, it is searched as a sparse table
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.graph.recall import Neighbors
-from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra.matrices import SparseRows, looked_up
 from torchreduce.ops.search.affinities import (
     conditional_probabilities,
     memberships,
@@ -62,7 +62,7 @@ def symmetric(
     """A + Aᵀ, less their product if `is_fuzzy`. A has `weights` from our points to the rows `indices`."""
     n = len(order)
     incoming = None
-    indices = order.argsort().int().index_select(0, indices.flatten()).view_as(indices)
+    indices = looked_up(order.argsort().int(), indices)
     for first, targets, values in zip(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
     ):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchreduce.ops.algebra.matrices import looked_up
 from torchreduce.runtime.shard import ALONE, Shard
 
 LEAST_RECALL = 0.95
@@ -47,8 +48,7 @@ def search_outliers_again(
     n, share = len(order), shard.share(len(order))
     radii = shard.gather(distances[:, -1].contiguous(), n)
     by_row = torch.empty_like(radii).index_copy_(0, order, radii)
-    compared = indices[:, :COMPARED_NEIGHBORS]
-    around = by_row.index_select(0, compared.flatten()).view_as(compared).amin(1)
+    around = looked_up(by_row, indices[:, :COMPARED_NEIGHBORS]).amin(1)
     ratios = shard.gather((distances[:, -1] / around).nan_to_num(0), n)
     is_done = torch.zeros_like(radii, dtype=torch.bool)
     limit = min(n, max(FIRST_BAND, n // 400))

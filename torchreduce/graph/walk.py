@@ -18,6 +18,7 @@ from torchreduce.graph.recall import (
     count_right,
     search_outliers_again,
 )
+from torchreduce.ops.algebra.matrices import looked_up
 from torchreduce.ops.rows import TensorRows
 from torchreduce.ops.search.sparse_index_cpu import ListIndex
 from torchreduce.ops.search.walk.dense import DenseSource
@@ -93,7 +94,7 @@ class _Graph:
             0, self.order, torch.arange(source.n, device="cpu")
         )
         self._numbers = self.order.int()
-        self.links = linked(array(_looked_up(self.places.int(), near)))
+        self.links = linked(array(looked_up(self.places.int(), near)))
 
     def improve(self) -> None:
         own = np.arange(self.source.n)[self.shard.share(self.source.n)]
@@ -108,7 +109,7 @@ class _Graph:
         count = max(self.k, FEWEST_SOUGHT) * 17 // 16 + 2  # with some to spare, since a walk's gaps are rough
         room = round(count * ROOM * 2 ** min(effort, 2))
         found, work = walk(self.source.points, self.links, array(places), count, self.growth**effort, room)
-        candidates = _looked_up(self._numbers, torch.from_numpy(found))
+        candidates = looked_up(self._numbers, torch.from_numpy(found))
         distances, indices = self.source.nearest_of(self.order[places], candidates, self.k)
         return distances, indices, work
 
@@ -123,7 +124,3 @@ class _Graph:
                 return effort, work
             effort += min(1, max(0.1, 0.4 * math.log2((1 - recall) / (1 - AIMED_RECALL))))
         return None, work
-
-
-def _looked_up(table: Tensor, places: Tensor) -> Tensor:
-    return table.index_select(0, places.flatten()).view_as(places)

@@ -16,7 +16,7 @@ from torchreduce.inputs.batches import Batches, refuse_unclear_axes
 from torchreduce.inputs.objects import Named, coerce_input, column_names, is_pair_matrix, names_of
 from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.rows import Rows, as_rows
-from torchreduce.runtime.devices import within_reach
+from torchreduce.runtime.devices import fetched, within_reach
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
 from torchreduce.runtime.tiles import joined, tiles_of
@@ -143,7 +143,7 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
     limit = LARGEST[matrix.dtype]
     if values.numel() == 0:
         return
-    low, high = torch.aminmax(values)
+    low, high = fetched(*values.aminmax())
     if low >= (0 if non_negative_for else -limit) and high <= limit:
         return
     faults: list[tuple[Callable[[Tensor], Tensor], str]] = [
@@ -173,7 +173,7 @@ def check_values(matrix: Tensor, given: Any, missing: bool, non_negative_for: st
 
 
 def first_non_finite_row(matrix: Tensor) -> int | None:
-    if matrix.numel() == 0 or torch.stack(matrix.detach().aminmax()).isfinite().all():
+    if matrix.numel() == 0 or all(map(math.isfinite, fetched(*matrix.detach().aminmax()))):
         return None
     return int((~matrix.isfinite()).any(1).nonzero()[0])
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import torch
@@ -33,9 +34,12 @@ class Rows(abc.ABC):
 
     def whole(self) -> Tensor:
         """All the rows at once, for a method that cannot work in tiles."""
-        size = len(self) * self.shape[1] * self.dtype.itemsize
-        require_memory(size, self.device, "Holding all the rows", "Pass fewer rows at a time.")
-        return joined((block.to_dense() for block in self.blocks()), len(self))
+        blocks = (block.to_dense() for block in self.blocks())
+        if len(first := next(blocks)) == len(self):
+            return first
+        size = len(self) * self.shape[1] * first.element_size()
+        require_memory(size, first.device, "Holding all the rows", "Pass fewer rows at a time.")
+        return joined(itertools.chain([first], blocks), len(self))
 
     def blocks(self) -> Iterator[Tensor]:
         """All the rows in order, in the largest pieces that the source can give at no extra cost."""

@@ -12,6 +12,7 @@ from torchreduce.runtime.dispatch import is_traced
 CPU_TILE_CELLS = 2**21
 GPU_TILE_CELLS = 2**23
 LARGEST_TILE_CELLS = 2**24
+STRIP = 32  # rows that a CPU kernel takes together, one in each lane
 
 
 def row_tiles(rows: int, width: int, device: torch.device, least: int = 1) -> Iterator[slice]:

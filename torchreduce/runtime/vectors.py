@@ -324,7 +324,7 @@ def _unary(name: str) -> Any:
     return apply
 
 
-absolute, root, floor = _unary("fabs"), _unary("sqrt"), _unary("floor")
+absolute, root = _unary("fabs"), _unary("sqrt")
 
 
 def _overload_arithmetic(instruction: str, *operators: Any) -> None:

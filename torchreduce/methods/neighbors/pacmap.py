@@ -24,7 +24,7 @@ from torchreduce.methods.neighbors.starts import (
     scaled,
     spectral_start,
 )
-from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra.matrices import SparseRows, looked_up
 from torchreduce.ops.layout.sampled_forces import LOCALMAP_FORCE, PACMAP_FORCE, Epoch
 from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -173,7 +173,7 @@ class PaCMAPSolver(SampledLayout):
             neighbors.order.argsort()
         ]
         scales = scales.maximum(1e-6 * d.new_tensor(float(scales.median()) or 1))
-        costs = (d / scales.index_select(0, neighbors.indices.flatten()).view_as(d)).mul_(d)
+        costs = (d / looked_up(scales, neighbors.indices)).mul_(d)
         best = costs.topk(self.near_count, largest=False).indices
         return neighbors.indices.gather(1, best), neighbors.distances.gather(1, best).isfinite().float()
 

@@ -88,6 +88,7 @@ class SampledLayout(GraphLayout):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.moments = self.moments[self.own].contiguous()
+        self.most_steps = 1 + math.ceil(self.epochs / EPOCHS_PER_STEP)
 
     def _negative_pool(self) -> Tensor:
         """The points that this epoch's negative samples come from: few enough to stay in the cache."""

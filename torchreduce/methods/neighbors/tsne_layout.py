@@ -78,9 +78,8 @@ class TSNELayout(GraphLayout):
         iterate = functools.partial(self._iterate, plan, strong, active)
         if self.y.is_cuda and self.shard.world == 1 and plan.can_be_replayed:
             iterate = functools.partial(self.replay, iterate, key=plan.grid_shape)
-        elif (
-            self.y.is_cpu and self.shard.world == 1
-        ):  # on a small map, autograd's records would take much of the time
+        elif self.y.is_cpu and self.shard.world == 1:
+            # On a small map, autograd's records would take much of the time.
             iterate = torch.inference_mode()(iterate)
         for _ in range(min(ITERATIONS_PER_STEP, schedule.max_iter - self.iteration)):
             if self.iteration == schedule.early_iter:

@@ -166,6 +166,8 @@ class UMAP(PairwiseReducer):
 class UMAPSolver(UMAPLayout):
     """The first step finds the neighbours, the weights and the start. The layout takes the rest."""
 
+    version = 2
+    epochs: Saved[int]
     radii: Saved[Tensor | None] = None  # for densMAP: each point's standardised log radius in the data
 
     def __init__(self, umap: UMAP, problem: Problem) -> None:
@@ -177,8 +179,13 @@ class UMAPSolver(UMAPLayout):
         super().__init__(problem, epochs, umap.min_dist, umap.spread)
         self.umap = umap
         self.targets = as_targets(problem.side["y"]).to(problem.device) if umap.supervised else None
-        start_bytes = 48 if is_spectral(umap.init) else 0  # for each edge: float64 copies of the graph
+        start_bytes = 48 if is_spectral(umap.init) else 0  # for each edge: the coarser graphs
         self.search = NeighborSearch(umap, problem, start_bytes + 100 * bool(umap.densmap))
+
+    def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Version 1 took more epochs by default, and its fit must run to their end."""
+        usual = (200 if self.n <= 10_000 else 120) + DENSITY_EPOCHS * self.umap.densmap
+        return state | {"epochs": usual if self.umap.n_epochs in (None, "auto") else self.epochs}
 
     def step(self) -> None:
         if self.iteration >= 0:

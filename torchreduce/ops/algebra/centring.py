@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from torchreduce.ops.algebra.matrices import take_rows
 from torchreduce.ops.algebra.products import SUMMED_ROWS, gram, product
 from torchreduce.ops.algebra.sparse import (
     centred_gram_by_transpose,
     centred_gram_product,
+    scaled_rows,
+    sparse_product,
     stored_moments,
     transposed,
 )
 from torchreduce.ops.algebra.units import power_of_two_unit
-from torchreduce.ops.rows import Rows, as_rows
+from torchreduce.ops.rows import Rows, TensorRows, as_rows
 from torchreduce.runtime.devices import stored_bytes
 from torchreduce.runtime.dispatch import operation
 from torchreduce.runtime.memory import fits
@@ -147,6 +150,26 @@ class Centred:
 
         return multiply
 
+    def sparse_row_product(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """For wide sparse data: the functions U → XXᵀU, and U → XᵀU. Processes share the columns."""
+        factors = torch.zeros_like(self.mean).index_copy_(0, self.columns, 1 / self.scale)
+        flipped = scaled_rows(transposed(self.rows.whole()), factors)
+        own = take_rows(flipped, self.shard.share(len(factors)))
+
+        def multiply(block: Tensor) -> Tensor:
+            images, _ = centred_gram_product(block - block.mean(0), own, block.new_zeros(block.shape[1]))
+            return self.shard.sum(images - images.mean(0))
+
+        return multiply, lambda block: sparse_product(block - block.mean(0), flipped)[self.columns]
+
+    @property
+    def is_wide_and_sparse(self) -> bool:
+        """Whether `sparse_row_product` has the shorter vectors, and room for its copy of the rows."""
+        rows = self.rows
+        is_at_hand = isinstance(rows, TensorRows) and rows.is_sparse and self.device.type == "cpu"
+        is_wide = is_at_hand and self.suits_float32 and 2 * self.n <= self.shape[1]
+        return is_wide and fits(24 * rows.stored_cells, self.device, self.shard)
+
     @property
     def has_one_scale(self) -> bool:
         """Whether `row_products` can multiply the rows as they are."""
@@ -154,13 +177,11 @@ class Centred:
 
     @property
     def suits_float32(self) -> bool:
-        """Sparse data is centred after its products, which costs digits where a mean is large."""
+        """Sparse data is centred after its products, which costs digits where the means are large."""
         if self.rows.dtype != torch.float32 or not self.rows.is_sparse:
             return self.rows.dtype == torch.float32
-        return bool(
-            (self.mean.abs() <= 8 * self.deviation).all()
-            and 1e-9 < self.scale.min() <= self.scale.max() < 1e9
-        )
+        means, spreads = (values[self.columns] / self.scale for values in (self.mean, self.deviation))
+        return bool(means.norm() <= 4 * spreads.norm() and 1e-9 < self.scale.min() <= self.scale.max() < 1e9)
 
     @property
     def _can_scale_afterwards(self) -> bool:

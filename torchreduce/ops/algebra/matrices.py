@@ -101,6 +101,11 @@ def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
     return csr(starts, x.col_indices()[entries].long(), x.values()[entries], (len(rows), x.shape[1]))
 
 
+def looked_up(table: Tensor, places: Tensor) -> Tensor:
+    """`table[places]`, without the int64 copy that indexing makes of int32 places."""
+    return table.index_select(0, places.flatten()).view_as(places)
+
+
 def column_medians(x: Tensor) -> Tensor:
     """The lower median, without NaN. On a GPU, torch's own is refused when determinism is asked for."""
     if x.is_cpu:

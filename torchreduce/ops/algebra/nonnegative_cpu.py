@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from torchreduce.ops.algebra.nonnegative import ROUND, plain_step
-from torchreduce.ops.algebra.strips_cpu import STRIP, four_sums
+from torchreduce.ops.algebra.strips_cpu import four_sums
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.tiles import STRIP
 from torchreduce.runtime.vectors import (
     DOUBLE,
     WIDE,

@@ -88,12 +88,7 @@ def _decompose(data: Centred, k: int, route: str, seed: int) -> tuple[Tensor, Le
     # Where the SVD is quick, the scatter matrix is used only if it is about as exact.
     is_small = math.prod(data.shape) * min(data.shape) <= QUICK_SVD
     for dtype in (torch.float32, torch.float64) if data.suits_float32 else (torch.float64,):
-        if route == "scatter":
-            squares, leading = _scatter(data, k, dtype)
-        else:
-            like = data.mean.to(dtype)
-            squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
-            leading = _first_of(vectors)
+        squares, leading = _scatter(data, k, dtype) if route == "scatter" else _search(data, k, dtype, seed)
         if squares[-1] > RESOLUTION[dtype] ** (0.5 if is_small else 1) * squares[0]:
             return squares, leading, 0.0
     resolved = int((squares > RESOLUTION[torch.float64] * squares[0]).sum())
@@ -133,6 +128,16 @@ def _scatter(data: Centred, k: int, dtype: torch.dtype) -> tuple[Tensor, Leading
     products, to_directions = data.row_products(dtype)  # wide: XXᵀ is the small one
     squares, scores = top_of_matrix(products, k)
     return squares, lambda count: orthonormal(to_directions(scores[:, :count]))
+
+
+def _search(data: Centred, k: int, dtype: torch.dtype, seed: int) -> tuple[Tensor, Leading]:
+    like = data.mean.to(dtype)
+    if dtype == torch.float32 and data.is_wide_and_sparse:
+        multiply, to_directions = data.sparse_row_product()
+        squares, scores = top_eigenpairs(multiply, data.n, k, like, seed)
+        return squares, lambda count: orthonormal(to_directions(scores[:, :count]))
+    squares, vectors = top_eigenpairs(data.scatter_product(), data.shape[1], k, like, seed)
+    return squares, _first_of(vectors)
 
 
 def _rounding_noise(data: Centred) -> Tensor:

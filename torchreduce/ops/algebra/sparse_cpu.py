@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchreduce.ops.algebra.filling_cpu import counted_then_filled
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
@@ -76,16 +77,10 @@ def _moments(
 
 
 def select_columns(values: Tensor, x: Tensor, places: Tensor) -> SparseRows:
-    starts = array(x.crow_indices())
-    columns = array(x.col_indices())
-    n = x.shape[0]
-    given = (starts, columns, array(values), array(places))
-    new_starts = np.zeros(n + 1, np.int64)
-    in_parallel(_select, n, len(values), *given, new_starts, given[3][:0], given[2][:0])
-    new_starts = new_starts.cumsum()
-    result = new_starts, np.empty(new_starts[-1], given[3].dtype), np.empty(new_starts[-1], given[2].dtype)
-    in_parallel(_select, n if new_starts[-1] else 0, len(values), *given, *result)
-    return SparseRows(*map(torch.from_numpy, result))
+    given = *_parts(x)[:2], array(values), array(places)
+    return counted_then_filled(
+        _select, x.shape[0], len(values), *given, types=(given[3].dtype, given[2].dtype)
+    )
 
 
 @kernel
@@ -100,7 +95,6 @@ def _select(
     new_columns: np.ndarray,
     new_values: np.ndarray,
 ) -> None:
-    """With no room for the entries, count them."""
     for row in range(start, stop):
         slot = new_starts[row] if len(new_values) else 0
         for entry in range(starts[row], starts[row + 1]):

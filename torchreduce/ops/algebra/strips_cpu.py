@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from torchreduce.runtime.compiling import inline
+from torchreduce.runtime.tiles import STRIP
 from torchreduce.runtime.vectors import cell, double_load, double_zeros
-
-STRIP = 32  # rows
 
 
 @inline

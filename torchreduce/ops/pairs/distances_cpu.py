@@ -81,7 +81,10 @@ def _compare(
     if not len(rows):  # partners wrap around
         columns[:, n : n + shifts.max(initial=0)] = columns[:, : shifts.max(initial=0)]
     result = np.empty((len(shifts), n), rows.dtype)
-    given = (rows, shifts, array(columns), array(rules))
+    is_plain = array(rules <= CATEGORY)
+    is_complete = rules[0] <= ABSOLUTE or not (b.sum().isnan() or np.isnan(rows.sum()))
+    order = np.argsort(~is_plain, kind="stable")
+    given = (rows, shifts, array(columns), array(rules), order, int(is_plain.sum()) if is_complete else 0)
 
     def fill(down: slice, across: slice) -> None:
         _fill(down.start, down.stop, across.start, across.stop, *given, result)
@@ -100,9 +103,14 @@ def _fill(
     shifts: np.ndarray,
     columns: np.ndarray,
     rules: np.ndarray,
+    order: np.ndarray,
+    plain: int,
     result: np.ndarray,
 ) -> None:
-    """result[r, j] compares column j + shifts[r] with rows[r] or, if there are none, with column j."""
+    """result[r, j] compares column j + shifts[r] with rows[r] or, if there are none, with column j.
+
+    The first `plain` columns in `order` lack no value, so each adds just 1 to a denominator.
+    """
     earlier = np.empty((bottom - top, 8, WIDE), result.dtype)
     spare = np.empty(STRIP, result.dtype)
     p = len(columns)
@@ -110,12 +118,12 @@ def _fill(
     is_ratio = rules[0] > ABSOLUTE
     for j in range(left, right, STRIP):
         for first in range(0, p, DEPTH):
-            some = range(first, min(first + DEPTH, p))
+            some = order[first : first + DEPTH]
             for r in range(top, bottom):
-                if is_ratio:
-                    sums = _ratios(rows, r, columns, some, j, shifts[r], rules)
+                if first + len(some) <= plain:
+                    sums = _norms(rows, r, columns, some, j, shifts[r], rules)
                 else:
-                    sums = _norms(rows, r, columns, some, j, shifts[r], rules[0] == SQUARE)
+                    sums = _ratios(rows, r, columns, some, j, shifts[r], rules)
                 for part in range(4):
                     at = ((r - top) * 4 + part) * 2 * WIDE
                     upper = sums[part]
@@ -172,23 +180,28 @@ def _left(rows: np.ndarray, r: int, columns: np.ndarray, column: int, j: int) ->
 
 @inline
 def _norms(
-    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, square: bool
+    rows: np.ndarray, r: int, columns: np.ndarray, some: np.ndarray, j: int, shift: int, rules: np.ndarray
 ) -> Any:
     s0 = s1 = s2 = s3 = wide_zeros(columns)
-    for column in some:
+    for place in range(len(some)):
+        column = cell(some, place)
         a = _left(rows, r, columns, column, j)
         b = _strip(columns, column, j + shift)
         d0, d1, d2, d3 = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
-        if square:
+        if cell(rules, column) == SQUARE:
             s0, s1, s2, s3 = s0 + d0 * d0, s1 + d1 * d1, s2 + d2 * d2, s3 + d3 * d3
-        else:
-            s0, s1, s2, s3 = s0 + absolute(d0), s1 + absolute(d1), s2 + absolute(d2), s3 + absolute(d3)
-    return s0, s1, s2, s3, s0, s1, s2, s3  # in the shape of the ratios
+            continue
+        d0, d1, d2, d3 = absolute(d0), absolute(d1), absolute(d2), absolute(d3)
+        if cell(rules, column) == CATEGORY:
+            d0, d1, d2, d3 = minimum(1, d0), minimum(1, d1), minimum(1, d2), minimum(1, d3)
+        s0, s1, s2, s3 = s0 + d0, s1 + d1, s2 + d2, s3 + d3
+    count = wide_zeros(columns) + len(some)
+    return s0, s1, s2, s3, count, count, count, count
 
 
 @inline
 def _ratios(
-    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, rules: np.ndarray
+    rows: np.ndarray, r: int, columns: np.ndarray, some: np.ndarray, j: int, shift: int, rules: np.ndarray
 ) -> Any:
     """A vector at a time, since eight sums would not fit in the registers of AVX2."""
     s0 = _ratio(rows, r, columns, some, j, shift, rules)
@@ -200,11 +213,12 @@ def _ratios(
 
 @inline
 def _ratio(
-    rows: np.ndarray, r: int, columns: np.ndarray, some: range, j: int, shift: int, rules: np.ndarray
+    rows: np.ndarray, r: int, columns: np.ndarray, some: np.ndarray, j: int, shift: int, rules: np.ndarray
 ) -> Any:
     """The numerator and the denominator."""
     upper = lower = wide_zeros(columns)
-    for column in some:
+    for place in range(len(some)):
+        column = cell(some, place)
         a = _left(rows, r, columns, column, j)[0]
         b = wide_load(columns, column * columns.shape[1] + j + shift)
         rule = cell(rules, column)

@@ -9,6 +9,7 @@ import torch
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
+from torchreduce.ops.algebra.filling_cpu import counted_then_filled
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.ops.search.affinities import LOG_PRECISION_RANGE
 from torchreduce.runtime.compiling import array, kernel
@@ -103,15 +104,8 @@ def _reverse(
 
 
 def merged_edges(starts: Tensor, one: SparseRows, other: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
-    m = len(starts) - 1
-    given = (tuple(map(array, one)), tuple(map(array, other)), n, is_fuzzy)
-    new_starts = np.zeros(m + 1, np.int64)
-    cost = 5 * (len(one.values) + len(other.values))
-    in_parallel(_merge, m, cost, *given, new_starts, np.empty(0, np.int32), np.empty(0, np.float32))
-    new_starts = new_starts.cumsum()
-    result = new_starts, np.empty(new_starts[-1], np.int32), np.empty(new_starts[-1], np.float32)
-    in_parallel(_merge, m if new_starts[-1] else 0, cost, *given, *result)
-    return SparseRows(*map(torch.from_numpy, result))
+    given = tuple(map(array, one)), tuple(map(array, other)), n, is_fuzzy
+    return counted_then_filled(_merge, len(starts) - 1, 5 * (len(one.values) + len(other.values)), *given)
 
 
 @kernel
@@ -126,7 +120,6 @@ def _merge(
     columns: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """With no room for the entries, count them."""
     sums = np.zeros(n, np.float32)
     for row in range(start, stop):
         for part in (one, other):
@@ -151,13 +144,7 @@ def _merge(
 
 def edges_within(values: Tensor, edges: SparseRows, low: float, high: float) -> SparseRows:
     given = array(edges.starts), array(edges.columns), array(values), np.float32(low), np.float32(high)
-    m = len(edges.starts) - 1
-    starts = np.zeros(m + 1, np.int64)
-    in_parallel(_filter, m, len(values), *given, starts, given[1][:0], given[2][:0])
-    starts = starts.cumsum()
-    result = starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    in_parallel(_filter, m if starts[-1] else 0, len(values), *given, *result)
-    return SparseRows(*map(torch.from_numpy, result))
+    return counted_then_filled(_filter, len(edges.starts) - 1, len(values), *given)
 
 
 @kernel
@@ -173,7 +160,6 @@ def _filter(
     new_columns: np.ndarray,
     new_values: np.ndarray,
 ) -> None:
-    """With no room for the entries, count them."""
     for row in range(start, stop):
         slot = new_starts[row] if len(new_values) else 0
         for entry in range(starts[row], starts[row + 1]):

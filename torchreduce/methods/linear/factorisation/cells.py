@@ -17,10 +17,9 @@ from torchreduce.ops.algebra.sparse import sampled_product, sparse_product, sums
 from torchreduce.ops.rows import Rows
 from torchreduce.runtime.memory import fits
 from torchreduce.runtime.shard import ALONE, Shard
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.tiles import STRIP, row_tiles
 
 KEPT_CELLS = 2**24
-STRIP = 32  # rows that the CPU's kernel takes together
 SPARSE_BYTES = 40  # for each entry of a tile: its transpose, and what is predicted for it
 
 

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchreduce.methods.linear.factorisation.cells import DenseTile
 from torchreduce.methods.linear.factorisation.kl_ratios import TINY
-from torchreduce.ops.algebra.strips_cpu import STRIP, four_sums
+from torchreduce.ops.algebra.strips_cpu import four_sums
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.tiles import STRIP
 from torchreduce.runtime.vectors import (
     DOUBLE,
     WIDE,

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,15 +19,14 @@ from torchreduce.methods.linear.factorisation.dominance import (
     name_dominant_part,
 )
 from torchreduce.methods.linear.factorisation.penalty import Penalty
-from torchreduce.ops.rows import Rows, TensorRows
+from torchreduce.methods.linear.factorisation.race import WINDOW, best_start, settled_starts
+from torchreduce.methods.linear.factorisation.scale import rank_of, scale_of
+from torchreduce.ops.rows import TensorRows
 from torchreduce.runtime.devices import CPU, sent
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.tiles import GPU_TILE_CELLS
 
-WINDOW = 5  # passes over which progress is judged
-CATCH_UP_PASSES = 200
 WARM_UP_TOLERANCE = 0.1
 WARM_UP_ROWS_PER_COMPONENT = 200
 LONGER_GPU_TILES = 8
@@ -66,9 +66,9 @@ class NMFSolver(Solver):
         # Several starts are compared in float32, and the best is finished in the data's own precision.
         self.ends_in_float64 = x.dtype == torch.float64 and not keep_every_start
         self.use_float64 = self.n * self.p <= 2**14 or (self.ends_in_float64 and self.starts == 1)
-        self.unit, self.mean = _scale_of(x, self.shard)
+        self.unit, self.mean = scale_of(x, self.shard)
         self._require_memory(8 * 4 * nmf.n_components * (self.p + min(self.n, 2**16)))  # the rank's sketch
-        self.rank = self._rank()
+        self.rank = rank_of(x, nmf.n_components, self.unit, problem.seed, self.device)
         self.k = max(1, self.rank)
         sample = max(2000, WARM_UP_ROWS_PER_COMPONENT * self.k)
         self.sample = sample if self.n > 4 * sample and not keep_every_start and self._is_even() else 0
@@ -152,7 +152,8 @@ class NMFSolver(Solver):
         return self.left * self.right.sum(1, keepdim=True)
 
     def _sweep_unsettled(self, cells: Cells, divergence: Divergence, offset: float) -> tuple[Tensor, ...]:
-        busy = (~self._settled()).nonzero()[:, 0] if self.losses else None
+        is_race = self.losses and len(self.right) > 1
+        busy = torch.from_numpy(np.flatnonzero(~self._settled())) if is_race else None
         everyone = busy is None or len(busy) == len(self.right)
         ahead = self.left_ahead, self.right_ahead
         if busy is not None and not everyone:
@@ -173,9 +174,10 @@ class NMFSolver(Solver):
 
     def _advance(self, divergence: Divergence, left: Tensor, right: Tensor, loss: Tensor) -> None:
         """Look further ahead while the loss falls, and not at all just after it has risen."""
-        fell = (loss <= self.losses[-1] if self.losses else loss.isfinite())[:, None, None]
-        momentum = sent(self.momentum * fell * bool(self.losses), self.device)
-        self.momentum = torch.where(fell, 1 - 0.9 * (1 - self.momentum), 0.7 * self.momentum)
+        fell = (loss <= self.losses[-1] if self.losses else loss.isfinite()).numpy()[:, None, None]
+        before = self.momentum.numpy()
+        momentum = sent(torch.from_numpy(before * fell * bool(self.losses)), self.device)
+        self.momentum = torch.from_numpy(np.where(fell, 1 - 0.9 * (1 - before), 0.7 * before))
         self.left_ahead = divergence.extrapolate(left, self.left, momentum)
         self.right_ahead = divergence.extrapolate(right, self.right, momentum)
         self.left = left
@@ -184,27 +186,13 @@ class NMFSolver(Solver):
         self.iteration += 1
 
     def _best_start(self) -> int:
-        """Among near-equals the first wins, so that rounding does not choose."""
-        return int((self.losses[-1] <= self.losses[-1].min() + self._slack()).int().argmax())
+        return best_start(self.losses[-1].numpy(), self._size() * self._detail())
 
-    def _slack(self) -> Tensor:
-        return 1e-5 * (self.losses[-1].min().abs() + 1e-6 * self._size() * self._detail())
-
-    def _settled(self) -> Tensor:
-        recent = torch.stack(self.losses)
-        rounding = (1e-14 if self.use_float64 else 1e-8) * self._size() * self._detail()
-        change = (recent.amax(0) - recent.amin(0)) / WINDOW
+    def _settled(self) -> np.ndarray:
         # Passes over a sample are cheap, so a slow stretch is best crossed there.
         tolerance = self.tolerance * (WARM_UP_TOLERANCE if self.warming_up else 1)
-        is_done = change <= tolerance * recent[-1] + rounding
-        if len(change) > 1 and not self.keep_every_start:
-            # A start also ends when it agrees with the best, or would not catch up with it.
-            best = self._best_start()
-            lag = recent[-1] - recent[-1, best]
-            is_idle = (lag > CATCH_UP_PASSES * change) | (lag.abs() <= self._slack())
-            is_idle[best] = False
-            is_done |= is_idle
-        return is_done & (len(recent) > WINDOW)
+        recent, size = torch.stack(self.losses).numpy(), self._size() * self._detail()
+        return settled_starts(recent, size, tolerance, self.use_float64, not self.keep_every_start)
 
     def _begin(self) -> None:
         self._start_from(
@@ -342,45 +330,3 @@ class NMFSolver(Solver):
     def _losses(self) -> Tensor:
         """In the data's units."""
         return self.losses[-1].clamp_min(0) * self.unit ** (2 if self.nmf.loss == "frobenius" else 1)
-
-    def _rank(self) -> int:
-        """The rank, up to `n_components`, from a random sketch in which no row or column is lost."""
-        asked = self.nmf.n_components
-        x = self.problem.rows
-        cells = Cells(x, 4 * self.p, torch.float64, self.unit, device=self.device)
-        if cells.has_missing:
-            return asked
-        triangle = torch.zeros(0, asked + 4, dtype=torch.float64, device=self.device)
-        probe = RandomStream(self.problem.seed, Purpose.NMF_RANK).normal(1, self.p, asked + 4, like=triangle)
-        rank = self._sketched_rank(cells, probe)
-        if rank == asked:
-            return rank
-        sums = sum(tile.T.row_sums(tile.T.values)[..., None] for _, tile in cells)
-        return max(rank, self._sketched_rank(cells, probe / torch.where(sums > 0, sums, 1)))  # type: ignore[arg-type]
-
-    def _sketched_rank(self, cells: Cells, probe: Tensor) -> int:
-        asked = self.nmf.n_components
-        x = self.problem.rows
-        triangle = probe[0, :0]
-        rank = 0
-        for _, tile in cells:
-            sketch = torch.nn.functional.normalize(tile.times(tile.values, probe)[0], eps=1e-300)
-            triangle = torch.linalg.qr(torch.cat([triangle, sketch]), mode="r").R
-            singular = torch.linalg.svdvals(triangle)
-            rank = int((singular > max(2 * torch.finfo(x.dtype).eps, 1e-13) * singular[0]).sum())
-            if rank >= asked:
-                break
-        return min(rank, asked)
-
-
-def _scale_of(x: Rows, shard: Shard) -> tuple[float, float]:
-    """A unit in which products of the values are safe in float32, and their mean in that unit."""
-    own = x.subset(shard.share(len(x)))
-    total = sum(float(values.nansum(1).double().sum()) for values in own.stored_values())
-    mean = (
-        float(shard.sum(torch.tensor(total, dtype=torch.float64, device=x.device)))
-        / (x.shape[0] * x.shape[1])
-        or 1.0
-    )
-    unit = 1.0 if 1e-4 < mean < 1e6 else 2.0 ** math.frexp(mean)[1]
-    return unit, mean / unit
