@@ -69,13 +69,11 @@ class OnlyInParts(Rows):
         assert len(self.x[rows]) < len(self.x) / 2
         return self.x[rows]
 
-    def blocks(self):
-        return iter(self.x.split(999))
-
 
 def test_the_rows_are_read_in_parts_and_any_threads_give_one_result(monkeypatch):
     x = torch.from_numpy(synthetic.clustered(N, 30))
     wanted = walked(TensorRows(x))
+    monkeypatch.setattr("torchreduce.runtime.tiles.CPU_TILE_CELLS", 30_000)
     monkeypatch.setattr(dense, "EXACT_CELLS", 30_000)
     monkeypatch.setattr(dense, "HELD_CELLS", 50_000)
     monkeypatch.setattr(threads, "SERIAL_COST", 0)

@@ -1,5 +1,5 @@
 _target_: torchreduce.data.file.File
-path: null
+path: null # a file; or a folder, a pattern or a list of shards
 labels: null # a column, or a second file that is matched by id
 label_column: null # which column of that file; by default the first after the ids
 columns: [] # the file's columns to use, by name or by a pattern such as LFQ*; by default, all
@@ -15,5 +15,6 @@ encoding: utf-8-sig
 key: null # the sheet, array, layer or rank, in a file with several
 value_labels: true # false to read the codes of SPSS or Stata as numbers, and not by their labels
 as_features: false # true if a square, symmetric table with a zero diagonal holds features, and not dissimilarities
+on_disk: auto # true to read the rows a tile at a time, false to load them; auto leaves a large table on disk
 subset: null # this many random rows, balanced by class
 seed: ${seed}

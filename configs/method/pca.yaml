@@ -3,4 +3,5 @@ n_components: 2
 standardize: false
 whiten: false
 solver: auto
+center: true
 random_state: ${seed}

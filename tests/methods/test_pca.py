@@ -140,3 +140,16 @@ def test_wide_sparse_rows_give_the_axes_of_the_dense_ones(standardize):
     wanted = tr.PCA(5, standardize, solver="svd").fit(x.astype(float))
     assert_near(found.components_, wanted.components_, 1e-3)
     assert_near(found.explained_variance_, wanted.explained_variance_, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (3000, 60), (60, 3000), (4, 4)])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_without_centring_it_is_the_truncated_svd(shape, form):
+    x = np.random.default_rng(0).poisson(np.linspace(0.2, 3, shape[1]), shape).astype(float)
+    x[:, 0] = 2  # a constant column counts
+    _, singular, axes = np.linalg.svd(x, full_matrices=False)
+    pca = tr.PCA(4, center=False).fit(form(x))
+    assert_near(pca.explained_variance_, singular[:4] ** 2 / (len(x) - 1), 1e-9)
+    assert_near(abs(pca.transform(form(x))), abs(x @ axes[:4].T), 1e-7)
+    streamed = tr.PCA(4, center=False).partial_fit(x[:2]).partial_fit(x[2:])
+    assert_near(streamed.components_, pca.components_, 1e-7)

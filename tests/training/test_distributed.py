@@ -101,7 +101,7 @@ def solve_all(shard):
             model = quick(name, device="cpu", **params | limit)
             problem = model.solve(model.check_input(x, shard))
             results.append(model.training_positions(problem) if limit else getattr(model.tensors, attribute))
-    # How the grid's process is relieved depends on the clock, and must not show in the map.
+    # The processes fill a grid together, and the order in which they finish must not show in the map.
     maps = [quick("tsne", device="cpu", early_iter=10, max_iter=30) for _ in range(2)]
     for model in maps:
         model.solve(model.check_input(LONG, shard))

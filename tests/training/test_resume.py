@@ -13,7 +13,7 @@ import pytest
 from tests.support import quick
 from tests.training.support import ITERATIVE, QUIET, command, embedding, quick_method, run, shell, table_file
 from torchreduce.training.errors import Stopped
-from torchreduce.training.lightning import checkpoints, fitting
+from torchreduce.training.lightning import checkpoints
 from torchreduce.training.processes.launch import STOP_SIGNALS
 from torchreduce.training.run.run import Run
 
@@ -53,7 +53,7 @@ def test_no_finished_stage_is_repeated(tmp_path, monkeypatch):
     ]
     run(*overrides, f"run_dir={tmp_path}/whole")
     run_until_signal(monkeypatch, *overrides, f"run_dir={tmp_path}/run", step=6)
-    monkeypatch.delattr(fitting, "fit_steps")
+    monkeypatch.delattr("torchreduce.training.run.preprocessing._fitted")
     monkeypatch.delattr("torchreduce.graph.affinities.merged_edges")
     run(*overrides, f"resume={tmp_path}/run")
     np.testing.assert_array_equal(embedding(tmp_path / "run"), embedding(tmp_path / "whole"))
@@ -105,7 +105,7 @@ def test_slurms_signal_requeues_and_the_same_command_resumes(tmp_path, monkeypat
 
 def test_one_task_of_an_array_requeues_itself_alone(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(checkpoints.subprocess, "run", lambda words, **_: asked.append(words))
+    monkeypatch.setattr(subprocess, "run", lambda words, **_: asked.append(words))
     for name, value in {"JOB_ID": "77", "ARRAY_JOB_ID": "77", "ARRAY_TASK_ID": "4"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     overrides = [*table_file(tmp_path), *quick_method("tsne"), f"run_dir={tmp_path}/run"]

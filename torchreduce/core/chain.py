@@ -3,12 +3,16 @@
 import os
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
+import scipy.sparse
 from torch import nn
 
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
+from torchreduce.core.side_inputs import at_rows
 from torchreduce.inputs.ids import index_of
+from torchreduce.inputs.in_parts import is_on_disk, map_parts
 from torchreduce.inputs.objects import Named, coerce_input
 
 
@@ -16,7 +20,13 @@ class Chain(nn.Sequential):
     """Takes raw rows through every step. Fitted attributes and side inputs are those of the last step."""
 
     def transform(self, X: Any, **side: Any) -> Any:
-        X = coerce_input(X)
+        if is_on_disk(X := coerce_input(X)):  # so that no step's result is held whole
+            parts = [
+                z for _, z in map_parts(lambda rows, part: self.transform(part, **at_rows(side, rows)), X)
+            ]
+            if isinstance(parts[0], pd.DataFrame):
+                return pd.concat(parts)
+            return scipy.sparse.vstack(parts) if scipy.sparse.issparse(parts[0]) else np.concatenate(parts)
         for step in self.steps()[:-1]:
             result = step.transform(X)
             # The rows keep their names, for the next step's messages.
@@ -38,8 +48,10 @@ class Chain(nn.Sequential):
         return self
 
     def own_space(self, x: Any) -> Any:
-        """The last step's, if it has one. Plain distances are taken before any reduction."""
+        """The last step's, if it has one. Plain distances and angles are taken before their reduction."""
         *earlier, last = self.steps()
+        if getattr(last, "metric", None) == "cosine":
+            earlier = [step for step in earlier if not step.keeps_angles]
         return last.own_space(Chain(*earlier).transform(x))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem
+from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.matching import refuse_other_order, verified
 from torchreduce.graph.neighbor_graph import checked_graph, require_graph_memory
 from torchreduce.graph.recall import Neighbors
@@ -11,9 +12,14 @@ from torchreduce.graph.search import find_neighbors
 from torchreduce.graph.unrelated import Limits
 from torchreduce.inputs.ids import ids_in
 from torchreduce.ops.search.duplicates import fingerprints
+from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.stages import pooled
 
 BYTES_PER_NEIGHBOR = 36
+# With a scratch folder: what every process holds for each row, and for each neighbour of its own rows.
+MAP_BYTES, OWN_BYTES_PER_NEIGHBOR = 80, 24
+WALK_DISK_BYTES = 500  # for each row, with one round that improves the links
 
 
 def _checked_graph(graph: Any, problem: Problem) -> Neighbors:
@@ -28,17 +34,20 @@ GRAPH = {"graph": SideInput(_checked_graph)}
 class NeighborSearch:
     """Making one does all the checks, so that they come before any work."""
 
-    def __init__(self, method: Any, problem: Problem, further_bytes: int = 0) -> None:
+    def __init__(
+        self, method: Any, problem: Problem, further_bytes: int = 0, count: int | None = None
+    ) -> None:
         self.problem = problem
-        self.count = method.neighbors_needed()
+        self.count = count or method.neighbors_needed()
         space, given = problem.space, problem.side.get("graph")
         needed = min(self.count, space.n - 1)
         if given and (width := given.indices.shape[1]) < needed:
             raise ValueError(f"graph has {width} neighbours a row, and this method needs {needed}.")
-        sharers = max(1, problem.shard.world - 1)
-        require_graph_memory(
-            space, needed, BYTES_PER_NEIGHBOR + further_bytes, type(method).__name__, sharers
-        )
+        name, shard = type(method).__name__, problem.shard
+        if shard.scratch:
+            _require_room(space, needed, further_bytes, f"{name} of {space.n:,} rows", shard)
+        else:
+            require_graph_memory(space, needed, BYTES_PER_NEIGHBOR + further_bytes, name, shard.world)
         self.limits = Limits.of(space, problem.learned["coding_"]["metric"])
         problem.learned["limits_"] = list(self.limits)
         if given:
@@ -50,12 +59,32 @@ class NeighborSearch:
         """Rows that are unrelated are at infinity."""
         space = self.problem.space
         if (given := self.problem.side.get("graph")) is None:
-            return self.limits.related(
-                find_neighbors(space, self.count, shard, exact, self.problem.seed), shard
-            )
+            found = find_neighbors(space, self.count, shard, exact, self.problem.seed)
+            return _set_aside(self.limits.related(found, shard), shard)
         own = given.order[shard.share(space.n)]
         indices, distances = (part[own, : self.count] for part in (given.indices, given.distances))
         return self.limits.related(given._replace(indices=indices, distances=distances / space.unit), shard)
+
+
+def _set_aside(found: Neighbors, shard: Shard) -> Neighbors:
+    """With a scratch folder, the neighbours leave the memory to the weights that are made from them."""
+    if shard.scratch is None or not found.indices.is_cpu:
+        return found
+    n = len(found.order)
+    indices, distances = (whole[shard.share(n)] for whole in pooled("neighbours", n, found[1:3], shard))
+    return found._replace(indices=indices, distances=distances)
+
+
+def _require_room(space: Space, k: int, further_bytes: int, task: str, shard: Shard) -> None:
+    assert shard.scratch
+    each = MAP_BYTES + k * (OWN_BYTES_PER_NEIGHBOR + further_bytes) / shard.world
+    require_memory(
+        space.n * each, space.rows.device, task, "Use more processes, or fewer rows or neighbours."
+    )
+    on_disk = space.n * (WALK_DISK_BYTES + 2 * space.rows.shape[1] * space.has_coordinates + 36 * k)
+    shard.scratch.require_disk(
+        on_disk + space.has_coordinates * space.rows.nbytes - shard.scratch.bytes_held(), task
+    )
 
 
 def search_facts(recall: float, *shortcuts: str | None) -> Fitted:

@@ -1,6 +1,6 @@
 """What methods that work from dissimilarities share: reading them, and keeping the training rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -12,7 +12,7 @@ from torchreduce.core.placing import Placing
 from torchreduce.core.placing_among import AmongRows
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.solver import Fitted, Problem
-from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, Coding
+from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, ROW_BY_ROW, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
 from torchreduce.inputs.ids import matching_rows
 from torchreduce.inputs.parameters import check_component_count
@@ -20,10 +20,12 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import empty
 
 # A row this near a training row, as a share of the usual gap between neighbours, is that row.
 SAME_ROW = 1e-3
+MOST_KEPT_ROWS = 500_000  # of a table that stayed on disk
 
 
 class PairwiseReducer(Reducer):
@@ -53,21 +55,39 @@ class PairwiseReducer(Reducer):
         learned["coding_"] = coding.saved()
         return coding.encode_all(x, self.keeps_sparse)
 
+    def _reader_of_tiles(self, first: Any, learned: Fitted) -> Callable[[Tensor], Tensor] | None:
+        if self.metric not in ROW_BY_ROW or (self.keeps_sparse and is_sparse(first)):
+            return None
+        coding = Coding.of_features(first, self.metric, self.types)
+        learned["coding_"] = coding.saved()
+        return coding.encode
+
     def _learn_from_rows(self, problem: Problem) -> None:
-        x = problem.rows.whole()
+        x, shard = problem.rows.whole(), problem.shard
         is_matrix = problem.learned["coding_"]["metric"] == "precomputed"
+        is_thinned = bool(shard.scratch) and not (is_matrix or is_sparse(x) or self.placing.needs_every_row)
         if not is_matrix:  # the model keeps the rows, and the fit works on scaled copies
-            advice = "Reduce the columns with PCA first."
-            require_memory(4 * stored_values(x).nbytes, x.device, type(self).__name__, advice)
+            needed = 2 * x[:MOST_KEPT_ROWS].nbytes if is_thinned else 4 * stored_values(x).nbytes
+            require_memory(needed, x.device, type(self).__name__, "Reduce the columns with PCA first.")
         space = problem.space
         check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
         if is_sparse(x):
             problem.learned["training_starts_"] = x.crow_indices().clone()
             problem.learned["training_columns_"] = x.col_indices().clone()
-        kept = x[:0] if is_matrix else stored_values(x)
+        if is_thinned and len(x) > MOST_KEPT_ROWS:
+            chosen = RandomStream(problem.seed, Purpose.KEPT_ROWS).subset(len(x), MOST_KEPT_ROWS, x.device)
+            problem.learned["kept_rows_"] = chosen = chosen.sort().values
+            kept = x[chosen]
+            space = space_of_rows(kept, self._coding(problem.learned), space.unit)
+        else:
+            kept = x[:0] if is_matrix else stored_values(x)
+            kept = empty(kept, *kept.shape).copy_(kept)
+        is_shared = shard.scratch and not is_sparse(x)
         problem.learned |= {
-            "training_rows_": empty(kept, *kept.shape).copy_(kept),
-            "fingerprints_": fingerprints(x),
+            "training_rows_": kept,
+            "fingerprints_": shard.gather(fingerprints(x[shard.share(len(x))]), len(x))
+            if is_shared
+            else fingerprints(x),
             "unit_": space.unit,
             "same_row_gap_": SAME_ROW * _usual_gap(space),
         }
@@ -77,8 +97,13 @@ class PairwiseReducer(Reducer):
         return None if coding.metric == "euclidean" else space_of(x, coding, self._home, self.keeps_sparse)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
+        count = len(self.tensors.training_rows_)
+        if count and hasattr(self.tensors, "kept_rows_"):
+            yield Keeps(f"{count:,} training rows")
         yield Keeps(
-            "every training row" if len(self.tensors.training_rows_) else "a hash of each training row"
+            "every training row"
+            if count and not hasattr(self.tensors, "kept_rows_")
+            else "a hash of each training row"
         )
         yield Keeps("the map")
         yield from self.placing.diagnostics(self)
@@ -90,7 +115,9 @@ class PairwiseReducer(Reducer):
             shape = len(fitted.embedding_), self.n_features_in_
             rows = csr(fitted.training_starts_, fitted.training_columns_, rows[:, 0], shape)
         return (
-            MatrixSpace(rows, self.unit_) if coding.metric == "precomputed" else space_of_rows(rows, coding)
+            MatrixSpace(rows, self.unit_)
+            if coding.metric == "precomputed"
+            else space_of_rows(rows, coding, self.unit_)
         )
 
     def _coding(self, learned: Fitted) -> Coding:

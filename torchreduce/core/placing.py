@@ -19,6 +19,8 @@ from torchreduce.runtime.tiles import joined, row_tiles
 
 
 class Placing(abc.ABC):
+    needs_every_row = True  # else a model that keeps its training rows may keep a sample of very many
+
     @abc.abstractmethod
     def positions(self, model: Any, rows: Rows, side: dict[str, Tensor]) -> Tensor:
         """Of any number of checked rows, on any device."""

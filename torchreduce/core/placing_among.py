@@ -14,7 +14,7 @@ from torchreduce.core.solver import Fitted, Problem
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.search import nearest_rows, with_far_gaps
 from torchreduce.graph.unrelated import Limits, lies_on_ring, on_ring, warn_of_unrelated
-from torchreduce.ops.algebra.matrices import pick_rows
+from torchreduce.ops.algebra.matrices import looked_up, pick_rows
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.naming import naming_some, row_name
 
@@ -38,7 +38,7 @@ class AmongRows(BySearch):
             raise ValueError(
                 f"Row {row_name(new[gaps.argmax()])} has no finite dissimilarity to any training row."
             )
-        positions[new] = model.tensors.embedding_[indices[:, 0]]
+        positions[new] = model.tensors.embedding_[_training_rows_at(model, indices[:, 0])]
         is_apart = gaps > model.same_row_gap_
         if len(new := new[is_apart]):
             nearest = indices[is_apart], with_far_gaps(distances[is_apart])
@@ -60,8 +60,9 @@ class AmongNeighbors(AmongRows):
     none of them is set on a ring around the map.
     """
 
-    def __init__(self, count: int | None = None) -> None:
+    def __init__(self, count: int | None = None, needs_every_row: bool = True) -> None:
         self.count = count
+        self.needs_every_row = needs_every_row
 
     def is_set_apart(self, model: Any, z: Tensor) -> Tensor:
         return lies_on_ring(_related_map(model), z.to(model._home)).to(z.device)
@@ -77,7 +78,9 @@ class AmongNeighbors(AmongRows):
 
     def _place(self, model: Any, space: Space, queries: Tensor, indices: Tensor, distances: Tensor) -> Tensor:
         limits = _limits(model, space)
-        is_apart = limits.are_unrelated(space, indices[:, 0], distances[:, 0], _unrelated_rows(model))
+        nearest, indices = indices[:, 0], _training_rows_at(model, indices)
+        is_stray = torch.isin(indices[:, 0], _unrelated_rows(model))
+        is_apart = limits.are_unrelated(space, nearest, distances[:, 0], is_stray)
         if not is_apart.any():
             return model._place_among(indices, limits.below_ceiling(distances))
         apart = is_apart.nonzero()[:, 0]
@@ -98,6 +101,11 @@ def with_unrelated_apart(z: Tensor, has_edges: Tensor, problem: Problem) -> Fitt
             warn_of_unrelated(rows, "other row")
         z = z.index_copy(0, rows, on_ring(_without_rows(z, rows), problem.learned["fingerprints_"][rows]))
     return {"embedding_": z.to(problem.rows.dtype), "unrelated_rows_": rows}
+
+
+def _training_rows_at(model: Any, places: Tensor) -> Tensor:
+    """The numbers of the rows at those places among the rows that the model keeps."""
+    return looked_up(model.tensors.kept_rows_, places) if hasattr(model.tensors, "kept_rows_") else places
 
 
 def _limits(model: Any, space: Space) -> Limits:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,17 +31,20 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
+from torchreduce.inputs.in_parts import is_on_disk, map_parts, rows_in
 from torchreduce.inputs.objects import coerce_input, column_names, is_from_torch, names_of
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
-from torchreduce.ops.algebra.matrices import is_sparse
+from torchreduce.ops.algebra.matrices import is_sparse, stacked_rows
 from torchreduce.ops.rows import MappedRows, Rows, TensorRows, as_rows
+from torchreduce.ops.spooling import spooled
 from torchreduce.runtime.devices import CPU, choose_device, device_of, moved, on_best_device, stored_bytes
 from torchreduce.runtime.memory import fits
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import showing_progress
 from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.runtime.stages import with_temporary_scratch
 
 COMMON_RULES = {
     "n_components": integer(1),
@@ -145,15 +148,14 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
 
         `y` is ignored unless the method is supervised. The class's docstring lists any other `side` inputs.
         """
-        with self._showing_progress():
-            self._solve_anywhere(X, y=y, **side)
-        return self
+        with self._solved(X, y=y, **side):
+            return self
 
     def fit_transform(self, X: Any, y: Any = None, **side: Any) -> Any:
         """Fit, and give the position of each row of `X`, (n, n_components)."""
         X = coerce_input(X)
-        with self._showing_progress():
-            return self._as_output(self.training_positions(self._solve_anywhere(X, y=y, **side)), X)
+        with self._solved(X, y=y, **side) as problem:
+            return self._as_output(self.training_positions(problem), X)
 
     def transform(self, X: Any, **side: Any) -> Any:
         """The position of each row of `X`, which does not depend on the other rows."""
@@ -191,8 +193,10 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         seed = shard.from_first(secrets.randbits(62)) if seed is None else int(seed)
         x = coerce_input(x)
         learned: Fitted = {}
+        if is_on_disk(x) and shard.scratch is None:
+            shard = with_temporary_scratch(shard)
         with full_precision(), names_of(x):
-            rows = self._training_rows(x, learned)
+            rows = self._training_rows(x, learned, shard)
             tables.check_fittable(rows)
             device = device or choose_device(self.device, rows.device)
             if not self._streams_to(device, rows):
@@ -202,12 +206,26 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
             side_inputs.add_to_problem(self, side, problem)
         return problem
 
-    def _training_rows(self, x: Any, learned: Fitted) -> Rows:
-        if isinstance(x, Rows) and self.streams:  # each tile is checked as it is read
-            width = self._read(x.take(slice(0, min(len(x), 64))), learned).shape[1]
-            return MappedRows(x, self._read, width)
-        rows = self._read(x.whole() if isinstance(x, Rows) else x, learned)
+    def _training_rows(self, x: Any, learned: Fitted, shard: Shard) -> Rows:
+        if (source := rows_in(x)) is not None:
+            first = source.take(slice(0, min(len(source), 64)))
+            if (self.streams or shard.scratch) and (read := self._reader_of_tiles(first, learned)):
+                rows = MappedRows(source, read, read(first).shape[1])  # each tile is checked as it is read
+                return spooled(rows, shard) if shard.scratch and not self._reads_seldom(rows) else rows
+            x = source.whole()
+        rows = self._read(x, learned)
         return rows if isinstance(rows, Rows) else TensorRows(rows.detach())
+
+    def _reader_of_tiles(self, first: Tensor, learned: Fitted) -> Callable[[Tensor], Tensor] | None:
+        """`_read` for a source with these first rows. None if it must be given all the rows at once."""
+        if not self.streams:
+            return None
+        self._read(first, learned)
+        return self._read
+
+    def _reads_seldom(self, rows: Rows) -> bool:
+        """Whether a fit takes only a few passes in order, so that rows on disk need no quicker copy."""
+        return False
 
     def _streams_to(self, device: torch.device, rows: Rows) -> bool:
         """Rows in memory move to a GPU whole if they leave as much again for the fit's own work."""
@@ -245,19 +263,25 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         self.finish(problem, solver)
         return problem
 
-    def training_positions(self, problem: Problem) -> Tensor:
-        """The positions of the rows that the model was just fitted on."""
+    def training_positions(self, problem: Problem, rows: slice = slice(None)) -> Tensor:
+        """The positions of the rows that the model was just fitted on, or of a range of them."""
         if hasattr(self.tensors, "embedding_"):
-            return self.tensors.embedding_.clone()
-        side = side_inputs.those_of_transform(self, problem.side)
+            return self.tensors.embedding_[rows].clone()
+        side = {name: v[rows] for name, v in side_inputs.those_of_transform(self, problem.side).items()}
+        source = problem.rows if rows == slice(None) else problem.rows.subset(rows)
         with full_precision():
-            return self._refuse_non_finite(self._map_all(problem.rows, side), problem)
+            positions = self._map_all(source, side)
+        return self._refuse_non_finite(positions, problem, rows.start or 0)
+
+    def transformed_rows(self, rows: Rows) -> Rows:
+        """`rows_after`, for rows that are yet to be checked."""
+        return self.rows_after(MappedRows(rows, self._read, self.n_features_in_))
 
     def rows_after(self, rows: Rows, side: dict[str, Tensor] | None = None) -> Rows:
         """The positions of checked rows, by `_map`. They are computed as they are read, and never kept."""
         return MappedRows(rows, self._map, self.n_components_, self._cells_per_row(), self._home, side)
 
-    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None) -> Tensor:
+    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None, first: int = 0) -> Tensor:
         """The last defence against a fault of the method's own, or an overflow on new rows."""
         if (row := tables.first_non_finite_row(positions)) is None:
             return positions
@@ -268,15 +292,21 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
                 else "The row is too large for the model, or the model's own values are not finite."
             )
             raise ValueError(
-                f"{type(self).__name__} found no finite position for row {row_name(row)}. {cause}"
+                f"{type(self).__name__} found no finite position for row {row_name(first + row)}. {cause}"
             )
 
-    def _solve_anywhere(self, x: Any, **side: Any) -> Problem:
-        return on_best_device(
-            lambda device: self.solve(self.check_input(x, ALONE, device, **side)),
-            self._checked_device(),
-            device_of(x),
-        )
+    @contextlib.contextmanager
+    def _solved(self, x: Any, **side: Any) -> Iterator[Problem]:
+        """Any scratch folder lasts as long as this context."""
+        with self._showing_progress(), contextlib.ExitStack() as cleanup:
+
+            def solve_on(device: torch.device) -> Problem:
+                problem = self.check_input(x, ALONE, device, **side)
+                if problem.shard.scratch:
+                    cleanup.callback(problem.shard.scratch.remove)
+                return self.solve(problem)
+
+            yield on_best_device(solve_on, self._checked_device(), device_of(x))
 
     def _checked_device(self) -> str | torch.device:
         DEVICE.check("device", self.device)
@@ -293,8 +323,13 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         if isinstance(given, Batches) and "rows" not in vars(given) and not side:
             return torch.cat([self._positions(tables.flat_rows(tile), side) for tile in given.tiles()])
         self._check_columns(given, None)
+        if (source := rows_in(given)) is not None:
+            parts = map_parts(
+                lambda rows, part: self._positions(part, side_inputs.at_rows(side, rows)), given
+            )
+            return stacked_rows((positions for _, positions in parts), len(source))
         with full_precision(needs_gradient(given)), names_of(given):
-            rows = as_rows(self._read(given.whole() if isinstance(given, Rows) else given))
+            rows = as_rows(self._read(given))
             self._check_columns(None, rows.shape[1])
             checked = side_inputs.for_transform(self, side, index_of(given), len(rows))
             return self._refuse_non_finite(self._map_all(rows, checked))
@@ -332,6 +367,11 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
 
     def _check_columns(self, given: Any, width: int | None) -> None:
         tables.check_columns(given, width, self.column_names_, self.n_features_in_, type(self).__name__)
+
+    @property
+    def keeps_angles(self) -> bool:
+        """Whether the angles between its positions stand for those between the rows."""
+        return False
 
     @property
     def uses_labels(self) -> bool:

@@ -17,6 +17,7 @@ from torchreduce.dissimilarities.coding import Coding
 from torchreduce.dissimilarities.spaces import Space, space_of_rows
 from torchreduce.exceptions import ConvergenceWarning
 from torchreduce.inputs.tables import listing
+from torchreduce.ops.algebra.units import distance_unit
 from torchreduce.ops.rows import Rows
 from torchreduce.runtime.naming import naming
 from torchreduce.runtime.replay import Replayer
@@ -45,7 +46,9 @@ class Problem:
     def space(self) -> Space:
         """The rows' dissimilarities. They need all the rows at once."""
         assert self.coding
-        return space_of_rows(self.rows.whole(), self.coding)
+        x = self.rows.whole()
+        is_shared = self.shard.scratch and not self.rows.is_sparse
+        return space_of_rows(x, self.coding, distance_unit(x, self.shard) if is_shared else None)
 
     @property
     def own_rows(self) -> Rows:

@@ -1,6 +1,5 @@
 """A user's own file as a data module."""
 
-from pathlib import Path
 from typing import Any
 
 from torchreduce.data.modules import TableDataModule
@@ -18,7 +17,9 @@ class File(TableDataModule):
 
     @property
     def title(self) -> str:
-        return Path(self.options.path).name
+        first = self.options.paths[0]
+        is_several = len(self.options.paths) > 1 or not first.exists()
+        return (first.absolute().parent if is_several else first).name
 
     def read(self) -> Table:
         return read_table(self.options)

@@ -52,6 +52,7 @@ ANGULAR = ("cosine", "correlation")  # half the squared distance between unit ve
 MIXED = ("hamming", "matching", "gower")  # these take text and categories
 PRESENCE_METRICS = ("jaccard", "czekanowski")
 COUNTED = ("braycurtis", *PRESENCE_METRICS)
+ROW_BY_ROW = ("euclidean", "manhattan", "hellinger", *ANGULAR, *COUNTED)  # these learn nothing from a table
 FUNCTION = Rule("a function of two batches of rows", callable)
 METRIC_RULES = {"metric": one_of(*METRICS, "precomputed") | FUNCTION, "types": NONE | MAPPING}
 

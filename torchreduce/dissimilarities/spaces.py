@@ -87,7 +87,7 @@ class Space(abc.ABC):
 class TableSpace(Space):
     """Encoded rows of a table, under a metric."""
 
-    def __init__(self, rows: Tensor, coding: Coding) -> None:
+    def __init__(self, rows: Tensor, coding: Coding, unit: float | None = None) -> None:
         self.rows = rows
         self.n = len(rows)
         self.metric = coding.metric
@@ -97,7 +97,7 @@ class TableSpace(Space):
         self.is_angular = coding.metric in ANGULAR
         self.has_coordinates = self.is_euclidean or self.is_angular
         has_units = COLUMN_RULES[coding.metric] <= distances.ABSOLUTE and not self.is_angular
-        self.unit = distance_unit(rows) if has_units else 1.0
+        self.unit = (unit or distance_unit(rows)) if has_units else 1.0
         # Subtracting one row makes a constant column zero, so that a small unit cannot overflow it.
         self._origin = rows[0] if has_units else rows.new_zeros(())
 
@@ -117,7 +117,14 @@ class TableSpace(Space):
         if self.has_coordinates and 2 * len(offsets) + 2 > self.n <= self.rows.shape[1]:
             # For wide rows, matrix products are quicker.
             return matrix_at_offsets(self.to_rows(self.rows), order, offsets)
-        return self._finish(distances.at_offsets(self._scaled[order], offsets, self.rules))
+        # Here `order` may have only some of the rows, which then make a circle of their own.
+        rows = self._scaled[order] if len(order) == self.n else self._scale(self.rows[order])
+        return self._finish(distances.at_offsets(rows, offsets, self.rules))
+
+    def points_and_unit(self) -> tuple[Tensor, float]:
+        """Coordinates, and what their distances must be divided by. If it is safe, they are not a copy."""
+        is_safe = 2**-10 < self.unit < 2**18 and self.dtype == self.rows.dtype and not self._offset.any()
+        return (self.rows, self.unit) if is_safe else (self._scaled, 1.0)
 
     def index(self, query_count: int) -> Index:
         if self.has_coordinates:
@@ -152,10 +159,14 @@ class TableSpace(Space):
     def _scaled(self) -> Tensor:
         return self._scale(self.rows)
 
+    @property
+    def _offset(self) -> Tensor:
+        """Only columns far from zero are moved: for them the subtraction is exact."""
+        return self._origin.where(self._origin.abs() > 2 * self.unit, 0)
+
     def _scale(self, rows: Tensor) -> Tensor:
         wide = torch.promote_types(rows.dtype, self.rows.dtype)
-        # Only columns far from zero are moved: for them the subtraction is exact.
-        origin = self._origin.where(self._origin.abs() > 2 * self.unit, 0)
+        origin = self._offset
         if self.unit == 1 and not origin.any():
             return rows.to(self.dtype)
         scaled = empty(rows, *rows.shape, dtype=wide)
@@ -286,13 +297,13 @@ def euclidean_space(rows: Tensor) -> Space:
     return FunctionSpace(rows.double() - rows.double().nanmean(0), over_known_cells)
 
 
-def space_of_rows(rows: Tensor, coding: Coding) -> Space:
-    """`rows` are what `coding.encode_all` gives."""
+def space_of_rows(rows: Tensor, coding: Coding, unit: float | None = None) -> Space:
+    """`rows` are what `coding.encode_all` gives. `unit` is that of a dense table, if it is known."""
     if is_sparse(rows):
         return SparseSpace(rows, coding)
     if coding.metric == "function":
         return FunctionSpace(rows, coding.compare)
-    return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding)
+    return MatrixSpace(rows) if coding.metric == "precomputed" else TableSpace(rows, coding, unit)
 
 
 def space_of(x: Any, coding: Coding, device: torch.device, sparse: bool = False) -> Space:

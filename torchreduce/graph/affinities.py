@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchreduce.graph.recall import Neighbors
-from torchreduce.ops.algebra.matrices import SparseRows, looked_up
+from torchreduce.ops.algebra.matrices import SparseRows, inverse_of, looked_up
 from torchreduce.ops.search.affinities import (
     conditional_probabilities,
     memberships,
@@ -16,7 +16,8 @@ from torchreduce.ops.search.affinities import (
     reversed_edges,
 )
 from torchreduce.runtime.shard import Shard
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.stages import PIECES, pieces_of, pooled
+from torchreduce.runtime.tiles import empty, row_tiles
 
 
 class Affinities(NamedTuple):
@@ -50,7 +51,7 @@ def perplexity_affinities(neighbors: Neighbors, perplexities: Sequence[float], s
 def fuzzy_affinities(neighbors: Neighbors, shard: Shard) -> Affinities:
     """UMAP's graph."""
     distances = neighbors.distances
-    weights = torch.empty_like(distances, dtype=torch.float32)
+    weights = empty(distances, *distances.shape, dtype=torch.float32)
     for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
         weights[tile] = memberships(distances[tile])
     return symmetric(neighbors.order, neighbors.indices, weights, shard, is_fuzzy=True)
@@ -60,17 +61,28 @@ def symmetric(
     order: Tensor, indices: Tensor, weights: Tensor, shard: Shard, is_fuzzy: bool = False
 ) -> Affinities:
     """A + Aᵀ, less their product if `is_fuzzy`. A has `weights` from our points to the rows `indices`."""
-    n = len(order)
+    n, own = len(order), shard.share(len(order))
+    indices = looked_up(inverse_of(order), indices)
+    if shard.scratch:
+        indices, weights = (part.to(order.device) for part in pooled("edges", n, [indices, weights], shard))
+        parts = (
+            _both_ways(indices[rows], weights[rows], reversed_edges(indices, weights, 0, rows), n, is_fuzzy)
+            for rows in pieces_of(own, 4 if indices.is_cpu else PIECES) or [own]
+        )
+        return Affinities(order, SparseRows.stacked(parts))
     incoming = None
-    indices = looked_up(order.argsort().int(), indices)
     for first, targets, values in zip(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
     ):
-        more = reversed_edges(targets, values, first, shard.share(n))
+        more = reversed_edges(targets, values, first, own)
         incoming = more if incoming is None else merged_edges(incoming.starts, incoming, more, n, False)
     assert incoming
+    return Affinities(order, _both_ways(indices, weights, incoming, n, is_fuzzy))
+
+
+def _both_ways(indices: Tensor, weights: Tensor, incoming: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:
     outgoing = SparseRows.from_neighbors(indices, weights)
-    return Affinities(order, merged_edges(outgoing.starts, outgoing, incoming, n, is_fuzzy))
+    return merged_edges(outgoing.starts, outgoing, incoming, n, is_fuzzy)
 
 
 def whole_graph(own: SparseRows, shard: Shard, on_every_process: bool = False) -> SparseRows:
@@ -85,10 +97,14 @@ def whole_graph(own: SparseRows, shard: Shard, on_every_process: bool = False) -
     return SparseRows(torch.nn.functional.pad(counts.cumsum(0), (1, 0)), columns, values)
 
 
-def own_rows_of(whole: SparseRows, n: int, shard: Shard) -> SparseRows:
-    """This process's rows of a graph from a checkpoint, which kernels will index with unchecked."""
-    starts, columns, values = whole
-    is_shaped = len(starts) == n + 1 and starts[0] == 0 and starts[-1] == len(columns) == len(values)
-    if not is_shaped or (starts.diff() < 0).any() or ((columns < 0) | (columns >= n)).any():
+def checked_edges(edges: SparseRows, rows: int, n: int) -> SparseRows:
+    """So many rows of a graph from a checkpoint, which kernels will index with unchecked."""
+    starts, columns, values = edges
+    is_shaped = len(starts) == rows + 1 and starts[0] == 0 and starts[-1] == len(columns) == len(values)
+    if (
+        not is_shaped
+        or (starts.diff() < 0).any()
+        or (len(columns) and not 0 <= columns.min() <= columns.max() < n)
+    ):
         raise ValueError("The checkpoint's neighbour graph is damaged.")
-    return whole if shard.world == 1 else SparseRows(*(part.clone() for part in whole.take(shard.share(n))))
+    return edges

@@ -13,9 +13,11 @@ from torchreduce.graph.recall import (
     search_outliers_again,
 )
 from torchreduce.runtime.dispatch import KernelBuildError, warn_of_fallback
+from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import row_name
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.runtime.stages import all_rows_of, own_rows_of
 
 QUICK_WORK = 2e9  # below this n² (p + 20), an exact search is as quick as planning an approximate one
 WALKED_ROWS_PER_NEIGHBOR = 50  # with 100 more neighbours for its fixed cost. Fewer rows do not repay a walk
@@ -42,32 +44,39 @@ def _by_walk(space: Space, k: int, shard: Shard, seed: int) -> Neighbors | None:
     try:
         from torchreduce.graph.walk import source_of, walked_neighbors  # noqa: PLC0415  # it loads numba
 
-        return walked_neighbors(source, k, shard, seed) if (source := source_of(space)) else None
+        return walked_neighbors(source, k, shard, seed) if (source := source_of(space, shard)) else None
     except (ImportError, KernelBuildError) as error:
         warn_of_fallback("CPU", "the walk to each row's neighbours", error)
         return None
 
 
 def _by_index(space: Space, k: int, shard: Shard, seed: int, may_miss: bool) -> Neighbors:
+    if shard.scratch and space.has_coordinates and space.rows.is_cpu:
+        task = "These rows have too little structure for the quick search, and the other"
+        require_memory(3 * space.rows.nbytes, space.rows.device, task, "Use fewer rows or columns.")
     index = space.index(space.n)
     probe_radius = 1.0
-    order, share = shard.agreed(index.order), shard.share(space.n)
+    order = shard.agreed(index.order)
+    if shard.scratch:  # an earlier attempt's pieces are in its own order
+        order = all_rows_of("ordering", space.n, lambda some: [order[some]], shard)[0].to(order.device)
+
+    def search(some: slice) -> list[Tensor]:
+        blocks = index.whole_blocks(some) if probe_radius < 1 else some
+        wanted = slice(some.start - blocks.start, some.stop - blocks.start)
+        return [part[wanted] for part in index.search(k, order[blocks], probe_radius=probe_radius)]
+
     if may_miss:
         places = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(space.n, RECALL_SAMPLE, order.device)
         truth = index.search(k, order[places])
         probe_radius = shard.from_first(index.probe_radius_for(AIMED_RECALL, order[places], *truth))
     while probe_radius < 1:
-        blocks = index.whole_blocks(share)
-        wanted = slice(share.start - blocks.start, share.stop - blocks.start)
-        distances, indices = (
-            part[wanted] for part in index.search(k, order[blocks], probe_radius=probe_radius)
-        )
+        distances, indices = own_rows_of("probing", space.n, search, shard, order.device)
         found = Neighbors(order, indices, distances)
         search_outliers_again(lambda some: index.search(k, order[some]), found, shard, LEAST_RECALL)
         if (found := found.with_recall(places, truth[0], shard)).recall >= LEAST_RECALL:
             return found
         probe_radius = min(1.0, 1.3 * probe_radius + 0.01)
-    distances, indices = index.search(k, order[share])
+    distances, indices = own_rows_of("searching", space.n, search, shard, order.device)
     return Neighbors(order, indices, distances)
 
 

@@ -10,6 +10,7 @@ from torchreduce.dissimilarities.spaces import Space
 from torchreduce.exceptions import UnrelatedRowsWarning
 from torchreduce.graph.recall import Neighbors
 from torchreduce.graph.search import nearest_rows
+from torchreduce.ops.algebra.matrices import looked_up
 from torchreduce.runtime.naming import rows_are
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.warning import warn
@@ -63,28 +64,36 @@ class Limits(NamedTuple):
         return distances if math.isinf(self.ceiling) else distances.where(distances < self.ceiling, torch.inf)
 
     def related(self, neighbors: Neighbors, shard: Shard) -> Neighbors:
-        """With infinity for each pair that has nothing in common, and for each edge of a far row."""
+        """With infinity for each pair that has nothing in common, and for each edge of a far row.
+
+        The tensors of `neighbors` may be changed.
+        """
         order, indices, distances, _ = neighbors
         n = len(order)
         distances = self.below_ceiling(distances)
         is_own_far = distances[:, 0] >= self.far
         if not (is_far := shard.gather(is_own_far, n)).any():
             return neighbors._replace(distances=distances)
-        places = order.argsort()
-        company = is_far[places[indices[:, :COMPANIONS]]].sum(1)
+        by_row = torch.empty_like(is_far)
+        company = looked_up(by_row.index_copy_(0, order, is_far), indices[:, :COMPANIONS]).sum(
+            1, dtype=torch.int8
+        )
         is_own_cut = is_own_far & (2 * company <= COMPANIONS)
-        is_cut = shard.gather(is_own_cut, n)[places[indices]] | is_own_cut[:, None]
-        distances, ranking = distances.masked_fill(is_cut, torch.inf).sort(stable=True)
-        return neighbors._replace(indices=indices.gather(1, ranking), distances=distances)
+        is_cut = looked_up(by_row.index_copy_(0, order, shard.gather(is_own_cut, n)), indices)
+        touched = (is_cut.any(1) | is_own_cut).nonzero()[:, 0]
+        is_cut = is_cut[touched] | is_own_cut[touched, None]
+        distances[touched], ranking = distances[touched].masked_fill(is_cut, torch.inf).sort(stable=True)
+        indices[touched] = indices[touched].gather(1, ranking)
+        return neighbors._replace(distances=distances)
 
-    def are_unrelated(self, space: Space, nearest: Tensor, gaps: Tensor, unrelated_rows: Tensor) -> Tensor:
-        """For new rows, from each one's nearest training row and the gap to that."""
+    def are_unrelated(self, space: Space, nearest: Tensor, gaps: Tensor, is_stray: Tensor) -> Tensor:
+        """For new rows, from each one's nearest training row, its gap, and whether that row is stray."""
         is_far = gaps >= self.far
         if is_far.any() and space.rows.shape[0]:  # a precomputed matrix leaves no rows to measure
             # In a rare, loose cluster, the training rows are as far from each other.
             own_gaps = nearest_rows(space, COMPANIONS, space.take(nearest[is_far]))[1][:, -1]
             is_loose = gaps[is_far] < 2 * own_gaps
-            is_far[is_far.clone()] = ~is_loose | torch.isin(nearest[is_far], unrelated_rows)
+            is_far[is_far.clone()] = ~is_loose | is_stray[is_far]
         return is_far | (gaps >= self.ceiling)
 
 

@@ -4,12 +4,12 @@ Its time grows little faster than the rows. A sample whose true neighbours are k
 """
 
 import math
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchreduce.dissimilarities.spaces import Space
+from torchreduce.dissimilarities.spaces import Space, TableSpace
 from torchreduce.graph.recall import (
     AIMED_RECALL,
     LEAST_RECALL,
@@ -18,15 +18,17 @@ from torchreduce.graph.recall import (
     count_right,
     search_outliers_again,
 )
-from torchreduce.ops.algebra.matrices import looked_up
+from torchreduce.ops.algebra.matrices import inverse_of, looked_up
 from torchreduce.ops.rows import TensorRows
 from torchreduce.ops.search.sparse_index_cpu import ListIndex
 from torchreduce.ops.search.walk.dense import DenseSource
 from torchreduce.ops.search.walk.links import FORWARD, linked, walk
 from torchreduce.ops.search.walk.sparse import SparseSource
 from torchreduce.runtime.compiling import array
+from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.stages import PIECES, all_rows_of, own_rows_of
 
 Source = DenseSource | SparseSource
 FEWEST_SOUGHT = 12  # a walk that seeks fewer neighbours is too easily stuck
@@ -41,12 +43,12 @@ WIDTHS = range(12, 2**17)  # with fewer columns, an index rules out nearly all r
 
 def walked_neighbors(source: Source, k: int, shard: Shard, seed: int) -> Neighbors | None:
     """None if a walk would not be the quickest search."""
-    sample = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(source.n, RECALL_SAMPLE, torch.device("cpu"))
-    truth = source.search_exactly(sample, max(k, FEWEST_SOUGHT))[0]
+    sample = RandomStream(seed, Purpose.RECALL_SAMPLE).subset(source.n, RECALL_SAMPLE, CPU)
+    truth = source.search_exactly(sample, max(k, FEWEST_SOUGHT), shard)[0]
     if shard.from_first(source.is_blurred(sample, truth[:, k - 1]).float().mean().item() > MOST_BLURRED):
         return None
     graph = _Graph(source, k, shard.from_first(_growth(truth, source.power)), shard)
-    places, truth, work = graph.places[sample], truth[:, :k], math.inf
+    places, truth, work = graph.places[sample].long(), truth[:, :k], math.inf
     for rounds in range(MOST_ROUNDS + 1):
         earlier_work = work
         effort, work = shard.from_first(graph.effort_for(places, truth))
@@ -56,21 +58,24 @@ def walked_neighbors(source: Source, k: int, shard: Shard, seed: int) -> Neighbo
         graph.improve()
     if effort is None:
         return None
-    own = torch.arange(source.n, device="cpu")[shard.share(source.n)]
-    distances, indices, _ = graph.search(own, effort)
+    distances, indices = own_rows_of(
+        "walking", source.n, lambda some: graph.search(_numbers_in(some), effort)[:2], shard, CPU
+    )
     found = Neighbors(graph.order, indices, distances)
     search_outliers_again(
         lambda some: graph.search(some, effort + OUTLIER_EFFORT)[:2], found, shard, OUTLIER_RECALL
     )
-    if (is_blurred := source.is_blurred(graph.order[own], distances[:, -1])).any():
-        distances[is_blurred], indices[is_blurred] = source.search_exactly(graph.order[own[is_blurred]], k)
+    own = graph.order[shard.share(source.n)]
+    if (is_blurred := source.is_blurred(own, distances[:, -1])).any():
+        distances[is_blurred], indices[is_blurred] = source.search_exactly(own[is_blurred], k)
     found = found.with_recall(places, truth, shard)
     return found if found.recall >= LEAST_RECALL else None
 
 
-def source_of(space: Space) -> Source | None:
-    if space.has_coordinates:
-        return DenseSource(TensorRows(space.for_index(space.rows))) if space.rows.shape[1] in WIDTHS else None
+def source_of(space: Space, shard: Shard) -> Source | None:
+    if isinstance(space, TableSpace) and space.has_coordinates:
+        points, unit = space.points_and_unit()
+        return DenseSource(TensorRows(points), unit, shard) if points.shape[1] in WIDTHS else None
     index = space.index(space.n)
     return SparseSource(index) if isinstance(index, ListIndex) else None
 
@@ -82,7 +87,7 @@ def _growth(truth: Tensor, power: int) -> float:
 
 
 class _Graph:
-    """Links between the rows' places in `order`. Every process holds all of them."""
+    """Links between the rows' places in `order`. Every process can read all of them."""
 
     def __init__(self, source: Source, k: int, growth: float, shard: Shard) -> None:
         self.source = source
@@ -90,19 +95,26 @@ class _Graph:
         self.growth = growth
         self.shard = shard
         self.order, near = source.rough_graph(FORWARD, RandomStream(0, Purpose.PARTITION).generator, shard)
-        self.places = torch.empty_like(self.order).index_copy_(
-            0, self.order, torch.arange(source.n, device="cpu")
-        )
         self._numbers = self.order.int()
-        self.links = linked(array(looked_up(self.places.int(), near)))
+        self.places = inverse_of(self.order)
+        self._link(self._stage("numbering", lambda some: looked_up(self.places, near[some])))
 
     def improve(self) -> None:
-        own = np.arange(self.source.n)[self.shard.share(self.source.n)]
-        near = torch.from_numpy(
-            walk(self.source.points, self.links, own, FORWARD, 1 / self.growth, FORWARD)[0]
-        )
+        def nearest(some: slice) -> Tensor:
+            asked = array(_numbers_in(some))
+            found, _ = walk(self.source.points, self.links, asked, FORWARD, 1 / self.growth, FORWARD)
+            return torch.from_numpy(found)
+
+        near = self._stage("nearer neighbours", nearest)
         del self.links
-        self.links = linked(array(self.shard.gather(near, self.source.n)))
+        self._link(near)
+
+    def _link(self, near: Tensor) -> None:
+        links = self._stage("linking", lambda some: torch.from_numpy(linked(array(near), some)), pieces=2)
+        self.links = array(links)
+
+    def _stage(self, name: str, make: Callable[[slice], Tensor], pieces: int = PIECES) -> Tensor:
+        return all_rows_of(name, self.source.n, lambda some: [make(some)], self.shard, pieces)[0]
 
     def search(self, places: Tensor, effort: float) -> tuple[Tensor, Tensor, float]:
         """Exact distances, the rows' numbers, and the work for each row."""
@@ -124,3 +136,7 @@ class _Graph:
                 return effort, work
             effort += min(1, max(0.1, 0.4 * math.log2((1 - recall) / (1 - AIMED_RECALL))))
         return None, work
+
+
+def _numbers_in(some: slice) -> Tensor:
+    return torch.arange(some.start, some.stop, device=CPU)

@@ -97,11 +97,11 @@ def as_classes(labels: Any, n: int) -> tuple[list[Any], np.ndarray]:
     if isinstance(series.dtype, pd.CategoricalDtype):
         order = np.argsort(found.codes)
     else:
-        order = np.array(sorted(range(len(found)), key=lambda i: _natural_key(found[i])), int)
+        order = np.array(sorted(range(len(found)), key=lambda i: natural_key(found[i])), int)
     return found[order].tolist(), np.r_[order.argsort(), -1][codes]
 
 
-def _natural_key(label: Any) -> tuple[Any, ...]:
+def natural_key(label: Any) -> tuple[Any, ...]:
     text = str(label)
     with contextlib.suppress(ValueError):
         if math.isfinite(value := float(text)):

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from torchreduce.ops.rows import Rows, as_rows
 from torchreduce.runtime.devices import fetched, within_reach
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
-from torchreduce.runtime.tiles import joined, tiles_of
+from torchreduce.runtime.tiles import joined, shared_tensor, tiles_of
 
 MOST_CELLS_MADE_DENSE = 2**22
 # Within these magnitudes sums fit the data's own type, and variances fit float64.
@@ -41,7 +40,7 @@ def as_matrix(
     if isinstance(x, Batches):
         refuse_unclear_axes(x.rows)
         x = flat_rows(x.rows)
-    matrix = _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
+    matrix = as_tensor(x)
     check_shape(matrix.shape)
     if is_sparse(matrix) and not sparse:
         needed = matrix.shape[0] * matrix.shape[1] * matrix.element_size()
@@ -49,6 +48,11 @@ def as_matrix(
         matrix = matrix.to_dense()
     check_values(matrix.detach(), x, missing, non_negative_for)
     return matrix
+
+
+def as_tensor(x: Any) -> Tensor:
+    """As `as_matrix`, for a 2-D table whose values are not checked. Sparse input stays so."""
+    return _from_tensor(x) if isinstance(x, Tensor) else _from_array(x)
 
 
 def is_large_and_sparse(x: Any) -> bool:
@@ -197,6 +201,8 @@ def _from_tensor(x: Tensor) -> Tensor:
     x = within_reach(x).to(float_type(x.dtype))
     if not is_sparse(x):
         return x.contiguous()
+    if x.is_cpu and x.layout == torch.sparse_csr:  # SciPy sees at once whether it is in order
+        return _from_array(like_input(x, None))
     entries = x.detach().to_sparse_coo().coalesce()
     rows, columns = entries.indices()
     starts = torch.searchsorted(rows, torch.arange(x.shape[0] + 1, device=x.device))
@@ -207,12 +213,15 @@ def _from_array(x: Any) -> Tensor:
     if isinstance(x, pd.DataFrame):
         x = _frame_values(x)
     x = x.values if isinstance(x, Named) else x
+    if isinstance(x, Rows):
+        return x.whole()
     if isinstance(x, np.ma.MaskedArray):
         x = np.ma.filled(x.astype(np.result_type(x.dtype, np.float32)), np.nan)
     x = x if scipy.sparse.issparse(x) else np.asarray(x)
     if x.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
-    check_shape(x.shape)
+    if x.ndim != 2:
+        check_shape(x.shape)
     dtype = np.result_type(x.dtype, np.float32) if x.dtype.kind in "biuf" else np.dtype(np.float64)
     dtype = np.dtype(np.float32 if dtype.itemsize == 4 else np.float64)
     if scipy.sparse.issparse(x):
@@ -226,21 +235,13 @@ def _from_array(x: Any) -> Tensor:
             )
             x = x.tocsr().astype(dtype, copy=True)
             x.sum_duplicates()
-        starts, columns, values = map(_shared_tensor, (x.indptr, x.indices, x.data))
+        starts, columns, values = map(shared_tensor, (x.indptr, x.indices, x.data))
         return csr(starts, columns, values, x.shape)
     if x.dtype != dtype or not x.flags.c_contiguous or min(x.strides) < 0:
         advice = "Store it as float32 in C order, which is used in place."
         require_memory(x.size * dtype.itemsize, torch.device("cpu"), "Converting the data", advice)
         x = _to_float(x, dtype)
-    return _shared_tensor(x)
-
-
-def _shared_tensor(x: np.ndarray) -> Tensor:
-    if x.flags.writeable:
-        return torch.from_numpy(x)
-    # torch warns of read-only arrays, though we never write to one.
-    interface = x.__array_interface__ | {"data": (x.ctypes.data, False)}
-    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)))
+    return shared_tensor(x)
 
 
 def _to_float(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -10,6 +10,7 @@ from torchreduce.io.files import atomic_path
 
 # A sign that opens a formula, unless all that follows is a number or punctuation, as in -5 and -/-.
 _FORMULA = re.compile(r"'*\s*(=.|[-+@](?!(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$).*[\w(])", re.DOTALL)
+MAY_BE_A_FORMULA = r"^'*[\s\pZ\pC]*[-+=@]"  # a wider test, which Arrow can run on a whole column
 
 
 def write_csv(columns: pd.DataFrame, path: str | os.PathLike[str]) -> list[str]:

@@ -14,10 +14,10 @@ def fingerprint(table: Table) -> str:
     """Of the values, their order and the columns' names. It does not depend on the version of pandas."""
     values = table.values
     if not isinstance(values, pd.DataFrame):
-        return _digest(table, stored_parts(values))
+        return digest_of(table, stored_parts(values))
     if (values.dtypes == np.float64).all():  # at once, since a wide table has many columns
-        return _digest(table, [values.to_numpy().T])
-    return _digest(table, (part for _, column in values.items() for part in _column_parts(column)))
+        return digest_of(table, [values.to_numpy().T])
+    return digest_of(table, (part for _, column in values.items() for part in _column_parts(column)))
 
 
 def earlier_fingerprints(table: Table) -> Iterator[str]:
@@ -28,7 +28,7 @@ def earlier_fingerprints(table: Table) -> Iterator[str]:
             frame = (
                 values.assign(**{name: values[name].dt.as_unit(unit) for name in dates}) if unit else values
             )
-            yield _digest(table, [pd.util.hash_pandas_object(frame, index=False).to_numpy()])
+            yield digest_of(table, [pd.util.hash_pandas_object(frame, index=False).to_numpy()])
 
 
 def _column_parts(column: pd.Series) -> list[np.ndarray]:
@@ -40,7 +40,7 @@ def _column_parts(column: pd.Series) -> list[np.ndarray]:
     return [codes.astype(np.int64), np.frombuffer(repr(list(map(str, found))).encode(), np.uint8)]
 
 
-def _digest(table: Table, parts: Iterable[np.ndarray]) -> str:
+def digest_of(table: Table, parts: Iterable[np.ndarray]) -> str:
     digest = hashlib.sha256(repr((table.values.shape, table.features)).encode())
     side = (column for frame in table.side.values() for _, column in frame.items())
     for part in itertools.chain(parts, *map(_column_parts, side)):

@@ -38,16 +38,19 @@ class Options:
     key: Any = None
     value_labels: bool = True
     as_features: bool = False
+    on_disk: Any = "auto"
     # Set by the task, which knows what the data is for.
     is_pair_matrix: bool = False
     wanted_columns: Sequence[str] | None = None
+    prefers_disk: bool | None = None  # for a large table. By default, only if it is in shards or a Zarr store
 
     def __post_init__(self) -> None:
-        if self.path is None:
+        if self.path is None or (isinstance(self.path, list | tuple) and not self.path):
             raise ValueError("data=file needs data.path=FILE.")
         for name in ("transpose", "value_labels", "as_features"):
             FLAG.check(f"data.{name}", getattr(self, name))
         (AUTO | FLAG).check("data.header", self.header)
+        (AUTO | FLAG).check("data.on_disk", self.on_disk)
         one_of("auto", *DELIMITERS).check("data.delimiter", self.delimiter)
         one_of("auto", *DECIMALS).check("data.decimal", self.decimal)
         self.labels = None if self.labels is None else str(self.labels)
@@ -60,6 +63,12 @@ class Options:
         self.shown = [name for name in named if name not in self.side_files]
         if used := [name for name in self.drop if name in (self.labels, self.label_column, self.ids, *named)]:
             raise ValueError(f"data.drop leaves out {listing(used)}, so no other setting can use it.")
+
+    @property
+    def paths(self) -> list[Path]:
+        """Each is a file, a folder or a pattern."""
+        given = self.path if isinstance(self.path, list | tuple) else [self.path]
+        return [Path(path).expanduser() for path in given]
 
     def are_annotations(self, names: Sequence[str]) -> np.ndarray:
         """Which of the columns are named as the labels or as metadata."""
@@ -86,10 +95,14 @@ class Reading:
     seen: list[str] = field(default_factory=list)  # every column that a setting may name
     hides_ids: bool = False  # they were dropped, but can still match the rows of a second file
     usual_labels: str | None = None  # the column that holds the labels by the format's custom
+    # The columns of a sheet that were taken for its ids, and those of vectors that were taken for its data.
+    id_columns: list[str] = field(default_factory=list)
+    vector_columns: list[str] = field(default_factory=list)
+    has_roles: bool = False  # the options have already chosen the table's columns
 
     @property
     def path(self) -> Path:
-        return Path(self.options.path).expanduser()
+        return self.options.paths[0]
 
     @property
     def suffix(self) -> str:

@@ -24,7 +24,7 @@ def selected(table: Table, reading: Reading) -> Table:
     is_shown = among(names, {options.labels, *options.shown} - set(table.extras.columns))
     for place in np.flatnonzero(is_shown):
         table.extras[names[place]] = scipy.sparse.csr_array(table.values[:, [place]]).toarray()[:, 0]
-    table.extras = _parsed(table.extras, reading)
+    table.extras = _wanted(table.extras, reading)
     is_kept = ~is_shown & ~among(names, options.drop) & options.are_chosen(names)
     if is_kept.all():
         return table
@@ -44,12 +44,17 @@ def _gives_the_ids(name: str, table: Table) -> bool:
     return name in table.extras and np.array_equal(table.extras[name].astype(str), table.ids.astype(str))
 
 
-def _parsed(extras: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """Numbers that were stored as text are read as those of a text file are."""
+def _wanted(extras: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     options = reading.options
     columns = list(extras.columns)
     is_usual = among(columns, [reading.usual_labels]) & (options.labels is None)
     extras = extras.loc[:, (options.are_kept_aside(columns) | is_usual) & ~among(columns, options.drop)]
+    return parsed_text(extras, reading)
+
+
+def parsed_text(extras: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """Numbers that were stored as text are read as those of a text file are."""
+    options = reading.options
     texts = [name for name, dtype in extras.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
     if not texts:
         return extras

@@ -1,4 +1,4 @@
-"""A data set in memory or mapped from disk, with all that is known about its rows and columns."""
+"""A data set in memory or on disk, with all that is known about its rows and columns."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -10,11 +10,12 @@ import scipy.sparse
 
 from torchreduce.inputs.objects import Named, as_features
 from torchreduce.inputs.rules import NONE, integer
+from torchreduce.ops.rows import Rows
 
 
 @dataclass
 class Table:
-    values: Any  # (n, p): an array, a sparse CSR array or a DataFrame
+    values: Any  # (n, p): an array, a sparse CSR array, a DataFrame, or `Rows` that stay on disk
     ids: Any = None  # the rows' names; by default, their positions from 0
     labels: Any = None  # text or None for each row
     features: list[str] | None = None
@@ -31,7 +32,8 @@ class Table:
     dropped: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.ids = np.arange(len(self)) if self.ids is None else np.asarray(self.ids)
+        if not (self.is_on_disk and isinstance(self.ids, pd.api.extensions.ExtensionArray)):
+            self.ids = np.arange(len(self)) if self.ids is None else np.asarray(self.ids)
         if isinstance(self.values, pd.DataFrame):
             self.features = [str(name) for name in self.values.columns]
         if self.labels is not None:
@@ -42,14 +44,20 @@ class Table:
         return self.values.shape[0]
 
     @property
+    def is_on_disk(self) -> bool:
+        return isinstance(self.values, Rows)
+
+    @property
     def metadata(self) -> pd.DataFrame:
         """The extras by id."""
         return self.extras.set_axis(self.ids) if len(self.extras.columns) else pd.DataFrame(index=self.ids)
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray, values: Any = None) -> "Table":
+        """`values` are those of the rows, if they have been read already."""
         return dataclasses.replace(
             self,
-            values=rows_at(self.values, rows),
+            values=rows_at(self.values, rows) if values is None else values,
+            side={name: frame.iloc[rows].reset_index(drop=True) for name, frame in self.side.items()},
             ids=self.ids[rows],
             labels=None if self.labels is None else self.labels[rows],
             extras=self.extras.iloc[rows] if len(self.extras) else self.extras,
@@ -70,16 +78,17 @@ class Table:
         return self.take(np.sort(order[:size]))
 
     def missing_cells(self) -> int:
+        if self.is_on_disk:
+            return sum(int(tile.isnan().sum()) for tile in self.values.stored_values())
         if isinstance(self.values, pd.DataFrame):
             return int(self.values.isna().to_numpy().sum())
         return sum(int(np.isnan(part).sum()) for part in stored_parts(self.values) if part.dtype.kind == "f")
 
-    def summary(self) -> str:
+    def summary(self, missing: int | None = None) -> str:
+        missing = self.missing_cells() if missing is None else missing
         classes = "no labels" if self.labels is None else f"{pd.Series(self.labels).nunique():,} classes"
         n, p = self.values.shape
-        return (
-            f"Read {n:,} rows and {p:,} columns, with {self.missing_cells():,} missing cells and {classes}."
-        )
+        return f"Read {n:,} rows and {p:,} columns, with {missing:,} missing cells and {classes}."
 
     def named(self) -> Any:
         """The values, with the names that errors and models are to use."""

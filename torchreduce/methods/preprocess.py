@@ -1,5 +1,6 @@
 """Preparing a table's values before they are reduced."""
 
+import collections
 import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -20,16 +21,19 @@ from torchreduce.ops.algebra.matrices import (
     column_medians,
     csr,
     is_sparse,
+    looked_up,
     with_values,
 )
 from torchreduce.ops.algebra.sparse import column_moments, row_sums, scaled_rows, select_columns
-from torchreduce.ops.rows import Rows
+from torchreduce.ops.rows import MappedRows, Rows
 from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.naming import column_name, row_name
+from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.tiles import joined, row_tiles
 from torchreduce.runtime.warning import warn
 
 DISPERSION_BINS = 20
+USUAL_TOTAL = 1e4
 
 
 class Preprocess(Reducer):
@@ -75,6 +79,7 @@ class Preprocess(Reducer):
     }
 
     keeps_columns = True
+    streams = True
 
     total_: float | None
 
@@ -119,25 +124,39 @@ class Preprocess(Reducer):
             _refuse_logarithms(rows, "log1p" if self.log1p else "normalize", is_fit=learned is not None)
         return rows
 
-    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None) -> Tensor:
+    def _refuse_non_finite(self, positions: Tensor, problem: Problem | None = None, first: int = 0) -> Tensor:
         """A missing cell stays missing."""
         return positions
 
     def _cells_per_row(self) -> int:
         return self.n_features_in_
 
+    def _reads_seldom(self, rows: Rows) -> bool:
+        return True
+
+    def rows_after(self, rows: Rows, side: dict[str, Tensor] | None = None) -> Rows:
+        if self._stay_sparse(rows):
+            return MappedRows(rows, self._map_sparse, self.n_components_)
+        return super().rows_after(rows, side)
+
     def _map_all(self, rows: Rows, side: dict[str, Tensor]) -> Tensor:
+        is_at_once = self._stay_sparse(rows) and not rows.is_on_disk
+        return self._map_sparse(rows.whole()) if is_at_once else super()._map_all(rows, side)
+
+    def _stay_sparse(self, rows: Rows) -> bool:
+        return rows.is_sparse and not self.tensors.mean_.any()
+
+    def _map_sparse(self, x: Tensor) -> Tensor:
+        """The rows stay where they are: this takes no longer than moving them would."""
         fitted = self.tensors
-        if not rows.is_sparse or fitted.mean_.any():
-            return super()._map_all(rows, side)
-        x = rows.whole()
-        # Sparse rows stay where they are: this takes no longer than moving them would.
         features, fill, scale = (t.to(x.device) for t in (fitted.features_, fitted.fill_, fitted.scale_))
         x = self._counts_to_values(x, self.total_, features)
         values, columns = x.values(), x.col_indices()
-        if self.impute or self.standardize:
-            values = (values.where(~values.isnan(), fill[columns]) / scale[columns]).to(x.dtype)
-        return with_values(x, values)
+        if self.impute:
+            values = values.where(~values.isnan(), looked_up(fill, columns))
+        if self.standardize:
+            values = values / looked_up(scale, columns)
+        return with_values(x, values.to(x.dtype))
 
     def _map(self, x: Tensor) -> Tensor:
         fitted = self.tensors
@@ -163,23 +182,17 @@ class Preprocess(Reducer):
         return with_values(x, x.values().log1p()) if self.log1p else x
 
     def _solver(self, problem: Problem) -> Solver:
-        return DirectSolver(lambda: self._learn(problem.rows), problem.rows.device)
+        shard = problem.shard if len(problem.rows) >= problem.shard.world else ALONE
+        return DirectSolver(lambda: self._learn(problem.rows, shard), problem.rows.device)
 
-    def _learn(self, x: Rows) -> Fitted:
-        total = self._learn_total(x)
-        features = torch.arange(x.shape[1], device=x.device)
-        if self.top_features and self.top_features < len(features):
-            tiles = _tiles(x)
-            if total:
-                tiles = (scaled_rows(tile, _factors(tile, total)) for tile in tiles)
-            elif base := base_of_logarithms(next(x.blocks())):  # dispersion is that of the counts
-                tiles = (_counts_behind(tile, base) for tile in tiles)
-            features = _most_dispersed(*column_moments(tiles)[1:], self.top_features)
+    def _learn(self, x: Rows, shard: Shard) -> Fitted:
+        own = x.subset(shard.share(len(x)))
+        total, features = self._learn_total_and_features(x, shard)
         mean = torch.zeros(len(features), dtype=torch.float64, device=x.device)
         fill, scale = mean + torch.nan, mean + 1
         if self.impute or self.standardize:
             counts, centre, variance = column_moments(
-                self._counts_to_values(tile, total, features) for tile in _tiles(x)
+                (self._counts_to_values(tile, total, features) for tile in _tiles(own)), shard
             )
             if not counts.all():
                 raise ValueError(
@@ -194,10 +207,35 @@ class Preprocess(Reducer):
         learned = {"features_": features, "fill_": fill, "mean_": mean, "scale_": scale}
         return learned | {"n_components_": len(features), "total_": total}
 
-    def _learn_total(self, x: Rows) -> float | None:
-        if self.normalize is None:
-            return None
-        totals = joined((_totals(tile) for tile in _tiles(x)), x.shape[0])
+    def _learn_total_and_features(self, x: Rows, shard: Shard) -> tuple[float | None, Tensor]:
+        """In one pass. The moments are taken at any total, and scaled once the real one is known."""
+        own = x.subset(shard.share(len(x)))
+        features = torch.arange(x.shape[1], device=x.device)
+        is_choosing = bool(self.top_features and self.top_features < len(features))
+        totals = torch.empty(len(own), dtype=torch.float64, device=x.device)
+        assumed = USUAL_TOTAL if self.normalize == "median" else self.normalize
+
+        def normalised() -> Iterator[Tensor]:
+            first = 0
+            for tile in _tiles(own):
+                totals[first : first + tile.shape[0]] = sums = _totals(tile)
+                first += tile.shape[0]
+                yield scaled_rows(tile, assumed / sums.where(sums > 0, 1)) if is_choosing else tile
+
+        tiles = normalised() if self.normalize else _tiles(own)
+        if is_choosing and not self.normalize and (base := base_of_logarithms(next(x.blocks()))):
+            tiles = (_counts_behind(tile, base) for tile in tiles)  # dispersion is that of the counts
+        if is_choosing:
+            _, mean, variance = column_moments(tiles, shard)
+        elif self.normalize:
+            collections.deque(tiles, 0)
+        total = self._total_of(shard.gather(totals, len(x))) if self.normalize else None
+        if self.top_features and is_choosing:
+            gain = total / assumed if total else 1
+            features = _most_dispersed(mean * gain, variance * gain**2, self.top_features)
+        return total, features
+
+    def _total_of(self, totals: Tensor) -> float:
         if len(empty := (totals == 0).nonzero()[:, 0]):
             more = f", and so are {len(empty) - 1:,} more" if len(empty) > 1 else ""
             warn(
@@ -211,7 +249,7 @@ class Preprocess(Reducer):
     def _medians(self, x: Rows, total: float | None, features: Tensor) -> Tensor:
         """A few columns at a time, so that the data is never copied whole."""
         medians = features.new_empty(len(features), dtype=torch.float64)
-        for some in row_tiles(len(features), x.shape[0] // 4, x.device):
+        for some in row_tiles(len(features), x.shape[0] // (32 if x.is_on_disk else 4), x.device):
             require_memory(32 * x.shape[0] * (some.stop - some.start), x.device, "Imputing", "Use the mean.")
             parts = (self._counts_to_values(tile, total, features[some]).to_dense() for tile in _tiles(x))
             values = joined(parts, x.shape[0])

@@ -6,6 +6,17 @@ from contextvars import ContextVar
 from typing import Any
 
 _names: ContextVar[tuple[Any, Any, Any]] = ContextVar("names", default=(None, None, ()))
+_first_row: ContextVar[int] = ContextVar("first_row", default=0)
+
+
+@contextlib.contextmanager
+def counting_from(first: int) -> Iterator[None]:
+    """A context for a part of a larger table, which starts at that table's row `first`."""
+    token = _first_row.set(first)
+    try:
+        yield
+    finally:
+        _first_row.reset(token)
 
 
 @contextlib.contextmanager
@@ -29,7 +40,7 @@ def row_name(row: Any) -> str:
     rows, _, selections = _names.get()
     for places in reversed(selections):
         row = places[int(row)]
-    return _named(int(row), rows)
+    return _named(int(row), rows, _first_row.get())
 
 
 def rows_are(rows: Any, most: int = 5) -> str:
@@ -43,6 +54,7 @@ def column_name(column: Any) -> str:
     return _named(int(column), _names.get()[1])
 
 
-def _named(place: int, names: Any) -> str:
-    has_name = names is not None and place < len(names) and str(names[place]) != str(place)
-    return f"{place} ({str(names[place])!r})" if has_name else str(place)
+def _named(place: int, names: Any, first: int = 0) -> str:
+    number = str(first + place)
+    has_name = names is not None and place < len(names) and str(names[place]) != number
+    return f"{number} ({str(names[place])!r})" if has_name else number

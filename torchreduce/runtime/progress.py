@@ -30,6 +30,9 @@ class Progress:
     def advance(self, figures: Callable[[], Mapping[str, float]] = dict, is_last: bool = False) -> None:
         """Count a step. `figures` is called only when they are about to be shown."""
         self.done += 1
+        self.report(lambda: ", ".join(f"{name} {value:.6g}" for name, value in figures().items()), is_last)
+
+    def report(self, words: Callable[[], str], is_last: bool = False) -> None:
         if not self.is_asked:
             return
         is_drawn = is_interactive(sys.stdout)
@@ -37,13 +40,13 @@ class Progress:
         if is_last or now - self.reported >= (
             SECONDS_BETWEEN_DRAWINGS if is_drawn else SECONDS_BETWEEN_LINES
         ):
-            self.figures = ", ".join(f"{name} {value:.6g}" for name, value in figures().items())
+            self.figures = words()
             self.reported = now
             if not is_drawn:
                 step = f"step {self.done}" + (f" of {self.total}" if self.total else "")
-                parts = f"{self.title}: {step}, {now - self.started:.0f} s", self.figures
+                head = f"{self.title}: {f'{step}, ' * bool(self.done)}{now - self.started:.0f} s"
                 with _ignoring_closed_output():
-                    print("; ".join(filter(None, parts)), flush=True)
+                    print("; ".join(filter(None, [head, self.figures])), flush=True)
 
     def draw_until(self, is_over: threading.Event, stream: Any) -> None:
         """For a thread of its own, since a step can take minutes. A line that nobody asked for is erased."""
@@ -59,7 +62,7 @@ class Progress:
         seconds = time.monotonic() - self.started
         counter = self.counter
         if counter is None or not counter.done:
-            return f"{self.title}: {tqdm.format_interval(seconds)}"
+            return "; ".join(filter(None, [f"{self.title}: {tqdm.format_interval(seconds)}", self.figures]))
         width = None if counter.figures else 79
         return tqdm.format_meter(
             counter.done, counter.total, seconds, width, self.title, unit="step", postfix=counter.figures
@@ -89,6 +92,13 @@ def showing_progress(
                 cleanup.callback(drawer.join)
                 cleanup.callback(is_over.set)
         yield progress
+
+
+def note_progress(words: str) -> None:
+    """Say how far a long step has come, on the line of the call that the user is waiting for."""
+    for progress in _outermost:
+        progress.figures = words
+        progress.report(lambda: words)
 
 
 def counted(items: Sequence[T]) -> Iterator[T]:

@@ -40,6 +40,7 @@ class Purpose(enum.IntEnum):
     LAYOUT_NEGATIVES = 27
     MID_NEAR_PAIRS = 28
     PERMUTATIONS = 29
+    KEPT_ROWS = 30
 
 
 class RandomStream:

@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchreduce.runtime.scratch import Scratch
+
 
 class Shard:
     """All the work, in one process. `training.processes.group` has the version for several.
@@ -16,21 +18,18 @@ class Shard:
 
     rank = 0
     world = 1
-    first_rank_load = 0.0  # work that the first process has to itself, relative to all the shared work
+    scratch: Scratch | None = None  # a folder that all can see, for a fit whose arrays are too large to copy
 
     def share(self, n: int) -> slice:
         """This process's range of `n` items. It may be empty."""
         return slice(*self.edges(n)[self.rank : self.rank + 2])
 
     def edges(self, n: int) -> list[int]:
-        if not self.first_rank_load or self.world == 1:
-            return [n * rank // self.world for rank in range(self.world + 1)]
-        first = int(n * max(0, (1 + self.first_rank_load) / self.world - self.first_rank_load))
-        return [0, *(first + (n - first) * rank // (self.world - 1) for rank in range(self.world))]
+        return [n * rank // self.world for rank in range(self.world + 1)]
 
-    def with_first_rank_load(self, first_rank_load: float) -> Self:
+    def with_scratch(self, scratch: Scratch | None) -> Self:
         other = copy.copy(self)
-        other.first_rank_load = first_rank_load
+        other.scratch = scratch
         return other
 
     def each(self, part: Tensor) -> Iterator[Tensor]:
@@ -57,6 +56,10 @@ class Shard:
     def from_first(self, value: Any) -> Any:
         """The first process's value, however long that takes to come."""
         return value
+
+    def to_first(self, value: Any) -> list[Any]:
+        """Every process's value, in the first. The others get an empty list."""
+        return [value]
 
     def agreed(self, tensor: Tensor) -> Tensor:
         """The first process's values. Processors round differently, so copies that must match need this."""

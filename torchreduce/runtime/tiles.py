@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -63,3 +64,12 @@ def joined(parts: Iterable[torch.Tensor], rows: int) -> torch.Tensor:
         start += len(part)
     assert whole is not None
     return whole
+
+
+def shared_tensor(x: np.ndarray) -> torch.Tensor:
+    """Without a copy."""
+    if x.flags.writeable:
+        return torch.from_numpy(x)
+    # torch warns of read-only arrays, though we never write to one.
+    interface = x.__array_interface__ | {"data": (x.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)))

@@ -13,7 +13,7 @@ EXPECTED = (ValueError, OSError, MemoryError, HydraException, OmegaConfBaseExcep
 
 
 class Stopped(BaseException):
-    """A signal ended the fit, after a checkpoint was written."""
+    """A signal ended the fit, after what it had done was saved."""
 
     def __init__(self, signal_number: int, folder: str) -> None:
         super().__init__(signal_number, folder)

@@ -41,7 +41,7 @@ def read_pt(reading: Reading) -> Table:
         saved = dict(zip(("x", "y"), saved, strict=False))
     saved = saved if isinstance(saved, dict) else {"x": saved}
     return _from_arrays(
-        {str(name): _as_array(value) for name, value in saved.items()}, reading, reading.options.key
+        {str(name): tensor_as_array(value) for name, value in saved.items()}, reading, reading.options.key
     )
 
 
@@ -50,12 +50,14 @@ def read_safetensors(reading: Reading) -> Table:
     try:
         with safetensors.safe_open(reading.path, "pt") as file:
             shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-            key = _choose_matrix(
+            key = choose_matrix(
                 {name: len(shape) for name, shape in shapes.items()}, reading, reading.options.key
             )
             require_room(reading.path, 4 * np.prod(shapes[key], dtype=float))
             names = [key, *(name for name, shape in shapes.items() if shape == shapes[key][:1])]
-            return _from_arrays({name: _as_array(file.get_tensor(name)) for name in names}, reading, key)
+            return _from_arrays(
+                {name: tensor_as_array(file.get_tensor(name)) for name in names}, reading, key
+            )
     except safetensors.SafetensorError as error:
         raise ValueError(f"{reading.path} is damaged, or is not a safetensors file: {error}.") from error
 
@@ -68,7 +70,7 @@ def read_matrix_market(reading: Reading) -> Table:
     return Table(scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix)
 
 
-def _as_array(value: Any) -> Any:
+def tensor_as_array(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     value = value.detach().to_dense()
@@ -78,15 +80,22 @@ def _as_array(value: Any) -> Any:
     return (value.float() if is_unknown_to_numpy else value).numpy()
 
 
-def _choose_matrix(axes: dict[str, int], reading: Reading, key: Any) -> str:
+def choose_matrix(axes: dict[str, int], reading: Reading, key: Any) -> str:
     matrices = {name: name for name, count in axes.items() if count >= 2}
     return choose_part(matrices, key, ("x", "X", "embeddings"), reading.path)
 
 
 def _from_arrays(arrays: dict[str, np.ndarray], reading: Reading, key: Any) -> Table:
-    """The matrix or the images. Vectors with an entry for each row can be labels."""
-    values = arrays[_choose_matrix({name: array.ndim for name, array in arrays.items()}, reading, key)]
+    values = arrays[choose_matrix({name: array.ndim for name, array in arrays.items()}, reading, key)]
     refuse_unclear_axes(values)
+    flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    return table_of_arrays(flat, values.shape[1:], arrays, reading)
+
+
+def table_of_arrays(
+    values: Any, row_shape: tuple[int, ...], arrays: dict[str, Any], reading: Reading
+) -> Table:
+    """`values` has the matrix or the flattened images. Vectors with an entry for each row can be labels."""
     vectors = {name: array for name, array in arrays.items() if array.shape == values.shape[:1]}
     if "labels" in vectors:
         reading.usual_labels = "labels"
@@ -94,9 +103,9 @@ def _from_arrays(arrays: dict[str, np.ndarray], reading: Reading, key: Any) -> T
         reading.usual_labels = "y"
     features = arrays.get("features")
     return Table(
-        values.reshape(len(values), int(np.prod(values.shape[1:]))),
+        values,
         vectors.pop("ids", None),
-        features=None if features is None or features.shape != values.shape[1:] else list(map(str, features)),
-        image_shape=values.shape[1:] if values.ndim > 2 else None,
+        features=None if features is None or features.shape != row_shape else list(map(str, features)),
+        image_shape=row_shape if len(row_shape) > 1 else None,
         extras=pd.DataFrame({name: vector for name, vector in vectors.items() if name != "features"}),
     )

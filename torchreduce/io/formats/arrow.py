@@ -1,6 +1,7 @@
 """Parquet, Arrow and JSON Lines, all through pyarrow. Their cells come with types."""
 
 import functools
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,14 +65,14 @@ def read_arrow(reading: Reading) -> Sheet:
     """A Feather file, or a stream such as Hugging Face's `datasets` saves."""
     path = reading.path
     with pa.memory_map(str(path)) as file:
-        schema = _ipc_reader(file, []).schema
+        schema = ipc_reader(file, []).schema
     lists = _list_columns(schema)
     plain = [name for name in schema.names if name not in lists]
     # The file is mapped for this pass, so that its vectors are skipped and not read.
     parts = []
     n = 0
     fields = [place for place, name in enumerate(schema.names) if name not in lists] or [0]
-    for batch in _ipc_batches(pa.memory_map(str(path)), fields):
+    for batch in ipc_batches(pa.memory_map(str(path)), fields):
         n += len(batch)
         require_room(path, 8 * n * len(plain))
         parts += [batch] if plain else []
@@ -82,7 +83,7 @@ def read_arrow(reading: Reading) -> Sheet:
 
 def _ipc_vectors(path: Path, schema: pa.Schema, name: str, n: int) -> Vectors:
     def parts() -> Iterator[pa.Array]:
-        batches = _ipc_batches(pa.OSFile(str(path)), [schema.names.index(name)])
+        batches = ipc_batches(pa.OSFile(str(path)), [schema.names.index(name)])
         return (batch[0] for batch in batches if len(batch))
 
     first = next(parts())
@@ -96,17 +97,19 @@ def _ipc_vectors(path: Path, schema: pa.Schema, name: str, n: int) -> Vectors:
     return Vectors(schema.field(name).type, width, read)
 
 
-def _ipc_reader(file: pa.NativeFile, fields: list[int]) -> Any:
+def ipc_reader(file: pa.NativeFile, fields: list[int]) -> Any:
     open_as = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
     file.seek(0)
     return open_as(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
 
 
-def _ipc_batches(file: pa.NativeFile, fields: list[int]) -> Iterator[pa.RecordBatch]:
+def ipc_batches(file: pa.NativeFile, fields: list[int], first: int = 0) -> Iterator[pa.RecordBatch]:
     with file:
-        reader = _ipc_reader(file, fields)
-        is_stream = isinstance(reader, pa.RecordBatchReader)
-        yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+        reader = ipc_reader(file, fields)
+        if isinstance(reader, pa.RecordBatchReader):
+            yield from itertools.islice(reader, first, None)
+        else:
+            yield from map(reader.get_batch, range(first, reader.num_record_batches))
 
 
 def read_json(reading: Reading) -> Sheet:

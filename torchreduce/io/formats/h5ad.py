@@ -13,10 +13,13 @@ from torchreduce.io.table import Table
 
 
 def read_h5ad(reading: Reading) -> Table:
-    require_room_for_hdf5(reading.path)
+    """Or a Zarr store of the same layout."""
+    anndata, is_store = optional("anndata", "h5ad"), reading.path.is_dir()
+    if not is_store:
+        require_room_for_hdf5(reading.path)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")  # its advice is for Python
-        data = optional("anndata", "h5ad").read_h5ad(reading.path)
+        data = (anndata.read_zarr if is_store else anndata.read_h5ad)(reading.path)
     # Each matrix, with the names of its columns.
     parts = {name: (matrix, data.var_names) for name, matrix in {"X": data.X, **data.layers}.items() if name}
     parts |= {name: (matrix, getattr(matrix, "columns", None)) for name, matrix in data.obsm.items()}

@@ -25,8 +25,9 @@ def read_tenx_folder(folder: Path) -> Table:
     matrices = sorted(folder.glob("*matrix.mtx*"))
     if len(matrices) != 1 or (table := read_tenx_matrix(matrices[0])) is None:
         raise ValueError(
-            f"data.path={folder} is a folder. Name a file in it, or a folder of 10x Genomics' that has "
-            "one matrix.mtx, its barcodes.tsv and its features.tsv."
+            f"data.path={folder} is a folder. Name a file in it, a folder of Parquet, Arrow, .npy or "
+            "safetensors shards, or a folder of 10x Genomics' that has one matrix.mtx, its barcodes.tsv and "
+            "its features.tsv."
         )
     return table
 

@@ -24,6 +24,7 @@ class Result:
     components: Components
     clusters: np.ndarray | None
     stages: Callable[[], Stages]  # only an .h5ad file has room for them
+    has_every_row: bool = True  # else the table is a sample, and the rows' files are written apart
 
     def write(self, folder: Path, form: str) -> list[str]:
         """Gives sentences on what the user would not expect."""
@@ -33,24 +34,21 @@ class Result:
         elif form == "parquet":
             for name, frame in self._frames().items():
                 frame.to_parquet(folder / f"{name}.parquet", index=False)
-        elif escaped := [
-            text
-            for name, frame in self._frames().items()
-            for text in write_csv(frame, folder / f"{name}.csv")
-        ]:
-            notes.append(
-                f"In the CSV files, {listing(list(dict.fromkeys(escaped)))} got a leading apostrophe, so "
-                "that no spreadsheet runs them. torchreduce reads them back as they were, and output=parquet "
-                "needs none."
-            )
+        else:
+            frames = self._frames().items()
+            escaped = [text for name, frame in frames for text in write_csv(frame, folder / f"{name}.csv")]
+            notes += note_of_escapes(escaped)
         return notes
 
     def _frames(self) -> dict[str, pd.DataFrame]:
         table = self.table
         loadings = self.components.loadings
-        known = {"id": table.ids} | ({} if table.labels is None else {"label": table.labels})
-        frames = {"embedding": pd.DataFrame(known | _axes(self.components.scores))}
-        if self.clusters is not None:
+        frames = {}
+        if self.has_every_row:
+            frames["embedding"] = pd.DataFrame(
+                columns_of_map(table.ids, table.labels, self.components.scores)
+            )
+        if self.has_every_row and self.clusters is not None:
             frames["clusters"] = pd.DataFrame({"id": table.ids, "cluster": self.clusters})
         if loadings is not None:
             places = loadings.index.to_numpy()
@@ -74,6 +72,17 @@ class Result:
             if stages.markers is not None:
                 add.markers(stages.markers, column)
         return data
+
+
+def columns_of_map(ids: Any, labels: Any, z: np.ndarray) -> dict[str, Any]:
+    return {"id": ids} | ({} if labels is None else {"label": labels}) | _axes(z)
+
+
+def note_of_escapes(texts: list[str]) -> list[str]:
+    return [
+        f"In the CSV files, {listing(list(dict.fromkeys(texts)))} got a leading apostrophe, so that no "
+        "spreadsheet runs them. torchreduce reads them back as they were, and output=parquet needs none."
+    ] * bool(texts)
 
 
 def _axes(matrix: np.ndarray) -> dict[str, np.ndarray]:

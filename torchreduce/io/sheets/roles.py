@@ -115,6 +115,7 @@ def _row_names(
         for place in sorted({*chosen, *places}):
             role = "gives the row ids" if place in chosen else "counts or names the rows too, and is left out"
             reading.notes.append(f"Column {place + 1} ({names[place] or 'unnamed'}) {role}.")
+    reading.id_columns = [names[place] for place in chosen]
     return sheet.joined_text(chosen) if chosen else None, np.isin(np.arange(len(names)), [*chosen, *places])
 
 

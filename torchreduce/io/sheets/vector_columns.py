@@ -32,6 +32,7 @@ def split_vectors(sheet: Sheet, reading: Reading) -> tuple[Sheet, dict[str, np.n
         return sheet, {}
     sheet = sheet.take_columns([place for place in range(len(sheet.names)) if place not in written])
     chosen = {name: offered[name].read() for name in _choose(offered, sheet, reading)}
+    reading.vector_columns = list(chosen)
     for name, matrix in chosen.items():
         reading.notes.append(f"Column {name!r} holds the data, as vectors of {matrix.shape[1]:,} numbers.")
     if others := [name for name in offered if name not in chosen]:

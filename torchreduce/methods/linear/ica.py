@@ -17,6 +17,8 @@ from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.linear.ica_solver import ICASolver
 from torchreduce.methods.linear.projection import project, restore, whitened_space
 from torchreduce.ops.algebra.contrasts import CONTRASTS
+from torchreduce.ops.algebra.principal_axes import takes_two_passes
+from torchreduce.ops.rows import Rows
 
 
 class ICA(Reducer):
@@ -119,6 +121,9 @@ class ICA(Reducer):
 
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         return as_matrix(x, sparse=True)
+
+    def _reads_seldom(self, rows: Rows) -> bool:
+        return takes_two_passes(rows)
 
     def _map(self, x: Tensor) -> Tensor:
         return project(x, self.tensors.mean_, self.tensors.components_)

@@ -19,8 +19,9 @@ from torchreduce.inputs.tables import as_matrix, check_columns, flat_rows
 from torchreduce.methods.linear.projection import project, restore, whitened_space
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
-from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes
+from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes, takes_two_passes
 from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows, factor_of, in_own_units
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.devices import choose_device, moved
 from torchreduce.runtime.precision import full_precision
 
@@ -40,6 +41,9 @@ class PCA(Reducer):
         Scale each score to variance 1.
     solver : "auto", "svd", "scatter" or "randomized", default "auto"
         All give the same result. "auto" takes the quickest for the shape of the data.
+    center : bool, default True
+        Without centring this is the truncated SVD, which keeps the angles between rows better. Variances
+        and deviations are then measured from 0.
     random_state
     device
     verbose
@@ -59,6 +63,7 @@ class PCA(Reducer):
         "n_components": integer(1) | SHARE,
         "standardize": FLAG,
         "whiten": FLAG,
+        "center": FLAG,
         "solver": one_of("auto", *ROUTES),
     }
     advice = Advice(choose_k_by="parallel_analysis", centers_sparse_rows=True)
@@ -80,6 +85,7 @@ class PCA(Reducer):
         whiten: bool = False,
         solver: str = "auto",
         *,
+        center: bool = True,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
         verbose: bool | str = "auto",
@@ -88,6 +94,7 @@ class PCA(Reducer):
         self.standardize = standardize
         self.whiten = whiten
         self.solver = solver
+        self.center = center
         self.random_state = random_state
 
     def inverse_transform(self, X: Any) -> Any:
@@ -100,7 +107,7 @@ class PCA(Reducer):
             return super().fit(X, y, **side)
         fitted = self._with_rows(None, X, X.tiles())
         n, p = fitted["rows_seen_"], fitted["n_features_in_"]
-        check_component_count(self.n_components, (n, p), min(n - 1, p))
+        check_component_count(self.n_components, (n, p), min(n - self.center, p))
         warn_of_rank(int(fitted["explained_variance_"].count_nonzero()), fitted["n_components_"])
         self.set_fitted(fitted)
         return self
@@ -146,11 +153,15 @@ class PCA(Reducer):
                 check_columns(None, x.shape[1], None, len(summary.mean) if summary else x.shape[1], "PCA")
                 check_component_count(self.n_components, x.shape, x.shape[1])
                 device = summary.mean.device if summary else choose_device(self.device, x.device)
-                summary = add_rows(summary, moved(x, device))
+                summary = add_rows(summary, moved(x, device), self.center)
             assert summary
-            data = StreamedRows(summary, self.standardize, x.dtype)
+            data = StreamedRows(summary, self.standardize, x.dtype, self.center)
             kept = {"rows_seen_": summary.rows, "triangle_": summary.triangle}
             return self._fitted(data, self._axes(data, "svd", 0)) | kept | facts_of(given, x)
+
+    @property
+    def keeps_angles(self) -> bool:
+        return not (self.center or self.standardize or self.whiten)
 
     def column_units(self) -> Tensor:
         return self.tensors.scale_
@@ -179,6 +190,9 @@ class PCA(Reducer):
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         return as_matrix(x, sparse=True)
 
+    def _reads_seldom(self, rows: Rows) -> bool:
+        return takes_two_passes(rows) and self.solver != "randomized"
+
     def _map(self, x: Tensor) -> Tensor:
         return project(x, self.tensors.mean_, self._weights())
 
@@ -194,7 +208,7 @@ class PCA(Reducer):
         check_component_count(self.n_components, problem.rows.shape)
 
         def solve() -> Fitted:
-            data = Centred(problem.rows, self.standardize, problem.shard, problem.device)
+            data = Centred(problem.rows, self.standardize, problem.shard, problem.device, self.center)
             axes = self._axes(data, self.solver, problem.seed)
             warn_of_rank(axes.rank, len(axes.variances))
             kept = in_own_units(data) if len(data.mean) <= MOST_SUMMARY_COLUMNS else {}

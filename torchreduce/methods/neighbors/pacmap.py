@@ -19,18 +19,20 @@ from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
 from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors
 from torchreduce.methods.neighbors.starts import (
     is_spectral,
-    nearest_graph,
     plain_start,
     scaled,
     spectral_start,
 )
-from torchreduce.ops.algebra.matrices import SparseRows, looked_up
+from torchreduce.ops.algebra.matrices import SparseRows, inverse_of, looked_up
 from torchreduce.ops.layout.sampled_forces import LOCALMAP_FORCE, PACMAP_FORCE, Epoch
 from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
+from torchreduce.runtime.stages import all_rows_of
+from torchreduce.runtime.tiles import row_tiles, tiles_of
 
 EXTRA_CANDIDATES = 50
 MID_NEAR_SHARE, FAR_SHARE = 0.5, 2.0  # of `n_neighbors`
+CIRCLE_ROWS = 2**18  # a larger table is dealt into circles, and a row finds its mid-near pairs in its own
 PHASES = (100, 200, 450)  # the iteration that each ends at
 
 
@@ -72,7 +74,7 @@ class PaCMAP(PairwiseReducer):
     }
     advice = Advice(pca_first=50)
     side_inputs = GRAPH
-    placing = AmongNeighbors(10)
+    placing = AmongNeighbors(10, needs_every_row=False)
     keeps_sparse = True
     allows_mixed_processors = True
 
@@ -116,6 +118,8 @@ class PaCMAP(PairwiseReducer):
 class PaCMAPSolver(SampledLayout):
     """Near pairs have a positive weight, and mid-near pairs a negative one. Each epoch draws far pairs."""
 
+    _has_mid_near_pairs = True
+
     def __init__(self, pacmap: PaCMAP, problem: Problem) -> None:
         super().__init__(problem, PHASES[-1])
         self.search = NeighborSearch(pacmap, problem)
@@ -125,7 +129,8 @@ class PaCMAPSolver(SampledLayout):
     def step(self) -> None:
         if self.iteration < 0:
             return self._begin()
-        if self.iteration == PHASES[1]:  # the mid-near pairs have done their work
+        if self.iteration >= PHASES[1] and self._has_mid_near_pairs:  # which have done their work
+            self._has_mid_near_pairs = False
             edges = SparseRows(*self.edges)
             self.edges = list(edges_within(edges.values, edges, 0, torch.inf))
         super().step()
@@ -155,7 +160,7 @@ class PaCMAPSolver(SampledLayout):
         start = plain_start(pacmap.init, problem, pacmap.n_components)
         neighbors = self.search.find(shard)
         if is_spectral(pacmap.init):
-            start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
+            start = spectral_start(neighbors, start, problem.seed, shard)
         order = neighbors.order
         self.recall = neighbors.recall
         near, weights = self._near_pairs(neighbors)
@@ -168,35 +173,56 @@ class PaCMAPSolver(SampledLayout):
 
     def _near_pairs(self, neighbors: Neighbors) -> tuple[Tensor, Tensor]:
         """The nearest by d² / σᵢσⱼ, where σ is the mean distance to the fourth to sixth neighbours."""
-        d = with_far_gaps(neighbors.distances)
-        scales = self.shard.gather(d[:, min(3, d.shape[1] - 1) : 6].mean(1), self.n)[
-            neighbors.order.argsort()
-        ]
+        order, indices, distances, _ = neighbors
+        d = with_far_gaps(distances)
+        scales = self.shard.gather(d[:, min(3, d.shape[1] - 1) : 6].mean(1), self.n)[inverse_of(order)]
         scales = scales.maximum(1e-6 * d.new_tensor(float(scales.median()) or 1))
-        costs = (d / looked_up(scales, neighbors.indices)).mul_(d)
-        best = costs.topk(self.near_count, largest=False).indices
-        return neighbors.indices.gather(1, best), neighbors.distances.gather(1, best).isfinite().float()
+        near = indices.new_empty(len(d), self.near_count)
+        weights = torch.empty_like(near, dtype=torch.float32)
+        for tile in tiles_of(d):
+            costs = (d[tile] / looked_up(scales, indices[tile])).mul_(d[tile])
+            best = costs.topk(self.near_count, largest=False).indices
+            near[tile], weights[tile] = (
+                indices[tile].gather(1, best),
+                distances[tile].gather(1, best).isfinite(),
+            )
+        return near, weights
 
     def _mid_near_pairs(self, order: Tensor) -> Tensor:
         """Each is the second nearest of six random rows."""
-        count = max(1, round(MID_NEAR_SHARE * self.near_count))
+        space, count = self.problem.space, max(1, round(MID_NEAR_SHARE * self.near_count))
         draws = RandomStream(self.problem.seed, Purpose.MID_NEAR_PAIRS)
-        circle = draws.subset(self.n, self.n, self.device)
-        places = circle.argsort()[order[self.own]]
-        offsets = torch.from_numpy(draws.generator.integers(1, self.n, 6 * count)).to(self.device)
-        d = self.problem.space.at_offsets(circle, offsets)[:, places].nan_to_num_(torch.inf)
-        second = d.T.unflatten(1, (count, 6)).topk(2, largest=False).indices[..., 1]
-        return circle[
-            (places[:, None] + offsets[second + 6 * torch.arange(count, device=self.device)]) % self.n
-        ].int()
+        dealt = draws.subset(self.n, self.n, self.device)
+        circles = dealt.tensor_split(max(1, self.n // CIRCLE_ROWS) if space.has_coordinates else 1)
+        offsets = torch.from_numpy(draws.generator.integers(1, len(circles[-1]), 6 * count)).to(self.device)
+
+        def pairs_in(circle: Tensor, places: Tensor) -> Tensor:
+            d = space.at_offsets(circle, offsets)[:, places].nan_to_num_(torch.inf)
+            second = d.T.unflatten(1, (count, 6)).topk(2, largest=False).indices[..., 1]
+            chosen = offsets[second + 6 * torch.arange(count, device=self.device)]
+            return circle[(places[:, None] + chosen) % len(circle)].int()
+
+        def pairs_of(some: slice) -> list[Tensor]:
+            parts, first = [], 0
+            for circle in circles:
+                places = torch.arange(len(circle), device=self.device)
+                places = places[max(0, some.start - first) : max(0, some.stop - first)]
+                parts += [pairs_in(circle, places)] if len(places) or len(circles) == 1 else []
+                first += len(circle)
+            return [torch.cat(parts)]
+
+        (pairs,) = all_rows_of("mid-near pairs", self.n, pairs_of, self.shard, 4)
+        return pairs.to(self.device)[inverse_of(dealt)[order[self.own]]]
 
 
 def _side_by_side(first: SparseRows, second: SparseRows) -> SparseRows:
     """Each row's entries from both. A pair that is in both stays two entries."""
+    starts = first.starts + second.starts
     columns, values = (part.new_empty(len(first.values) + len(second.values)) for part in first[1:])
-    for own, before in ((first, second.starts[:-1]), (second, first.starts[1:])):
-        places = before.repeat_interleave(own.starts.diff()) + torch.arange(
-            len(own.values), device=before.device
-        )
-        columns[places], values[places] = own.columns, own.values
-    return SparseRows(first.starts + second.starts, columns, values)
+    for rows in row_tiles(len(starts) - 1, len(values) // len(starts), starts.device):
+        for edges, before in ((first, second.starts[:-1]), (second, first.starts[1:])):
+            own = edges.take(rows)
+            places = (before[rows] + edges.starts[rows.start]).repeat_interleave(own.starts.diff())
+            places += torch.arange(len(own.values), device=before.device)
+            columns[places], values[places] = own.columns, own.values
+    return SparseRows(starts, columns, values)

@@ -32,7 +32,7 @@ class SampledLayout(GraphLayout):
     moments: Saved[Tensor]
 
     def __init__(self, problem: Problem, epochs: int) -> None:
-        super().__init__(problem, problem.shard)
+        super().__init__(problem)
         self.epochs = epochs
         self.most_steps = 1 + math.ceil(epochs / EPOCHS_PER_STEP)
 
@@ -49,8 +49,7 @@ class SampledLayout(GraphLayout):
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         """`start` is in the order of the affinities. The kernels take the axes in twos."""
-        self.order = affinities.order
-        self.edges = list(affinities.weights)
+        self.take_graph(affinities)
         self.y = self.shard.agreed(pad(start.float(), (0, start.shape[1] % 2)).contiguous())
         self.moments = self.y.new_zeros(self.own.stop - self.own.start, 2, self.y.shape[1])
         self.iteration = 0
@@ -77,7 +76,7 @@ class SampledLayout(GraphLayout):
 
     def final_map(self, n_components: int) -> Fitted:
         """Centred, and with equal rows on one point."""
-        y = self.y[self.order.argsort()[first_duplicates(self.problem)], :n_components]
+        y = self.in_row_order(self.y)[first_duplicates(self.problem), :n_components]
         centre = y.mean(0, dtype=torch.float64).float()
         placed = with_unrelated_apart(y - centre, self.has_edges(), self.problem)
         return search_facts(self.recall) | placed | {"n_iter_": self.iteration}
@@ -98,7 +97,7 @@ class SampledLayout(GraphLayout):
     @functools.cached_property
     def _shuffle(self) -> Tensor:
         order = RandomStream(self.problem.seed, Purpose.LAYOUT_NEGATIVES).subset(self.n, self.n, self.device)
-        return order[torch.arange(self.n + POOL + RUN, device=self.device) % self.n]
+        return torch.cat([order, order[torch.arange(POOL + RUN, device=self.device) % self.n]])
 
     @functools.cached_property
     def _salts(self) -> list[int]:

@@ -14,16 +14,18 @@ from torchreduce.graph.affinities import Affinities, fuzzy_affinities, whole_gra
 from torchreduce.graph.pieces import pieces_of
 from torchreduce.graph.recall import Neighbors
 from torchreduce.inputs.parameters import warn_of_rank
+from torchreduce.methods.neighbors.coarse_graph import CoarseGraph
 from torchreduce.methods.spectral.classical_start import classical_start, scores_on
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.graph_spectrum import rough_modes
-from torchreduce.ops.algebra.matrices import column_medians
+from torchreduce.ops.algebra.matrices import column_medians, take_rows
 from torchreduce.ops.algebra.principal_axes import principal_axes
 from torchreduce.ops.pairs.distances import euclidean
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.shard import ALONE, Shard
 
 START_NEIGHBORS = 14
+MOST_GATHERED_ROWS = 500_000
 MOST_MODES = 10
 SMALLEST_PIECE, MOST_PIECES = 50, 100  # smaller pieces of the graph start from the classical map alone
 WEAKEST_EDGE = 1e-4  # the two sides of a weaker edge would each shrink to a dot
@@ -39,7 +41,7 @@ def plain_start(init: Any, problem: Problem, k: int) -> Tensor:
     """The user's array, or else the classical map, or a random one on the axes within the data's rank."""
     if not isinstance(init, str):
         return given_start(init, problem, k)
-    start = rough_start(problem.space, k, problem.seed)
+    start = rough_start(problem.space, k, problem.seed, problem.shard if problem.shard.scratch else ALONE)
     warn_of_rank(int(start.any(0).sum()), k)
     if init == "random":
         return RandomStream(problem.seed, Purpose.LAYOUT_START, 1).uniform(
@@ -48,7 +50,7 @@ def plain_start(init: Any, problem: Problem, k: int) -> Tensor:
     return start
 
 
-def rough_start(space: Space, k: int, seed: int) -> Tensor:
+def rough_start(space: Space, k: int, seed: int, shard: Shard = ALONE) -> Tensor:
     """Scores on the axes of a sample, all in float64, so that `scaled` can round off what threads change."""
     if not (space.has_coordinates or space.is_euclidean):
         return classical_start(space, k, seed, ALONE)
@@ -60,7 +62,7 @@ def rough_start(space: Space, k: int, seed: int) -> Tensor:
     axes = principal_axes(data, k, seed=seed)
     if axes.rank < min(k, rows.shape[1]) and size < space.n:  # rare rows may hold the other axes
         return classical_start(space, k, seed, ALONE, is_rough=True)
-    return scores_on(rows, data.mean, axes.directions)
+    return shard.gather(scores_on(take_rows(rows, shard.share(space.n)), data.mean, axes.directions), space.n)
 
 
 def scaled(start: Tensor, deviation: float, seed: int, grain: float = GRAIN) -> Tensor:
@@ -78,14 +80,18 @@ def is_spectral(init: Any) -> bool:
     return isinstance(init, str) and init == "spectral"
 
 
-def nearest_graph(neighbors: Neighbors, shard: Shard) -> Affinities:
-    """UMAP's usual graph, for the start of a method whose own has far more edges."""
-    indices, distances = (part[:, :START_NEIGHBORS].contiguous() for part in neighbors[1:3])
-    return fuzzy_affinities(neighbors._replace(indices=indices, distances=distances), shard)
-
-
-def spectral_start(affinities: Affinities, classical: Tensor, seed: int, shard: Shard) -> Tensor:
-    """The first process finds it, and the others are sent it."""
+def spectral_start(
+    neighbors: Neighbors, classical: Tensor, seed: int, shard: Shard, affinities: Affinities | None = None
+) -> Tensor:
+    """The first process finds it, from `affinities` or else from UMAP's usual graph, and sends it on."""
+    if len(classical) > MOST_GATHERED_ROWS:
+        coarse = CoarseGraph(neighbors, shard)
+        means = coarse.means(classical)
+        start = _unwound(graph, means, seed) if (graph := coarse.affinities()) else means
+        return coarse.spread(shard.agreed(start)).to(classical.device)
+    if affinities is None:
+        indices, distances = (part[:, :START_NEIGHBORS].contiguous() for part in neighbors[1:3])
+        affinities = fuzzy_affinities(neighbors._replace(indices=indices, distances=distances), shard)
     whole = affinities._replace(weights=whole_graph(affinities.weights, shard))
     return shard.agreed(_unwound(whole, classical, seed) if shard.rank == 0 else classical)
 

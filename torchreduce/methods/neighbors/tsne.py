@@ -1,5 +1,6 @@
 """t-distributed stochastic neighbour embedding."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import check_perplexity, neighbor_count, perplexity_affinities
 from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
-from torchreduce.methods.neighbors.starts import is_spectral, nearest_graph, plain_start, spectral_start
+from torchreduce.methods.neighbors.starts import is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import (
     Schedule,
     TSNELayout,
@@ -29,6 +30,8 @@ from torchreduce.ops.search.affinities import conditional_probabilities
 PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
 PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
+# A larger map keeps a third of the neighbours. Their weights alone have about this power of the perplexity.
+MOST_ROWS_WITH_ALL_NEIGHBORS, THINNED_POWER = 2_000_000, 0.83
 
 
 class TSNE(PairwiseReducer):
@@ -89,7 +92,7 @@ class TSNE(PairwiseReducer):
     }
     advice = Advice(pca_first=50, warm_start={"early_iter": 0, "max_iter": 250})
     side_inputs = GRAPH
-    placing = AmongNeighbors(neighbor_count(PLACEMENT_PERPLEXITY))
+    placing = AmongNeighbors(neighbor_count(PLACEMENT_PERPLEXITY), needs_every_row=False)
     keeps_sparse = True
     allows_mixed_processors = True
 
@@ -175,10 +178,11 @@ class TSNESolver(TSNELayout):
         super().__init__(
             Schedule(tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate),
             problem,
-            tsne.n_components,
         )
         self.tsne = tsne
-        self.search = NeighborSearch(tsne, problem)
+        self.is_thinned = self.n > MOST_ROWS_WITH_ALL_NEIGHBORS
+        count = math.ceil(max(tsne.perplexities)) if self.is_thinned else None
+        self.search = NeighborSearch(tsne, problem, count=count)
 
     def step(self) -> None:
         if self.iteration >= 0:
@@ -189,18 +193,18 @@ class TSNESolver(TSNELayout):
         start = plain_start(tsne.init, problem, tsne.n_components)
         neighbors = self.search.find(shard)
         if is_spectral(tsne.init):
-            start = spectral_start(nearest_graph(neighbors, shard), start, problem.seed, shard)
+            start = spectral_start(neighbors, start, problem.seed, shard)
         goes_on = not isinstance(tsne.init, str) and tsne.early_iter == 0
         start = start - start.mean(0) if goes_on else shrunken_start(start, problem.seed)
         self.recall = neighbors.recall
-        self.begin(
-            perplexity_affinities(neighbors, tsne.perplexities, shard), start[first_duplicates(problem)]
-        )
+        perplexities = [value**THINNED_POWER if self.is_thinned else value for value in tsne.perplexities]
+        self.begin(perplexity_affinities(neighbors, perplexities, shard), start[first_duplicates(problem)])
 
     def result(self) -> Fitted:
         y = super().result()["embedding_"][first_duplicates(self.problem)]
         y = (y - y.mean(0))[:, : self.tsne.n_components]
-        facts = search_facts(self.recall, plan_repulsion(self.y).approximation)
+        thinning = f"each row's nearest {self.search.count} neighbours alone" if self.is_thinned else None
+        facts = search_facts(self.recall, plan_repulsion(self.y).approximation, thinning)
         return (
             facts
             | with_unrelated_apart(y, self.has_edges(), self.problem)

@@ -18,7 +18,6 @@ from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.repulsion_plan import Plan, plan_repulsion
 from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
-from torchreduce.runtime.shard import ALONE, Shard
 
 START_SPREAD = 1e-4
 MOMENTUM = 0.8
@@ -26,8 +25,7 @@ LONGEST_MOVE = 5.0
 ITERATIONS_PER_STEP = 10
 # An edge is weak below this share of the mean. The pull of the weak edges is found only so often in a step.
 WEAK_SHARE, WEAK_ITERATIONS = 0.4, 5
-GRID_LOAD = 0.7  # the grid's usual cost, relative to all the attraction
-FEWEST_GRID_ROWS = 5000
+FEWEST_ROWS_TO_SPLIT = 5000
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Schedule:
 
 
 class TSNELayout(GraphLayout):
-    """After `begin`, each step takes ten iterations. A grid is the first process's work alone."""
+    """After `begin`, each step takes ten iterations. Each process moves its own points."""
 
     version = 2
     log_every = 5
@@ -50,19 +48,17 @@ class TSNELayout(GraphLayout):
     gains: Saved[Tensor]
     _weak_pull: Tensor | None = None  # found anew at the start of each step
 
-    def __init__(self, schedule: Schedule, problem: Problem, n_components: int) -> None:
-        has_grid = n_components < 3 and len(problem.rows) >= FEWEST_GRID_ROWS
-        super().__init__(problem, problem.shard.with_first_rank_load(GRID_LOAD * has_grid))
+    def __init__(self, schedule: Schedule, problem: Problem) -> None:
+        super().__init__(problem)
         self.schedule = schedule
         self.most_steps = 1 + math.ceil(schedule.max_iter / ITERATIONS_PER_STEP)
 
     def begin(self, affinities: Affinities, start: Tensor) -> None:
         start = self.shard.agreed(at_least_two_columns(start.float()))
-        self.order = affinities.order
-        self.edges = list(affinities.weights)
+        self.take_graph(affinities)
         self.y = start[self.order].contiguous()
         self.active_axes = start.any(0)
-        self.velocity, self.gains = torch.zeros_like(self.y), torch.ones_like(self.y)
+        self.velocity, self.gains = torch.zeros_like(self.y[self.own]), torch.ones_like(self.y[self.own])
         self.iteration = 0
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -72,7 +68,7 @@ class TSNELayout(GraphLayout):
         if 0 < self.iteration <= self.schedule.early_iter:
             self._keep_in_range()
         schedule = self.schedule
-        plan = plan_repulsion(self.y)
+        plan = plan_repulsion(self.y, shard=self.shard)
         active = None if self.active_axes.all() else self.active_axes
         strong, weak = self._split_edges
         iterate = functools.partial(self._iterate, plan, strong, active)
@@ -88,37 +84,43 @@ class TSNELayout(GraphLayout):
                 self._weak_pull = attraction(self.y[self.own], self.y, weak)
             iterate(schedule.early_exaggeration if self.iteration < schedule.early_iter else 1)
             self.iteration += 1
-        self.y = self.shard.agreed(self.y)  # or the copies would drift, and choose different plans
         self.done = self.iteration == schedule.max_iter
+
+    def state_dict(self) -> dict[str, Any]:
+        whole = {name: self.shard.gather(getattr(self, name), self.n) for name in ("velocity", "gains")}
+        return super().state_dict() | whole
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.velocity, self.gains = self.velocity[self.own].clone(), self.gains[self.own].clone()
 
     def progress(self) -> dict[str, float]:
         return {"iteration": self.iteration, "kl_divergence": float(self.divergence(self.y))}
 
     def _iterate(self, plan: Plan, p: SparseRows, active: Tensor | None, exaggeration: float) -> None:
-        shard = self.problem.shard
-        y = self.y
-        n = self.n
+        y, own = self.y, self.y[self.own]
         rate = self.schedule.learning_rate
-        rate = n / exaggeration if rate == "auto" else rate
-        pull = attraction(y[self.own], y, p)
+        rate = self.n / exaggeration if rate == "auto" else rate
+        pull = attraction(own, y, p)
         move = (pull if self._weak_pull is None else pull.add_(self._weak_pull)).mul_(-rate * exaggeration)
-        if shard.world > 1:
-            move = pad(move, (0, 0, self.own.start, n - self.own.stop))
-        if shard.rank == 0 or not plan.grid_shape:
-            sharers = ALONE if plan.grid_shape else shard
-            force, potential = plan.field_of(y)(y[sharers.share(n)])
-            move[sharers.share(n)].addcdiv_(force, self._normaliser(potential, sharers), value=rate)
-        move = shard.sum(move if active is None else move.mul_(active))
-        momentum_step(y, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE)
+        force, potential = plan.field_of(y)(own)
+        move.addcdiv_(force, self._normaliser(potential), value=rate)
+        move = move if active is None else move.mul_(active)
+        momentum_step(own, self.velocity, self.gains, move, MOMENTUM, LONGEST_MOVE, self.n)
+        if self.shard.world > 1:
+            self.y = self.shard.gather(own, self.n)
 
     @functools.cached_property
     def _split_edges(self) -> tuple[SparseRows, SparseRows | None]:
         """The strong, and any weak. Most edges are weak, and a CPU is slow to read all of a large map's."""
         edges = SparseRows(*self.edges)
-        if self.n < FEWEST_GRID_ROWS or not self.y.is_cpu:
+        if self.n < FEWEST_ROWS_TO_SPLIT or not self.y.is_cpu:
             return edges, None
         limit = WEAK_SHARE / max(1, int(self.shard.sum(edges.starts[-1].clone())))
-        return edges_within(edges.values, edges, limit, math.inf), edges_within(edges.values, edges, 0, limit)
+        strong, weak = (edges_within(edges.values, edges, *ends) for ends in ((limit, math.inf), (0, limit)))
+        if self.shard.scratch:
+            self.shard.scratch.let_go()
+        return strong, weak
 
     def _keep_in_range(self) -> None:
         """Exaggeration shrinks a map without clusters until rounding is all that is left of it.
@@ -129,6 +131,7 @@ class TSNELayout(GraphLayout):
         points -= points.mean(0)
         factor = (START_SPREAD / points.std(0).max().clamp_min(1e-30)).clamp_min(1)
         self.y.copy_(torch.where(factor > 1, points * factor, self.y))
+        self.y = self.shard.agreed(self.y)  # processors that round differently could choose different plans
         self.velocity.mul_(factor)
 
     def _release(self) -> None:
@@ -137,17 +140,15 @@ class TSNELayout(GraphLayout):
         self.y.mul_(1 + 1e-6 * noise)
         self.velocity.zero_()
 
-    def _normaliser(self, potential: Tensor, shard: Shard) -> Tensor:
+    def _normaliser(self, potential: Tensor) -> Tensor:
         """Σ w over all pairs; each point's potential includes 1 from itself."""
-        return (shard.sum(potential.sum(dtype=torch.float64)) - len(self.y)).clamp_min(1e-6)
+        return (self.shard.sum(potential.sum(dtype=torch.float64)) - self.n).clamp_min(1e-6)
 
     def divergence(self, y: Tensor) -> Tensor:
-        shard = self.problem.shard
-        _, potential = plan_repulsion(y).field_of(y)(y[shard.share(len(y))])
-        return (
-            shard.sum(log_ratio(y[self.own], y, SparseRows(*self.edges)))
-            + self._normaliser(potential, shard).log()
-        )
+        y = self.shard.agreed(y)
+        _, potential = plan_repulsion(y, shard=self.shard).field_of(y)(y[self.own])
+        terms = [log_ratio(y[self.own], y, edges) for edges in self._split_edges if edges]
+        return self.shard.sum(functools.reduce(torch.add, terms)) + self._normaliser(potential).log()
 
 
 def at_least_two_columns(y: Tensor) -> Tensor:

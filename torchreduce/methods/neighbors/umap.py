@@ -30,7 +30,7 @@ from torchreduce.inputs.rules import (
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
 from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors
-from torchreduce.methods.neighbors.starts import is_spectral, plain_start
+from torchreduce.methods.neighbors.starts import MOST_GATHERED_ROWS, is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.supervision import as_targets, supervised
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.ops.algebra.matrices import SparseRows
@@ -96,7 +96,7 @@ class UMAP(PairwiseReducer):
     side_inputs = GRAPH | {
         "y": SideInput("column", is_required=True, is_used_by=lambda umap: umap.supervised)
     }
-    placing = AmongNeighbors(15)
+    placing = AmongNeighbors(15, needs_every_row=False)
     keeps_sparse = True
     allows_mixed_processors = True
 
@@ -135,7 +135,10 @@ class UMAP(PairwiseReducer):
 
     @property
     def graph_(self) -> Any:
-        """The symmetric weights, (n, n): a scipy matrix, or a sparse tensor after a fit on a tensor."""
+        """The symmetric weights, (n, n): a scipy matrix, or a sparse tensor after a fit on a tensor.
+
+        A fit of rows that stayed on disk has none.
+        """
         if not hasattr(fitted := self.tensors, "edge_weights_"):
             raise AttributeError("graph_")
         order, n = fitted.edge_order_.cpu().numpy(), len(fitted.edge_order_)
@@ -179,8 +182,10 @@ class UMAPSolver(UMAPLayout):
         super().__init__(problem, epochs, umap.min_dist, umap.spread)
         self.umap = umap
         self.targets = as_targets(problem.side["y"]).to(problem.device) if umap.supervised else None
-        start_bytes = 48 if is_spectral(umap.init) else 0  # for each edge: the coarser graphs
-        self.search = NeighborSearch(umap, problem, start_bytes + 100 * bool(umap.densmap))
+        start_bytes = (
+            48 * is_spectral(umap.init) * (self.n <= MOST_GATHERED_ROWS)
+        )  # for each edge: the coarser graphs
+        self.search = NeighborSearch(umap, problem, start_bytes + 100 * bool(umap.densmap or umap.supervised))
 
     def upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         """Version 1 took more epochs by default, and its fit must run to their end."""
@@ -200,7 +205,9 @@ class UMAPSolver(UMAPLayout):
             affinities = supervised(affinities, self.targets, umap.target_weight, shard)
         self.recall = neighbors.recall
         self.radii = log_radii(neighbors, affinities, shard) if umap.densmap else None
-        self.begin_from(affinities, start, is_spectral(umap.init))
+        if is_spectral(umap.init):
+            start = spectral_start(neighbors, start, problem.seed, shard, affinities)
+        self.begin_from(affinities, start)
 
     def extra_gradient(self) -> Tensor | None:
         if self.radii is None or self.iteration < (1 - DENSITY_SHARE) * self.epochs:
@@ -208,6 +215,8 @@ class UMAPSolver(UMAPLayout):
         return density_gradient(self.y, SparseRows(*self.edges), self.radii, self.a, self.b, self.shard)
 
     def result(self) -> Fitted:
+        if self.shard.scratch:
+            return self.final_map(self.umap.n_components)
         starts, columns, weights = whole_graph(SparseRows(*self.edges), self.shard)
         graph = {
             "edge_order_": self.order,

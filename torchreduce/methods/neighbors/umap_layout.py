@@ -9,7 +9,7 @@ from torchreduce.core.solver import Problem
 from torchreduce.graph.affinities import Affinities
 from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.methods.neighbors.sampled_layout import EPOCHS_PER_STEP, SampledLayout
-from torchreduce.methods.neighbors.starts import scaled, spectral_start
+from torchreduce.methods.neighbors.starts import scaled
 from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import UMAP_FORCE, Epoch
 
@@ -42,14 +42,11 @@ class UMAPLayout(SampledLayout):
         self.spread = spread
         self.a, self.b = fit_curve(min_dist, spread)
 
-    def begin_from(self, affinities: Affinities, start: Tensor, is_spectral: bool) -> None:
+    def begin_from(self, affinities: Affinities, start: Tensor) -> None:
         """`start` is in the order of the rows, and in any unit."""
-        deviation = START_DEVIATION * self.spread
-        seed = self.problem.seed
-        if is_spectral:
-            start = spectral_start(affinities, start, seed, self.shard)
-        start = scaled(start[affinities.order], deviation, seed)
-        self.begin(affinities, start)
+        self.begin(
+            affinities, scaled(start[affinities.order], START_DEVIATION * self.spread, self.problem.seed)
+        )
 
     def step(self) -> None:
         if (phase := self._phase_at(self.iteration)) != self._phase_at(self.iteration - 1):

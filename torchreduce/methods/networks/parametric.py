@@ -25,7 +25,7 @@ from torchreduce.graph.unrelated import Limits
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.losses import formulas
-from torchreduce.methods.neighbors.starts import nearest_graph, rough_start, spectral_start
+from torchreduce.methods.neighbors.starts import rough_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import Schedule, TSNELayout, shrunken_start
 from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
 from torchreduce.methods.networks.estimator import NetworkReducer
@@ -300,11 +300,10 @@ class NeighborSolver(PairSolver):
             if n >= GUIDED_ROWS and (k <= 3 or is_umap):
                 start = rough_start(self.space, k, problem.seed)
                 if isinstance(layout, UMAPLayout):
-                    layout.begin_from(affinities, start, is_spectral=True)
+                    start = spectral_start(neighbors, start, problem.seed, layout.shard, affinities)
+                    layout.begin_from(affinities, start)
                 else:
-                    start = spectral_start(
-                        nearest_graph(neighbors, layout.shard), start, problem.seed, layout.shard
-                    )
+                    start = spectral_start(neighbors, start, problem.seed, layout.shard)
                     hashes = fingerprints(self.space.rows)
                     layout.begin(affinities, shrunken_start(start, problem.seed)[first_match(hashes, hashes)])
                 while not layout.done:
@@ -322,7 +321,7 @@ class NeighborSolver(PairSolver):
                 self.network.min_dist,
                 1.0,
             )
-        return TSNELayout(Schedule(max_iter=500), self.problem, self.network.n_components)
+        return TSNELayout(Schedule(max_iter=500), self.problem)
 
     def _draw_partners(self, rows: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
         """A neighbour for each row, and the row's share of P relative to the average."""

@@ -54,7 +54,8 @@ class Centred:
     """The matrix (x - mean) / scale, restricted to the columns of x that vary.
 
     `scale` is each column's standard deviation, or one power of two for all that brings the
-    largest near 1. Tiles and results are on `device`, by default that of x.
+    largest near 1. Tiles and results are on `device`, by default that of x. Unless `center`, the mean is
+    taken to be 0.
     """
 
     def __init__(
@@ -63,7 +64,9 @@ class Centred:
         standardize: bool = False,
         shard: Shard = ALONE,
         device: torch.device | None = None,
+        center: bool = True,
     ) -> None:
+        self.center = center
         self.rows = as_rows(x)
         self.shard = shard
         self.n = x.shape[0]
@@ -71,8 +74,10 @@ class Centred:
         self.own = self.rows.subset(shard.share(self.n))
         self.input_dtype = x.dtype  # the precision that the values came in
         origin, sums, squares = self._sparse_moments() if self.rows.is_sparse else self._dense_moments()
-        variance = (squares - sums * (sums / self.n)).clamp_min(0) / (self.n - 1)
-        self._set_scale(origin + sums / self.n, variance, standardize)
+        mean, spread = origin + sums / self.n, (squares - sums * (sums / self.n)).clamp_min(0)
+        if not center:
+            mean, spread = torch.zeros_like(mean), spread + self.n * mean.square()
+        self._set_scale(mean, spread / (self.n - 1), standardize)
 
     def _set_scale(self, mean: Tensor, variance: Tensor, standardize: bool) -> None:
         self.mean = mean
@@ -167,13 +172,13 @@ class Centred:
         """Whether `sparse_row_product` has the shorter vectors, and room for its copy of the rows."""
         rows = self.rows
         is_at_hand = isinstance(rows, TensorRows) and rows.is_sparse and self.device.type == "cpu"
-        is_wide = is_at_hand and self.suits_float32 and 2 * self.n <= self.shape[1]
+        is_wide = is_at_hand and self.center and self.suits_float32 and 2 * self.n <= self.shape[1]
         return is_wide and fits(24 * rows.stored_cells, self.device, self.shard)
 
     @property
     def has_one_scale(self) -> bool:
         """Whether `row_products` can multiply the rows as they are."""
-        return self._can_scale_afterwards and bool((self.scale == self.unit).all())
+        return self.center and self._can_scale_afterwards and bool((self.scale == self.unit).all())
 
     @property
     def suits_float32(self) -> bool:

@@ -1,17 +1,20 @@
 """The few things that dense and sparse (CSR) matrices must both do."""
 
 import functools
+import itertools
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
+from torchreduce.runtime.devices import stored_bytes
 from torchreduce.runtime.dispatch import is_traced
-from torchreduce.runtime.tiles import row_tiles
+from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.tiles import joined, row_tiles
 
 _first_use = threading.Lock()
 
@@ -33,9 +36,40 @@ class SparseRows(NamedTuple):
         entries = slice(int(starts[0]), int(starts[-1]))
         return SparseRows(starts - starts[0], self.columns[entries], self.values[entries])
 
+    @classmethod
+    def stacked(cls, parts: Iterable["SparseRows"]) -> "SparseRows":
+        """Each part is let go once it has been copied."""
+        starts, columns, values = (list(field) for field in zip(*parts, strict=True))
+        if len(starts) == 1:
+            return cls(starts[0], columns[0], values[0])
+        counts = torch.cat([own.diff() for own in starts])
+        return cls(torch.nn.functional.pad(counts.cumsum(0), (1, 0)), _drained(columns), _drained(values))
+
     def rows(self) -> Tensor:
         """The row of each entry."""
         return torch.repeat_interleave(self.starts.diff(), output_size=len(self.values))
+
+
+def _drained(parts: list[Tensor]) -> Tensor:
+    return joined((parts.pop(0) for _ in range(len(parts))), sum(map(len, parts)))
+
+
+def stacked_rows(tiles: Iterable[Tensor], n: int) -> Tensor:
+    """Tiles that are all dense or all sparse, and have `n` rows in all, as one matrix."""
+    first = next(tiles := iter(tiles))
+    if first.shape[0] == n:
+        return first
+    share = n / max(1, first.shape[0])
+    needed = stored_bytes(first) * share * (1.5 if is_sparse(first) else 1)
+    require_memory(needed, first.device, "Holding all the rows", "Pass fewer rows at a time.")
+    tiles = itertools.chain([first], tiles)
+    if not is_sparse(first):
+        return joined(tiles, n)
+    starts, columns, values = SparseRows.stacked(
+        SparseRows(tile.crow_indices(), tile.col_indices().int(), tile.values()) for tile in tiles
+    )
+    kind = torch.int32 if len(values) < 2**31 else torch.int64
+    return csr(starts.to(kind), columns.to(kind), values, (n, first.shape[1]))
 
 
 def is_sparse(x: Tensor) -> bool:
@@ -104,6 +138,12 @@ def pick_rows(x: Tensor, rows: Tensor) -> Tensor:
 def looked_up(table: Tensor, places: Tensor) -> Tensor:
     """`table[places]`, without the int64 copy that indexing makes of int32 places."""
     return table.index_select(0, places.flatten()).view_as(places)
+
+
+def inverse_of(order: Tensor) -> Tensor:
+    """The int32 place of each number in a permutation. Unlike `argsort`, it takes linear time."""
+    places = torch.arange(len(order), dtype=torch.int32, device=order.device)
+    return torch.empty_like(places).index_copy_(0, order, places)
 
 
 def column_medians(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.eigen import leading_signs, orthonormal, top_eigenpairs, top_of_matrix
+from torchreduce.ops.rows import Rows
 from torchreduce.runtime.interrupts import interruptible
 from torchreduce.runtime.memory import fits, require_memory
 
@@ -18,6 +19,7 @@ RESOLUTION = {torch.float32: 1e-4, torch.float64: 1e-10}
 # Multiplications up to which the SVD, the most accurate route, is instant, and up to which it is quick.
 INSTANT_SVD = 1e6
 QUICK_SVD = 5e7
+MOST_SCATTER_COLUMNS_ON_DISK = 4096  # the scatter matrix takes one pass, and a search takes a dozen
 
 Leading = Callable[[int], Tensor]  # gives so many of the first eigenvectors, as columns
 
@@ -38,7 +40,7 @@ def principal_axes(
     kept = k if kept is None else kept
     directions, variances = data.mean.new_zeros(kept, len(data.mean)), data.mean.new_zeros(k)
     total = (data.deviation[data.columns] / data.scale * data.unit).square().sum()
-    found = min(k, data.n - 1, data.shape[1])
+    found = min(k, data.n - data.center, data.shape[1])
     if found == 0:
         return Axes(directions, variances, total, 0)
     route = _choose_route(data, found) if route == "auto" else route
@@ -57,12 +59,19 @@ def principal_axes(
     return Axes(directions, variances, total, rank)
 
 
+def takes_two_passes(rows: Rows) -> bool:
+    """Whether the axes of these rows on disk come from their moments and their scatter matrix."""
+    return not rows.is_sparse and rows.shape[1] <= min(len(rows), MOST_SCATTER_COLUMNS_ON_DISK)
+
+
 def _choose_route(data: Centred, k: int) -> str:
     n, p = data.shape
     short = min(n, p)
     if n * p * short <= INSTANT_SVD:
         return "svd"
-    if (short <= 2000 or k > short / 10) and fits(_memory(data, "scatter", k), data.device, data.shard):
+    if (short <= (MOST_SCATTER_COLUMNS_ON_DISK if data.rows.is_on_disk else 2000) or k > short / 10) and fits(
+        _memory(data, "scatter", k), data.device, data.shard
+    ):
         sparse_is_cheaper = data.rows.is_sparse and short > max(500, 10 * k) and n * p * short > QUICK_SVD
         return "randomized" if sparse_is_cheaper else "scatter"
     return "randomized"

@@ -19,13 +19,13 @@ class RowSummary(NamedTuple):
     triangle: Tensor  # R of the centred rows' QR: it has their scatter matrix, without squaring them
 
 
-def add_rows(before: RowSummary | None, x: Tensor) -> RowSummary:
-    rows, mean, triangle = before or (0, x[0].double(), x[:0].double())
+def add_rows(before: RowSummary | None, x: Tensor, center: bool = True) -> RowSummary:
+    rows, mean, triangle = before or (0, x[0].double() * center, x[:0].double())
     require_memory(
         24 * (len(triangle) + len(x)) * x.shape[1], x.device, "partial_fit", "Use smaller batches, or fit."
     )
     offsets = x.double() - mean  # a constant column stays exactly zero
-    shift = offsets.mean(0)
+    shift = offsets.mean(0) * center
     total = rows + len(x)
     between = shift * (rows * len(x) / total) ** 0.5  # the scatter of the two means
     stacked = torch.cat([triangle.double(), offsets - shift, between[None]])
@@ -37,7 +37,8 @@ def add_rows(before: RowSummary | None, x: Tensor) -> RowSummary:
 class StreamedRows(Centred):
     """A summary, standing in for the centred rows themselves in an SVD."""
 
-    def __init__(self, summary: RowSummary, standardize: bool, dtype: torch.dtype) -> None:
+    def __init__(self, summary: RowSummary, standardize: bool, dtype: torch.dtype, center: bool) -> None:
+        self.center = center
         self.triangle = summary.triangle
         self.n = summary.rows
         self.shard = ALONE

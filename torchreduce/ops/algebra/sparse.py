@@ -15,6 +15,7 @@ from torchreduce.ops.algebra.matrices import (
     with_values,
 )
 from torchreduce.runtime.dispatch import example_rows, is_traced, operation
+from torchreduce.runtime.shard import ALONE, Shard
 
 
 def _is_large(dense: Tensor, x: Tensor, *_: Tensor) -> bool:
@@ -45,7 +46,7 @@ def scale_between(values: Tensor, starts: Tensor, factors: Tensor) -> Tensor:
     return values * factors.repeat_interleave(starts.diff(), output_size=len(values))
 
 
-def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+def column_moments(tiles: Iterable[Tensor], shard: Shard = ALONE) -> tuple[Tensor, Tensor, Tensor]:
     """Each column's count, mean and variance (n - 1) over its cells that are not NaN, in float64."""
     origin = None
     sums = torch.zeros((), device="cpu")
@@ -62,11 +63,13 @@ def column_moments(tiles: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
                 [(~offsets.isnan()).sum(0), offsets.nansum(0), offsets.square().nansum(0)]
             )
     counts, first, second = sums
-    return (
-        counts,
-        origin + first / counts,
-        (second - first * (first / counts)).clamp_min(0) / (counts - 1).clamp_min(1),
-    )
+    mean, spread = origin + first / counts, (second - first * (first / counts)).clamp_min(0)
+    if shard.world > 1:
+        parts, means, spreads = shard.joined(torch.stack([counts, mean, spread])[None]).unbind(1)
+        counts, origin = parts.sum(0), column_medians(means)
+        mean = origin + (parts * (means - origin)).nansum(0) / counts
+        spread = (spreads + parts * (means - mean).square()).nansum(0)
+    return counts, mean, spread / (counts - 1).clamp_min(1)
 
 
 @operation(cpu=2**16)

@@ -13,13 +13,14 @@ def _example(like: Tensor, *_: Any) -> tuple[Any, ...]:
     return points, 8 * velocity - 4, gains, step - 0.5, 0.8, 2.0
 
 
-@operation(cpu=for_large_maps(), cuda=_example)
+@operation(cpu=for_large_maps(lambda points, *rest: max([len(points), *rest[5:]])), cuda=_example)
 def momentum_step(
-    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
+    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float, n: int = 0
 ) -> None:
     """Update `points`, `velocity` and `gains` in place; `step` is minus the rate times the gradient.
 
     A gain grows while its coordinate keeps its direction. No point moves farther than `longest`.
+    `n` counts the points of all processes, so that their number does not change the route or the rounding.
     """
     gains.copy_(torch.where(velocity * step > 0, gains + 0.2, gains * 0.8 + 0.01))
     velocity.mul_(momentum).addcmul_(gains, step)

@@ -10,7 +10,7 @@ from torchreduce.runtime.threads import in_parallel
 
 
 def momentum_step(
-    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
+    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float, _: int = 0
 ) -> None:
     state = points.numpy(), velocity.numpy(), gains.numpy()
     in_parallel(_descend, len(points), 3 * len(points), *state, array(step), momentum, longest)

@@ -10,7 +10,7 @@ BLOCK = 128
 
 
 def momentum_step(
-    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float
+    points: Tensor, velocity: Tensor, gains: Tensor, step: Tensor, momentum: float, longest: float, _: int = 0
 ) -> None:
     n, width = points.shape
     tensors = (points, velocity, gains, step.contiguous())

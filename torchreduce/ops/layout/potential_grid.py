@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchreduce.ops.layout.splines import MARGIN, PIECES, spread
 from torchreduce.runtime.dispatch import example_rows, operation
+from torchreduce.runtime.shard import ALONE, Shard
 
 GridShape = tuple[int, int]
 LEAST_PITCH = 1e-12
@@ -24,15 +25,24 @@ def potential_grid(sources: Tensor, shape: GridShape, border: float) -> tuple[Te
 
     The pitch follows the map's present size.
     """
+    return shared_grid(sources, shape, border, ALONE)
+
+
+def shared_grid(
+    sources: Tensor, shape: GridShape, border: float, shard: Shard
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`potential_grid`, with each process spreading its own share of the sources."""
     low, high = bounds(sources)
     extent = high - low + 2 * border
     pitch = torch.maximum(extent[0] / (shape[0] - MARGIN), extent[1] / (shape[1] - MARGIN))
     # The pitch is rounded up to one of a few values, whose spectra can then be cached.
     octaves = pitch.clamp_min(LEAST_PITCH).log2()
     pitch = torch.exp2(torch.ceil(PITCHES_PER_DOUBLING * octaves) / PITCHES_PER_DOUBLING)
+    pitch = shard.max(pitch)  # processors can round a logarithm differently
     frame = torch.cat([low - border, 1 / pitch[None]])
     spectrum, floor = _cached_spectrum(shape, float(pitch)) if pitch.is_cpu else _spectrum(shape, pitch)
-    return frame, _convolve(spread(sources, frame, shape), spectrum), floor
+    charge = shard.sum(spread(sources[shard.share(len(sources))], frame, shape))
+    return frame, _convolve(charge, spectrum), floor
 
 
 @operation()

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from torchreduce.ops.layout.far_groups import GROUP, grouped_repulsion, z_order
 from torchreduce.ops.layout.forces import repulsion
-from torchreduce.ops.layout.potential_grid import GridShape, bounds, potential_grid
+from torchreduce.ops.layout.potential_grid import GridShape, bounds, potential_grid, shared_grid
 from torchreduce.ops.layout.splines import MARGIN, interpolate
 from torchreduce.ops.search.kd_tree import tree_order
+from torchreduce.runtime.shard import ALONE, Shard
 
 Field = Callable[[Tensor], tuple[Tensor, Tensor]]  # points -> force, potential
 
@@ -30,7 +31,7 @@ _GPU_SIDES = [64, 512, *sorted(factor * 2**power for factor in (2, 3) for power 
 
 class Plan(NamedTuple):
     field_of: Callable[[Tensor], Field]
-    grid_shape: GridShape | None = None  # unlike a sum over pairs, a grid cannot be divided by rows
+    grid_shape: GridShape | None = None
     approximation: str | None = None
 
     @property
@@ -39,8 +40,11 @@ class Plan(NamedTuple):
         return bool(self.grid_shape or not self.approximation)
 
 
-def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
-    """The cheapest way from this map, or from one a few steps on, to its field on and around it."""
+def plan_repulsion(sources: Tensor, border: float = 0.0, shard: Shard = ALONE) -> Plan:
+    """The cheapest way from this map, or from one a few steps on, to its field on and around it.
+
+    The processes of `shard` fill a grid together.
+    """
     n, width = sources.shape
     if width == 3 and n > (MOST_EXACT_IN_SPACE if sources.is_cpu else FEWEST_GPU_GRID_ROWS):
         order = torch.from_numpy(tree_order(sources.numpy(), GROUP)) if sources.is_cpu else z_order(sources)
@@ -51,7 +55,7 @@ def plan_repulsion(sources: Tensor, border: float = 0.0) -> Plan:
         shape = _grid_shape(sources, border)
         # The grid's cost is counted in pairs of the exact sum.
         if shape and GRID_COST + 200 * n + 120 * math.prod(shape) < n * n:
-            return Plan(functools.partial(_grid_field, shape, border), shape, "repulsion on a grid")
+            return Plan(functools.partial(_grid_field, shape, border, shard), shape, "repulsion on a grid")
     return Plan(lambda sources: lambda points: repulsion(points, sources))
 
 
@@ -78,8 +82,12 @@ def _grid_shape(sources: Tensor, border: float) -> GridShape | None:
     return rows, columns
 
 
-def _grid_field(shape: GridShape, border: float, sources: Tensor) -> Field:
-    frame, grid, floor = potential_grid(sources, shape, border)
+def _grid_field(shape: GridShape, border: float, shard: Shard, sources: Tensor) -> Field:
+    frame, grid, floor = (
+        potential_grid(sources, shape, border)
+        if shard.world == 1
+        else shared_grid(sources, shape, border, shard)
+    )
 
     def field(points: Tensor) -> tuple[Tensor, Tensor]:
         gradient, value = interpolate(points, frame, grid)

@@ -1,10 +1,7 @@
 """When checkpoints are written, what they hold, and what a resumed run checks them against."""
 
-import os
 import signal
-import subprocess
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,6 @@ from torchreduce.io.files import read_tensors, write_tensors
 from torchreduce.io.fingerprint import earlier_fingerprints
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import Progress
-from torchreduce.training.errors import Stopped
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import changes, decisive_settings, refuse_changes
 
@@ -100,8 +96,7 @@ class Supervisor(Callback):
         if done or due or stop or (every and step % every == 0):
             self.save(trainer)
         if stop:
-            self._requeue(stop)
-            raise Stopped(stop, str(self.run.folder))
+            self.run.stop(stop)
         trainer.should_stop |= done
         self._ticked_at = time.monotonic()
 
@@ -125,14 +120,3 @@ class Supervisor(Callback):
             "history": self.history,
             "seconds": self.seconds,
         }
-
-    def _requeue(self, number: int) -> None:
-        job = os.environ.get("SLURM_JOB_ID")
-        if "SLURM_ARRAY_JOB_ID" in os.environ:  # the last task's own id is also that of the whole array
-            job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-        if number == signal.SIGTERM or not self.run.writes or not job:
-            return
-        try:
-            subprocess.run(["scontrol", "requeue", job], check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            warnings.warn(f"SLURM did not requeue job {job}: {error}", RuntimeWarning, stacklevel=1)

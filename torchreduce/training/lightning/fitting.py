@@ -1,13 +1,16 @@
 """Fitting one method to a run's data through Lightning."""
 
+import contextlib
 import logging
 import signal
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
@@ -15,18 +18,20 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from torchreduce.core.chain import Chain
 from torchreduce.core.reducer import Reducer
-from torchreduce.core.saving import describe, rebuild
+from torchreduce.core.saving import describe
+from torchreduce.core.side_inputs import those_of_transform
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.inputs.rules import NONE, one_of
 from torchreduce.runtime.devices import on_best_device
 from torchreduce.runtime.precision import full_precision
-from torchreduce.runtime.progress import showing_progress
+from torchreduce.runtime.stages import pieces_of
 from torchreduce.training.lightning.checkpoints import AtomicCheckpoints, Supervisor
 from torchreduce.training.lightning.modules import SolverModule
-from torchreduce.training.run.preprocessing import after_step, fit_steps
+from torchreduce.training.run.preprocessing import fit_steps
 from torchreduce.training.run.run import Run
 from torchreduce.training.run.shared_search import SharedSearch
 
+WRITTEN_CELLS = 2**21
 GRADIENT_OPTIONS = ("precision", "gradient_clip_val", "gradient_clip_algorithm")
 
 
@@ -53,18 +58,14 @@ class Fit:
     ) -> "Fit":
         """All that can go wrong with the settings or the data goes wrong here, before anything is written."""
         started = time.monotonic()
-        x = run.table.named()
         method.check_parameters()
-        if earlier:
-            steps = [rebuild(step, {}).to(run.device) for step in earlier["steps"]]
-            for step in steps:
-                x = after_step(step, x)
-        else:
-            steps, x = fit_steps(run, method)
+        with run.showing_progress("Preparing the data") if run.survey else contextlib.nullcontext():
+            steps, x = fit_steps(run, method, earlier["steps"] if earlier else None)
 
         def set_up(device: torch.device) -> tuple[Problem, Solver]:
             side = {"y": run.table.labels} | run.side_inputs_of(method)
-            problem = method.check_input(x, run.shard, device, **side)
+            with run.showing_progress("Preparing the data") if run.survey else contextlib.nullcontext():
+                problem = method.check_input(x, run.shard, device, **side)
             if steps:  # the chain's first step checks the columns
                 problem.learned["column_names_"] = None
             return problem, method.solver_for(problem)
@@ -99,16 +100,30 @@ class Fit:
     def positions(self) -> Any:
         return self.method.training_positions(self.problem).cpu().numpy()
 
+    def own_positions(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """This process's share of them, a range at a time."""
+        n = len(self.problem.rows)
+        for rows in pieces_of(self.run.shard.share(n), n, max(1, WRITTEN_CELLS // self.method.n_components_)):
+            yield rows, self.method.training_positions(self.problem, rows).cpu().numpy()
+
+    def sample_positions(self) -> np.ndarray:
+        """Of the survey's sample, once that is the run's table."""
+        assert self.run.survey
+        if hasattr(self.method.tensors, "embedding_"):
+            return self.method.tensors.embedding_.cpu().numpy()[self.run.survey.rows]
+        return self.model.transform(
+            self.run.table.named(), **those_of_transform(self.method, self.run.table.side)
+        )
+
     def _drive(self, supervisor: Supervisor, checkpoint: Path) -> None:
         title = f"Fitting {type(self.method).__name__}"
-        is_shown = bool(self.run.config["trainer"]["enable_progress_bar"] and self.run.writes)
         steps_taken = self.earlier["step"] if self.earlier else 0
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
         with (
             warnings.catch_warnings(),
             full_precision(grad=True),
-            showing_progress(title, is_shown, self.solver.most_steps, steps_taken) as supervisor.progress,
+            self.run.showing_progress(title, self.solver.most_steps, steps_taken) as supervisor.progress,
         ):
             # Lightning's advice on loaders and epochs does not apply to a solver.
             warnings.filterwarnings("ignore", module="lightning")

@@ -74,6 +74,11 @@ class GroupShard(Shard):
         dist.broadcast_object_list(box, group=self.patient_group)
         return box[0]
 
+    def to_first(self, value: Any) -> list[Any]:
+        values = [None] * self.world if self.rank == 0 else None
+        dist.gather_object(value, values, group=self.patient_group)
+        return values or []
+
     def agreed(self, tensor: Tensor) -> Tensor:
         shared = tensor.to(self.device, copy=True).contiguous()
         dist.broadcast(shared, 0)

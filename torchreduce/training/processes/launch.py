@@ -33,7 +33,7 @@ def launch(task: Task, job: Job) -> dict[str, Any]:
     place = place_in_cluster()
     one_of("auto", "cpu", "gpu").check("trainer.accelerator", trainer["accelerator"])
     (AUTO | integer(1)).check("trainer.devices", trainer["devices"])
-    can_share = trainer.get("strategy") == "ddp" and job.config["task"]["name"] == "fit"
+    can_share = trainer.get("strategy") == "ddp" and job.config["task"]["name"] in ("fit", "apply")
     if place and place.rank == 0 and not can_share and is_under_srun():
         place = None  # the other tasks may be idle shells. If they run this job too, they refuse it
     # Counting the cards does not start CUDA, as trying one does. A card in exclusive mode takes one process.
@@ -42,7 +42,7 @@ def launch(task: Task, job: Job) -> dict[str, Any]:
     if 0 < gpus < devices and not place:
         raise ValueError(f"The trainer asks for {devices} GPU(s), and torch sees {gpus}. Try trainer=auto.")
     if (place or devices > 1) and not can_share:
-        raise ValueError("Several processes need trainer=ddp and task=fit.")
+        raise ValueError("Several processes need trainer=ddp, and task=fit or task=apply.")
     if place:
         return _join(task, job, place, None)
     if trainer.get("num_nodes", 1) != 1:

@@ -12,11 +12,12 @@ from torchreduce import analysis
 from torchreduce.analysis.communities import fuzzy_graph
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.core.registry import name_of
-from torchreduce.io.outputs.results import Result
+from torchreduce.io.outputs.results import Result, note_of_escapes
 from torchreduce.io.outputs.scanpy_names import Components, Graph, Stages
 from torchreduce.io.table import Table
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.preprocessing import on_every_column
+from torchreduce.training.run.row_results import join_rows
 
 TINY = 1e-9  # keeps a fold change finite, as in scanpy
 
@@ -27,8 +28,12 @@ def write_tables(findings: Findings, folder: Path) -> None:
     loadings = findings.components() if findings.is_training_data else None
     components = _components(findings, method, findings.z, loadings)
     clusters = findings.clustering.assignments if findings.clustering else None
-    result = Result(run.table, name, components, clusters, functools.partial(_stages, findings, name))
-    for note in result.write(folder, run.config["output"]):
+    result = Result(
+        run.table, name, components, clusters, functools.partial(_stages, findings, name), not run.survey
+    )
+    if run.survey:
+        join_rows(run, folder)
+    for note in result.write(folder, run.config["output"]) + note_of_escapes(run.escaped_texts):
         run.say(note)
 
 

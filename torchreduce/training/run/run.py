@@ -1,6 +1,7 @@
 """A run: its data, its folder, its tracker, and putting its results in place."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import math
@@ -13,7 +14,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import hydra
 import torch
@@ -36,12 +37,18 @@ from torchreduce.report.page.html import shown
 from torchreduce.report.page.points import Points, places_of_features
 from torchreduce.report.report import Report
 from torchreduce.report.verdict import dominance_words
+from torchreduce.runtime.progress import showing_progress
+from torchreduce.runtime.scratch import Scratch
 from torchreduce.runtime.shard import Shard
+from torchreduce.training.errors import Stopped
 from torchreduce.training.run.lock import claimed
+from torchreduce.training.run.requeue import requeue
+from torchreduce.training.run.scratch_folder import SCRATCH, prepare_scratch
 from torchreduce.training.run.side_columns import SideColumns
 from torchreduce.training.run.streams import unbreakable_output
+from torchreduce.training.run.survey import Survey, surveyed
 from torchreduce.training.run.tracking import Tracker
-from torchreduce.training.settings.job import Job, refuse_finished
+from torchreduce.training.settings.job import Job, decisive_settings, refuse_finished
 
 OUTPUTS = (
     "report.html",
@@ -63,6 +70,7 @@ class Run:
     table: Table
     fingerprint: str
     data_name: str  # for titles
+    survey: Survey | None = None  # of a table that stays on disk
 
     def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
         self.job = job
@@ -77,6 +85,7 @@ class Run:
         self.writes = shard.rank == 0
         self.folder = shard.from_first(job.folder)  # a default name holds each process's own time
         self.warnings: list[str] = []
+        self.escaped_texts: list[str] = []  # in the rows' files, if those are written in parts
         self.signal = 0  # the number of one that has asked the job to stop
         self._cleanup = contextlib.ExitStack()
         self.tracker = Tracker(self.config["logger"], self.folder, self.writes)
@@ -111,6 +120,16 @@ class Run:
     def note_signal(self, number: int, _: Any) -> None:
         self.signal = number
 
+    def stop(self, number: int) -> NoReturn:
+        """End the job for that signal. All that it needs in order to go on must be on disk."""
+        if number != signal.SIGTERM and self.writes:
+            requeue()
+        raise Stopped(number, str(self.folder))
+
+    def showing_progress(self, title: str, total: int | None = None, done: int = 0) -> Any:
+        is_shown = bool(self.config["trainer"]["enable_progress_bar"] and self.writes)
+        return showing_progress(title, is_shown, total, done)
+
     def say(self, text: str) -> None:
         if self.writes:
             print(text, flush=True)
@@ -134,16 +153,25 @@ class Run:
             module.options.wanted_columns = wanted_columns
             module.options.categorical += text_columns
             side.keep_out_of_features(module.options)
+            module.options.prefers_disk = (
+                not self._needs_loaded_table and self.config["cluster"]["method"] != "leiden"
+            )
+            if self.job.resumes:  # the two ways have different fingerprints
+                module.options.on_disk = module.options.on_disk is True
         if int(os.environ.get("LOCAL_RANK", "0")) == 0:
             module.prepare_data()
         self.shard.wait_for_all()
         self.table = table = side.moved_aside(table_of(module))
-        table.notes.insert(0, table.summary())
+        if self.shard.from_first(table.is_on_disk) != table.is_on_disk:
+            raise ValueError("Only some of the processes have room to load the data. Set data.on_disk=true.")
+        if table.is_on_disk:
+            self._survey()
+        table.notes.insert(0, table.summary(self.survey and self.survey.missing_cells))
         self.data_name = getattr(module, "title", type(module).__name__)
         wanted = self.config["report"]["features"]
         Rule("a list of names", lambda names: isinstance(names, list)).check("report.features", wanted)
         places_of_features(table, wanted)
-        self.fingerprint = fingerprint(table)
+        self.fingerprint = self.survey.fingerprint if self.survey else fingerprint(table)
         if self.shard.from_first(self.fingerprint) != self.fingerprint:
             raise ValueError(
                 "The processes read different data. Seed the data module, and give every node the same files."
@@ -152,6 +180,29 @@ class Run:
         if self.writes and self._writes_h5ad:
             check_writable(table, self.folder)
         return table
+
+    def _survey(self) -> None:
+        if self._needs_loaded_table:
+            setting = "output=h5ad" if self._writes_h5ad else f"task={self.config['task']['name']}"
+            way_out = "output=parquet or " * self._writes_h5ad
+            raise ValueError(
+                f"{setting} needs the table in memory, and this one stays on disk, by data.on_disk or "
+                f"because it would not fit. Use {way_out}data.subset."
+            )
+        self.config["data"]["on_disk"] = True  # for a later attempt
+        with self.showing_progress("Looking over the data"):
+            self.survey = surveyed(self.table, self.config["seed"], self.shard)
+
+    def turn_to_sample(self) -> None:
+        """From here on, the survey's sample is the table of the first process."""
+        assert self.survey
+        if (sample := self.survey.sample) is not None:
+            total, self.table = len(self.table), dataclasses.replace(sample, notes=self.table.notes)
+            if len(sample) < total:
+                self.table.notes.append(
+                    f"The scores, the figures and this page are of {len(sample):,} random rows of the "
+                    f"{total:,}, and the clusters were found among those. The files have every row."
+                )
 
     def read_data_for(self, method: Reducer) -> Table:
         table = self.read_data(takes_pair_matrix(method), side_inputs=method.side_inputs)
@@ -165,7 +216,11 @@ class Run:
         """Make the folder, once it is clear that the job can run."""
         if self.writes:
             self._record(history)
+        if self.writes and self.survey:
+            prepare_scratch(self.folder, self.fingerprint, decisive_settings(self.config))
         self.shard.wait_for_all()
+        if self.survey:
+            self.shard = self.shard.with_scratch(Scratch(self.folder / SCRATCH, self))
 
     def _record(self, history: list[dict[str, float]] | None) -> None:
         self._claim_folder()
@@ -219,6 +274,8 @@ class Run:
                 shutil.rmtree(self.folder / result.name, ignore_errors=True)
                 result.replace(self.folder / result.name)
         _write_json(scores, self.folder / "metrics.json")
+        if self.shard.scratch:
+            self.shard.scratch.remove()
         self.say(
             ", ".join(f"{name} {shown(value)}" for name, value in report.scores.items()) or report.summary
         )
@@ -244,6 +301,10 @@ class Run:
         files += [f"model.pt holds {model}"] if kept is not None else []
         files += [f"embedding.h5ad holds {held_by_h5ad(self.table)}"] if self._writes_h5ad else []
         return f"Of the data, {'; '.join(files)}."
+
+    @property
+    def _needs_loaded_table(self) -> bool:
+        return self._writes_h5ad or self.config["task"]["name"] not in ("fit", "apply")
 
     @property
     def _writes_h5ad(self) -> bool:

@@ -1,5 +1,6 @@
 """From Hydra's config to a job: plain settings, a folder, and whether it continues an earlier run."""
 
+import glob
 import json
 import os
 import shlex
@@ -61,12 +62,15 @@ def plan_job(
     integer(0).check("seed", job.config["seed"])
     (NONE | integer(1)).check("checkpoint.every", job.config["checkpoint"]["every"])
     (NONE | POSITIVE).check("checkpoint.minutes", job.config["checkpoint"]["minutes"])
-    for name in ("path", "root"):  # so that the run can be resumed from another folder
-        if isinstance(job.config["data"].get(name), str):
-            job.config["data"][name] = os.path.abspath(os.path.expanduser(job.config["data"][name]))
-    is_file = job.config["data"].get("_target_", "").startswith("torchreduce.")
-    if is_file and isinstance(path := job.config["data"].get("path"), str) and not os.path.exists(path):
-        raise FileNotFoundError(f"data.path: there is no file {path}.")
+    data = job.config["data"]
+    for name in {"path", "root"} & data.keys():  # so that the run can be resumed from another folder
+        data[name] = (
+            list(map(_absolute, data[name])) if isinstance(data[name], list) else _absolute(data[name])
+        )
+    if data.get("_target_", "").startswith("torchreduce."):
+        for path in data["path"] if isinstance(data.get("path"), list) else [data.get("path")]:
+            if isinstance(path, str) and not (os.path.exists(path) or glob.glob(path, recursive=True)):
+                raise FileNotFoundError(f"data.path: there is no file {path}.")
     for name in {"labels", "metadata"} & job.config["data"].keys():
         given = job.config["data"][name]
         job.config["data"][name] = (
@@ -100,6 +104,10 @@ def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             else {f"{prefix}{name}": value}
         )
     return flat
+
+
+def _absolute(name: Any) -> Any:
+    return os.path.abspath(os.path.expanduser(name)) if isinstance(name, str) else name
 
 
 def _absolute_if_file(name: Any) -> Any:

@@ -10,16 +10,19 @@ import torch
 
 from torchreduce.core.chain import Stages
 from torchreduce.core.reducer import takes_pair_matrix
-from torchreduce.core.side_inputs import those_of_transform
+from torchreduce.core.side_inputs import at_rows, those_of_transform
+from torchreduce.inputs.in_parts import map_parts
 from torchreduce.inputs.tables import listing
 from torchreduce.io.parts import numbered
 from torchreduce.io.table import Table
 from torchreduce.methods import load
 from torchreduce.report.wording import wording_of
+from torchreduce.runtime.naming import counting_from
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.outputs import write_tables
+from torchreduce.training.run.row_results import written_in_parts
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
@@ -42,9 +45,9 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         )
         check_cluster_settings(run)
         _match_columns(table, model.column_names_)
-        side = those_of_transform(method, table.side)
-        findings = Findings(run, model, model.transform(table.named(), **side), is_training_data=False)
-        run.begin()
+        findings = _from_disk(run, model) if run.survey else _from_memory(run, model)
+        if findings is None:
+            return {}
         report = run.report(f"{run.data_name}, placed by {wording_of(method).method}")
         report.scores = findings.score()
         findings.draw_map(report)
@@ -52,6 +55,38 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             report.notes.append(NEW_CLUSTERS)
             run.say(NEW_CLUSTERS)
         return run.finish(report, report.scores, functools.partial(write_tables, findings))
+
+
+def _from_memory(run: Run, model: Any) -> Findings | None:
+    """Each process places its share of the rows."""
+    table, shard = run.table, run.shard
+    if shard.world == 1:
+        z = _placed(model, table)
+    else:
+        own = np.arange(len(table))[shard.share(len(table))]
+        with counting_from(own[0] if len(own) else 0):
+            parts = shard.to_first(_placed(model, table.take(own)) if len(own) else None)
+        z = np.concatenate([part for part in parts if part is not None]) if parts else None
+    findings = Findings(run, model, z, is_training_data=False) if run.writes else None
+    run.begin()
+    return findings
+
+
+def _from_disk(run: Run, model: Any) -> Findings | None:
+    table, side = run.table, those_of_transform(Stages.of(model).method, run.table.side)
+    if run.survey and run.survey.sample is not None:
+        _match_columns(run.survey.sample, model.column_names_)
+    run.begin()
+    placed = map_parts(
+        lambda rows, part: model.transform(part, **at_rows(side, rows)),
+        table.named(),
+        run.shard.share(len(table)),
+    )
+    return written_in_parts(run, model, lambda: _placed(model, run.table), placed, is_training_data=False)
+
+
+def _placed(model: Any, table: Table) -> Any:
+    return model.transform(table.named(), **those_of_transform(Stages.of(model).method, table.side))
 
 
 def _text_columns(model: Any) -> list[str]:

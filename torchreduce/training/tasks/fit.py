@@ -18,6 +18,7 @@ from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.meaning import explain_map
 from torchreduce.training.run.outputs import write_tables
+from torchreduce.training.run.row_results import written_in_parts
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
@@ -41,19 +42,28 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         run.read_data_for(method)
         check_cluster_settings(run)
         earlier = state_to_resume(run)
+        history = earlier["history"] if earlier else None
+        if run.survey:  # its first stages already need the folder
+            run.begin(history)
         fit = Fit.prepare(run, method, earlier)
-        run.begin(earlier["history"] if earlier else None)
+        if not run.survey:
+            run.begin(history)
         fit.train(run.folder / "last.ckpt")
-        if not run.writes:
+        if run.survey:
+            findings = written_in_parts(run, fit.model, fit.sample_positions, fit.own_positions())
+        else:
+            findings = Findings(run, fit.model, fit.positions()) if run.writes else None
+        if findings is None:
             return {}
+        history, seconds = fit.history, fit.seconds
+        del fit  # the report can use the solver's memory
 
-        findings = Findings(run, fit.model, fit.positions())
         report = run.report(f"{wording_of(method).method} of {run.data_name}")
         report.scores = findings.score()
         findings.draw_map(report)
         explain_map(findings, report)
-        draw_checks(findings, report, fit.history)
-        report.scores["fit_seconds"] = fit.seconds
+        draw_checks(findings, report, history)
+        report.scores["fit_seconds"] = seconds
 
         def write(folder: Path) -> None:
             findings.save_model(folder / "model.pt")

@@ -41,6 +41,10 @@ class ByteRows(NamedTuple):
         return cls(codes, codes.view(np.float32), width)
 
     @classmethod
+    def over(cls, codes: torch.Tensor, width: int) -> "ByteRows":
+        return cls(codes.numpy(), codes.numpy().view(np.float32), width)
+
+    @classmethod
     def of(cls, rows: Rows, origin: torch.Tensor) -> "ByteRows":
         result, first = cls.empty(*rows.shape), 0
         for block in rows.blocks():

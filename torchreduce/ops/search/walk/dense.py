@@ -11,7 +11,8 @@ from torchreduce.ops.search.neighbors import build_index
 from torchreduce.ops.search.walk.byte_rows import ByteRows
 from torchreduce.ops.search.walk.leaves import rough_graph
 from torchreduce.runtime.compiling import array, kernel
-from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.shard import ALONE, Shard
+from torchreduce.runtime.stages import all_rows_of, pieces_of
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import cell, prefetch
 
@@ -22,19 +23,36 @@ BLUR = 1 / 8  # of its neighbourhood's radius. With a larger error, a row's code
 
 
 class DenseSource:
+    """Distances come divided by `unit`, a power of two."""
+
     power = 2  # of the distances, in the gaps that a walk measures
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, unit: float = 1.0, shard: Shard = ALONE) -> None:
         self.rows = rows
-        self.n = len(rows)
+        self.unit = unit
+        self.n, width = rows.shape
         self.most_work = self.n / 12  # rows that a walk measures in the time of an exact search
         origin = column_medians(rows.take(torch.arange(0, self.n, -(-self.n // ORIGIN_ROWS), device="cpu")))
-        self.points = ByteRows.of(rows, origin)
-        self._least_radii = torch.from_numpy(self.points.errors() / np.float32(BLUR))
+
+        def encode(some: slice) -> list[Tensor]:
+            points = ByteRows.of(rows.subset(some), origin)
+            return [
+                torch.from_numpy(points.codes),
+                torch.from_numpy(points.errors() / np.float32(BLUR * unit)),
+            ]
+
+        codes, self._least_radii = all_rows_of("coding", self.n, encode, shard)
+        self.points = ByteRows.over(codes, width)
 
     def rough_graph(self, count: int, draws: np.random.Generator, shard: Shard) -> tuple[Tensor, Tensor]:
         order, near = rough_graph(self.points, count, draws, shard)
-        self.points = self.points.take(array(order))
+        (codes,) = all_rows_of(
+            "sorting",
+            self.n,
+            lambda some: [torch.from_numpy(self.points.take(array(order[some])).codes)],
+            shard,
+        )
+        self.points = ByteRows.over(codes, self.points.width)
         return order, near
 
     def is_blurred(self, rows: Tensor, radii: Tensor) -> Tensor:
@@ -49,22 +67,28 @@ class DenseSource:
             x, places = self.rows.holding(torch.cat([rows[some, None].int(), candidates[some]], 1))
             arguments = map(array, (x, places, candidates[some], distances[some], indices[some]))
             in_parallel(_measure, len(places), places.numel() * x.shape[1] / 4, *arguments)
-        return distances, indices
+        return distances.div_(self.unit), indices
 
-    def search_exactly(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        queries = self.rows.take(rows)
-        distances, indices = queries.new_empty(len(rows), 0), rows.new_empty(len(rows), 0)
-        step = max(4 * k, EXACT_CELLS // self.rows.shape[1])
-        firsts = range(0, self.n, step)
-        for first, x in zip(
-            firsts, self.rows.read(slice(i, min(i + step, self.n)) for i in firsts), strict=True
-        ):
-            more = build_index(x, 1).search(min(k + 1, len(x)), queries=queries)
-            indices = torch.cat([indices, more[1] + first], 1)
-            distances = torch.cat([distances, more[0]], 1).masked_fill_(indices == rows[:, None], torch.inf)
-            distances, best = (part[:, :k] for part in distances.sort(stable=True))
-            indices = indices.gather(1, best)
-        return distances, indices.int()
+    def search_exactly(self, rows: Tensor, k: int, shard: Shard = ALONE) -> tuple[Tensor, Tensor]:
+        """Processes that ask for the same rows can share the work."""
+        queries = self.rows.take(rows) / self.unit
+        distances, indices = queries.new_full((len(rows), k), torch.inf), rows.new_zeros(len(rows), k)
+
+        def keep_nearest(gaps: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+            gaps, best = (
+                part[:, :k]
+                for part in gaps.masked_fill(numbers == rows[:, None], torch.inf).sort(stable=True)
+            )
+            return gaps, numbers.gather(1, best)
+
+        tiles = pieces_of(shard.share(self.n), self.n, max(4 * k, EXACT_CELLS // self.rows.shape[1]))
+        for tile, x in zip(tiles, self.rows.read(tiles), strict=True):
+            more = build_index(x / self.unit, 1).search(min(k + 1, len(x)), queries=queries)
+            distances, indices = keep_nearest(
+                torch.cat([distances, more[0]], 1), torch.cat([indices, more[1] + tile.start], 1)
+            )
+        distances, indices = keep_nearest(*(shard.joined(part.T).T for part in (distances, indices)))
+        return distances.contiguous(), indices.int()
 
 
 @kernel

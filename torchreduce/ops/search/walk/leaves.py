@@ -3,6 +3,7 @@
 A row is a query in its nearest leaf alone, and a candidate in several. No two leaves then write to one row.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from torchreduce.ops.search.scan_cpu import GROUP, six_products
 from torchreduce.ops.search.walk.byte_rows import ByteRows, facts_of, fetch, widen
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.stages import all_rows_of
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.vectors import (
     BROAD,
@@ -41,28 +43,45 @@ def rough_graph(
     """All the rows, leaf by leaf; and for each of them `count` near rows, of which some may repeat."""
     n = len(rows.codes)
     leaders = _chained(rows, draws.choice(n, math.isqrt(n // LEAF_ROWS) + 1, replace=False))
-    own = np.arange(n)[shard.share(n)]
+    choices = array(all_rows_of("grouping", n, functools.partial(_parts_of, rows, leaders), shard)[0])
+    homes = np.r_[0, np.bincount(choices[:, 0], minlength=len(leaders)).cumsum()]
+    order, near = all_rows_of(
+        "first neighbours", n, functools.partial(_searched, rows, choices, homes, count), shard, 8
+    )
+    return order, near
+
+
+def _parts_of(rows: ByteRows, leaders: np.ndarray, some: slice) -> list[Tensor]:
+    own = np.arange(some.start, some.stop)
     choices = np.empty((len(own), OVERLAP), np.int32)
 
-    def choose_parts(start: int, stop: int) -> None:
+    def choose(start: int, stop: int) -> None:
         choices[start:stop] = _nearest_within(rows, own[start:stop], leaders, OVERLAP)
 
-    in_parallel(choose_parts, len(own), len(own) * len(leaders) * rows.width / 50)
-    members, starts, homes = _grouped(array(shard.gather(torch.from_numpy(choices), n)), len(leaders))
-    first, last = homes.searchsorted([own[0], own[-1] + 1]) if len(own) else (0, 0)
+    in_parallel(choose, len(own), len(own) * len(leaders) * rows.width / 50)
+    return [torch.from_numpy(choices)]
+
+
+def _searched(
+    rows: ByteRows, choices: np.ndarray, homes: np.ndarray, count: int, some: slice
+) -> list[Tensor]:
+    """Those places of the result. The rows that are at home in part i start at place `homes[i]`."""
+    first, last = homes.searchsorted(some.start, "right") - 1, homes.searchsorted(some.stop)
+    members, starts = _grouped(choices, first, last)
     order = np.empty(homes[last] - homes[first], np.int64)
     near = np.empty((len(order), count), np.int32)
 
-    def search_parts(start: int, stop: int) -> None:
-        for part in range(first + start, first + stop):
-            places = slice(*homes[part : part + 2] - homes[first])
+    def search(start: int, stop: int) -> None:
+        for part in range(start, stop):
+            places = slice(*homes[first + part : first + part + 2] - homes[first])
             if size := places.stop - places.start:
                 order[places], near[places] = _search_part(
                     rows, members[starts[part] : starts[part + 1]], size, count
                 )
 
-    in_parallel(search_parts, last - first, 50 * len(order) * rows.width)
-    return shard.joined(torch.from_numpy(order)), shard.joined(torch.from_numpy(near))
+    in_parallel(search, last - first, 50 * len(order) * rows.width)
+    wanted = slice(some.start - homes[first], some.stop - homes[first])
+    return [torch.from_numpy(order[wanted]), torch.from_numpy(near[wanted])]
 
 
 def _chained(rows: ByteRows, leaders: np.ndarray) -> np.ndarray:
@@ -75,21 +94,19 @@ def _search_part(rows: ByteRows, members: np.ndarray, size: int, count: int) -> 
     part = rows.take(members)
     leaders = _chained(part, np.arange(0, size, max(LEAF_ROWS, size // MOST_CANDIDATES + 1)))
     choices = _nearest_within(part, np.arange(len(members)), leaders, min(OVERLAP, len(leaders)))
-    candidates, starts, _ = _grouped(choices, len(leaders))
-    queries, firsts, _ = _grouped(choices[:size, :1], len(leaders))
+    candidates, starts = _grouped(choices, 0, len(leaders))
+    queries, firsts = _grouped(choices[:size, :1], 0, len(leaders))
     groups = np.c_[firsts[:-1], firsts[1:], starts[:-1], starts[1:]]
     found = _nearest_within(part, queries, candidates, count + 1, groups)
     return members[queries], members.astype(np.int32)[candidates].take(found[:, 1:])
 
 
-def _grouped(choices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's rows, first choices first; where they start; and where first choices alone would."""
-    groups = choices.T.astype(np.uint16).ravel()  # which NumPy sorts in linear time
-    rows = np.tile(np.arange(len(choices)), choices.shape[1])[groups.argsort(kind="stable")]
-    starts, homes = (
-        np.r_[0, np.bincount(some, minlength=count).cumsum()] for some in (groups, groups[: len(choices)])
-    )
-    return rows, starts, homes
+def _grouped(choices: np.ndarray, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the groups from `first` up to `last`, first choices first; and where each group starts."""
+    rows = [np.flatnonzero((chosen >= first) & (chosen < last)) for chosen in choices.T]
+    groups = np.concatenate([chosen[some] - first for chosen, some in zip(choices.T, rows, strict=True)])
+    order = groups.astype(np.uint16).argsort(kind="stable")  # which NumPy does in linear time
+    return np.concatenate(rows)[order], np.r_[0, np.bincount(groups, minlength=last - first).cumsum()]
 
 
 def _nearest_within(

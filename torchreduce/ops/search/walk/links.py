@@ -21,33 +21,34 @@ EMPTY = 2**63 - 1
 ROW_BITS = 2**32 - 1
 
 
-def linked(nearest: np.ndarray) -> np.ndarray:
-    """Each row's `FORWARD` nearest; rows that have it among theirs; and the next row, which joins all."""
-    links = np.empty((len(nearest), DEGREE), np.int32)
-    in_parallel(_link, len(links), min(10 * nearest.size, 9e5), nearest, links)  # each piece reads all
+def linked(nearest: np.ndarray, rows: slice) -> np.ndarray:
+    """For each of `rows`: its `FORWARD` nearest; rows that have it among theirs; and the next row."""
+    links = np.empty((rows.stop - rows.start, DEGREE), np.int32)
+    in_parallel(_link, len(links), min(10 * nearest.size, 9e5), rows.start, nearest, links)  # each reads all
     return links
 
 
 @kernel
-def _link(start: int, stop: int, nearest: np.ndarray, links: np.ndarray) -> None:
+def _link(start: int, stop: int, first: int, nearest: np.ndarray, links: np.ndarray) -> None:
     n = len(nearest)
     filled = np.full(stop - start, FORWARD, np.uint8)
     for row in range(start, stop):
         for slot in range(DEGREE):
-            links[row, slot] = nearest[row, slot] if slot < FORWARD else (row + 1) % n
+            links[row, slot] = nearest[first + row, slot] if slot < FORWARD else (first + row + 1) % n
     for first_rank in range(0, FORWARD, FORWARD // 2):  # the nearer half have first claim
         for source in range(n):
             for rank in range(FORWARD // 2):
-                ahead = cell(nearest, min(source + 8, n - 1) * FORWARD + first_rank + rank)
+                ahead = cell(nearest, min(source + 8, n - 1) * FORWARD + first_rank + rank) - first
                 prefetch(links, (ahead if start <= ahead < stop else start) * DEGREE + FORWARD // 2)
             for rank in range(FORWARD // 2):
-                row = cell(nearest, source * FORWARD + first_rank + rank)
+                row = cell(nearest, source * FORWARD + first_rank + rank) - first
                 if np.uint64(row - start) < np.uint64(stop - start):
                     slot = cell(filled, row - start)
                     is_new = slot < DEGREE - 1
                     for known in range(FORWARD):
                         is_new &= cell(links, row * DEGREE + known) != source
-                    links[np.uint32(row), slot] = source if is_new else (row + 1) * (row + 1 < n)
+                    following = first + row + 1
+                    links[np.uint32(row), slot] = source if is_new else following * (following < n)
                     filled[np.uint64(row - start)] += is_new
 
 

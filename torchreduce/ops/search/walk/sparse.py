@@ -8,7 +8,7 @@ from torchreduce.ops.algebra.matrices import pick_rows
 from torchreduce.ops.search.affinities import locality_order
 from torchreduce.ops.search.sparse_index_cpu import EUCLIDEAN, ListIndex, SparsePoints
 from torchreduce.runtime.compiling import array, inline, kernel
-from torchreduce.runtime.shard import Shard
+from torchreduce.runtime.shard import ALONE, Shard
 from torchreduce.runtime.threads import in_parallel
 
 FIRST_ENTRIES = 4000  # of the columns' lists, that a row reads to find its first neighbours
@@ -26,9 +26,8 @@ class SparseSource:
 
     def rough_graph(self, count: int, draws: np.random.Generator, shard: Shard) -> tuple[Tensor, Tensor]:
         own = shard.share(self.n)
-        near = draws.integers(self.n, size=(self.n, count), dtype=np.int32)[
-            own
-        ]  # where too few share a column
+        # Random rows stay where too few share a column.
+        near = draws.integers(self.n, size=(self.n, count), dtype=np.int32)[own]
         self.index.scan(self.points, np.arange(own.start, own.stop), FIRST_ENTRIES, near)
         everyone = shard.gather(torch.from_numpy(near), self.n)
         order = locality_order(everyone)
@@ -45,7 +44,7 @@ class SparseSource:
         distances, best = self.index.as_distances(gaps).topk(k, largest=False)
         return distances, candidates.gather(1, best)
 
-    def search_exactly(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    def search_exactly(self, rows: Tensor, k: int, _: Shard = ALONE) -> tuple[Tensor, Tensor]:
         return self.index.search(k, rows)
 
 

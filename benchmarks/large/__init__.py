@@ -1,0 +1,1 @@
+"""Tables that stay on disk, through the command line: `python -m benchmarks large`."""
