@@ -18,7 +18,7 @@ from torchreduce.runtime.stages import pooled
 
 BYTES_PER_NEIGHBOR = 36
 # With a scratch folder: what every process holds for each row, and for each neighbour of its own rows.
-MAP_BYTES, OWN_BYTES_PER_NEIGHBOR = 80, 24
+MAP_BYTES, OWN_BYTES_PER_NEIGHBOR = 80, 12
 WALK_DISK_BYTES = 500  # for each row, with one round that improves the links
 
 
@@ -81,7 +81,7 @@ def _require_room(space: Space, k: int, further_bytes: int, task: str, shard: Sh
     require_memory(
         space.n * each, space.rows.device, task, "Use more processes, or fewer rows or neighbours."
     )
-    on_disk = space.n * (WALK_DISK_BYTES + 2 * space.rows.shape[1] * space.has_coordinates + 36 * k)
+    on_disk = space.n * (WALK_DISK_BYTES + 2 * space.rows.shape[1] * space.has_coordinates + 48 * k)
     shard.scratch.require_disk(
         on_disk + space.has_coordinates * space.rows.nbytes - shard.scratch.bytes_held(), task
     )

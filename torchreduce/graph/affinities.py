@@ -1,7 +1,7 @@
 """The second stage of every graph method: from the neighbours' distances to symmetric weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from torchreduce.ops.search.affinities import (
     merged_edges,
     reversed_edges,
 )
+from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.stages import PIECES, pieces_of, pooled
 from torchreduce.runtime.tiles import empty, row_tiles
@@ -67,9 +68,9 @@ def symmetric(
         indices, weights = (part.to(order.device) for part in pooled("edges", n, [indices, weights], shard))
         parts = (
             _both_ways(indices[rows], weights[rows], reversed_edges(indices, weights, 0, rows), n, is_fuzzy)
-            for rows in pieces_of(own, 4 if indices.is_cpu else PIECES) or [own]
+            for rows in pieces_of(own, 6 if indices.is_cpu else PIECES) or [own]
         )
-        return Affinities(order, SparseRows.stacked(parts))
+        return Affinities(order, _on_disk(parts, shard) if indices.is_cpu else SparseRows.stacked(parts))
     incoming = None
     for first, targets, values in zip(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
@@ -78,6 +79,20 @@ def symmetric(
         incoming = more if incoming is None else merged_edges(incoming.starts, incoming, more, n, False)
     assert incoming
     return Affinities(order, _both_ways(indices, weights, incoming, n, is_fuzzy))
+
+
+def _on_disk(parts: Iterable[SparseRows], shard: Shard) -> SparseRows:
+    """As `SparseRows.stacked`, but in the scratch folder."""
+    assert shard.scratch
+    name, starts = f"{shard.scratch.numbered('weights')}-{shard.rank}", [torch.zeros(1, dtype=torch.int64, device=CPU)]
+    first = 0
+    for part in parts:
+        shard.scratch.write(name, part[1:], first, first + len(part.values), sync=False)
+        starts.append(part.starts[1:] + first)
+        first += len(part.values)
+        del part
+    shard.scratch.let_go()
+    return SparseRows(torch.cat(starts), *shard.scratch.read(name))
 
 
 def _both_ways(indices: Tensor, weights: Tensor, incoming: SparseRows, n: int, is_fuzzy: bool) -> SparseRows:

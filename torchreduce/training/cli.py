@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import psutil
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -66,9 +67,15 @@ def _hydra_main(config: DictConfig) -> float:
     return math.nan
 
 
+def _has_data_limit() -> bool:
+    return psutil.LINUX and psutil.Process().rlimit(psutil.RLIMIT_DATA)[0] != psutil.RLIM_INFINITY
+
+
 def main() -> None:
     with unbreakable_output(), errors.one_line_errors():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
+        if _has_data_limit():  # Arrow's own allocator reserves a gigabyte at once, which would count against it
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         sys.argv[1:] = for_hydra(sys.argv[1:])
         try:
             _hydra_main()
