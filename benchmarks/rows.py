@@ -1,9 +1,9 @@
 """A benchmark's results are rows, which are printed and published as Markdown tables."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-Row: TypeAlias = dict[str, Any]  # by the column's heading; all the rows of a table have the same ones
+type Row = dict[str, Any]  # by the column's heading; all the rows of a table have the same ones
 
 
 def figure(value: Any) -> str:

@@ -37,7 +37,7 @@ RUNS: dict[str, tuple[Any, ...]] = {
 
 def run(*overrides: str) -> None:
     words = ["data=file", "data.path=rows.csv", "data.labels=species", "trainer=cpu", *overrides]
-    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+    with initialize_config_dir(str(CONFIGS)):
         job = plan_job(compose("train", words), words)
     job.config["data"]["path"] = "rows.csv"  # not this machine's path
     train(job)

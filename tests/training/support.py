@@ -34,7 +34,7 @@ ITERATIVE = [
 def run(*overrides):
     """Gives the scores."""
     overrides = for_hydra([QUIET, *map(str, overrides)])
-    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+    with initialize_config_dir(str(CONFIGS)):
         job = plan_job(compose("train", overrides), overrides)
     return train(job)
 

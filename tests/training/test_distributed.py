@@ -90,7 +90,7 @@ FITS = [
 ]
 
 
-def solve_all(shard):
+def solve_all(shard, device="cpu"):
     results = []
     for name, params, x, attribute, _ in FITS:
         for limit in (
@@ -98,11 +98,11 @@ def solve_all(shard):
             if name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds")
             else ({},)
         ):
-            model = quick(name, device="cpu", **params | limit)
+            model = quick(name, device=device, **params | limit)
             problem = model.solve(model.check_input(x, shard))
             results.append(model.training_positions(problem) if limit else getattr(model.tensors, attribute))
     # The processes fill a grid together, and the order in which they finish must not show in the map.
-    maps = [quick("tsne", device="cpu", early_iter=10, max_iter=30) for _ in range(2)]
+    maps = [quick("tsne", device=device, early_iter=10, max_iter=30) for _ in range(2)]
     for model in maps:
         model.solve(model.check_input(LONG, shard))
     assert np.array_equal(maps[0].embedding_, maps[1].embedding_)
@@ -121,7 +121,10 @@ def worker(rank, world, folder):
 @pytest.mark.parametrize("world", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_solvers_agree_with_one_process(world, tmp_path):
     torch.multiprocessing.spawn(worker, (world, tmp_path), world)
-    alone, shared = solve_all(ALONE), [torch.load(tmp_path / f"{rank}.pt") for rank in range(world)]
+    assert_all_agree(solve_all(ALONE), [torch.load(tmp_path / f"{rank}.pt") for rank in range(world)])
+
+
+def assert_all_agree(alone, shared):
     torch.testing.assert_close(shared[-1], shared[0], rtol=0, atol=0)
     steps = [
         [share, 1e-5][: 1 + (name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds"))]

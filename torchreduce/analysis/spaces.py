@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import pandas as pd
 import scipy.sparse
@@ -22,12 +22,10 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 
-P = ParamSpec("P")
-R = TypeVar("R")
 COMPARED_ROWS = 300
 
 
-def on_its_device(analysis: Callable[P, R]) -> Callable[P, R]:
+def on_its_device[**P, R](analysis: Callable[P, R]) -> Callable[P, R]:
     """Gives the analysis its keyword `device` as a torch device, by `on_best_device`."""
 
     @functools.wraps(analysis)

@@ -84,7 +84,8 @@ def symmetric(
 def _on_disk(parts: Iterable[SparseRows], shard: Shard) -> SparseRows:
     """As `SparseRows.stacked`, but in the scratch folder."""
     assert shard.scratch
-    name, starts = f"{shard.scratch.numbered('weights')}-{shard.rank}", [torch.zeros(1, dtype=torch.int64, device=CPU)]
+    name = f"{shard.scratch.numbered('weights')}-{shard.rank}"
+    starts = [torch.zeros(1, dtype=torch.int64, device=CPU)]
     first = 0
     for part in parts:
         shard.scratch.write(name, part[1:], first, first + len(part.values), sync=False)

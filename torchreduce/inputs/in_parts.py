@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from torchreduce.inputs.objects import Named
 from torchreduce.inputs.tables import like_input
@@ -10,7 +10,6 @@ from torchreduce.ops.rows import Rows
 from torchreduce.runtime.naming import counting_from
 from torchreduce.runtime.stages import pieces_of
 
-R = TypeVar("R")
 PART_CELLS = 2**24  # enough to repay what a model sets up for each call, such as an index of its own rows
 
 
@@ -23,7 +22,7 @@ def is_on_disk(x: Any) -> bool:
     return (rows := rows_in(x)) is not None and rows.is_on_disk
 
 
-def map_parts(
+def map_parts[R](
     function: Callable[[slice, Any], R], x: Any, share: slice = slice(None)
 ) -> Iterator[tuple[slice, R]]:
     """Each range of the rows in `share`, and the function of that range and of its rows in memory."""

@@ -7,7 +7,7 @@ cores, so it is held to one, and each of torch's threads gives it a piece of the
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +16,10 @@ from threadpoolctl import ThreadpoolController
 from torchreduce.runtime.precision import SharedSetting
 from torchreduce.runtime.threads import in_parallel
 
-T = TypeVar("T")
-R = TypeVar("R")
 TERMS_PER_NANOSECOND = 50  # roughly, of a matrix product on one core
 
 
-def map_products(task: Callable[[T], R], pieces: Sequence[T], terms: float) -> list[R]:
+def map_products[T, R](task: Callable[[T], R], pieces: Sequence[T], terms: float) -> list[R]:
     """The task's result for each piece. `terms` counts the multiplications in all of them."""
     results: list[Any] = [None] * len(pieces)
 
@@ -35,7 +33,7 @@ def map_products(task: Callable[[T], R], pieces: Sequence[T], terms: float) -> l
     return results
 
 
-def summed_products(
+def summed_products[T](
     task: Callable[[T], np.ndarray], pieces: Sequence[T], terms: float, cells: int
 ) -> np.ndarray:
     """The float64 sum of those results, in order. `cells`, the size of one, bounds how many are held."""

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,7 +10,6 @@ from torchreduce.exceptions import DeviceFallbackWarning
 from torchreduce.runtime.memory import NoRoomOnGPU, require_memory
 from torchreduce.runtime.warning import warn
 
-R = TypeVar("R")
 CPU = torch.device("cpu")
 
 
@@ -48,7 +46,7 @@ def _fault_of(index: int | None) -> str | None:
     return None
 
 
-def on_best_device(
+def on_best_device[R](
     work: Callable[[torch.device], R], wanted: str | torch.device, data: torch.device = CPU
 ) -> R:
     """`work` on the chosen device. Under `auto`, what is too large for the GPU begins again on the CPU."""

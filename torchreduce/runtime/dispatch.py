@@ -4,15 +4,12 @@ import functools
 import importlib
 import warnings
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchreduce.exceptions import KernelFallbackWarning
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # From an operation's arguments, makes small ones with their device and dtypes, and the first one's width.
 Example = Callable[..., tuple[Any, ...]]
@@ -31,7 +28,7 @@ class KernelBuildError(RuntimeError):
     """numba could not compile a kernel for this machine."""
 
 
-class Operation(Generic[P, R]):
+class Operation[**P, R]:
     """A torch definition whose kernels have its name in the modules beside it that end in _cpu and _cuda."""
 
     def __init__(
@@ -127,7 +124,7 @@ def _types_of(argument: Tensor) -> Any:
     return (argument.dtype, argument.col_indices().dtype) if is_sparse else argument.dtype
 
 
-def operation(
+def operation[**P, R](
     *, cpu: Threshold | None = 0, cuda: Example | None = None, cuda_if: Callable[..., bool] | None = None
 ) -> Callable[[Callable[P, R]], Operation[P, R]]:
     """Declare a definition's kernels.

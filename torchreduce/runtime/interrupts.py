@@ -3,17 +3,15 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-R = TypeVar("R")
-
 QUICK_CELLS = 2**22  # factorising or sorting fewer takes about a second at most
 
 
-def interruptible(routine: Callable[..., R]) -> Callable[..., R]:
+def interruptible[R](routine: Callable[..., R]) -> Callable[..., R]:
     """On a large CPU tensor, the routine runs in a thread and the caller waits where signals reach it.
 
     An abandoned routine runs on until it ends, so it must write to nothing but its result.

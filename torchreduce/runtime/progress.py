@@ -5,11 +5,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 PATIENCE = 3.0  # seconds before a line appears unasked
 SECONDS_BETWEEN_DRAWINGS = 0.5
 SECONDS_BETWEEN_LINES = 30.0
@@ -101,7 +100,7 @@ def note_progress(words: str) -> None:
         progress.report(lambda: words)
 
 
-def counted(items: Sequence[T]) -> Iterator[T]:
+def counted[T](items: Sequence[T]) -> Iterator[T]:
     """The items, as the steps of the call that the user is waiting for."""
     with showing_progress("", False, len(items)) as progress:
         for item in items:

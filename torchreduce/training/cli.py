@@ -1,5 +1,6 @@
 """The entry point of `train.py` and of the `torchreduce` command."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -45,6 +46,7 @@ def train(job: Job) -> dict[str, Any]:
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
     """Imports make millions of objects that last. Searching them for garbage takes seconds."""
+    atexit.register(_mute_teardown)  # before the imports' own handlers, so that it runs after them
     gc.disable()
     try:
         yield
@@ -53,7 +55,13 @@ def _without_collection() -> Iterator[None]:
         gc.enable()
 
 
-@hydra.main(version_base="1.3", config_path=str(CONFIGS), config_name="train")
+def _mute_teardown() -> None:
+    """Triton would list its frozen objects as leaks, and collecting them would take a second."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+@hydra.main(config_path=str(CONFIGS), config_name="train")
 def _hydra_main(config: DictConfig) -> float:
     """Gives the score that Hydra's sweepers optimise."""
     context = HydraConfig.get()
@@ -74,11 +82,13 @@ def _has_data_limit() -> bool:
 def main() -> None:
     with unbreakable_output(), errors.one_line_errors():
         os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, not Hydra's printer
-        if _has_data_limit():  # Arrow's own allocator reserves a gigabyte at once, which would count against it
+        # Arrow's own allocator reserves a gigabyte at once, which would count against the limit.
+        if _has_data_limit():
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         sys.argv[1:] = for_hydra(sys.argv[1:])
         try:
-            _hydra_main()
+            with hydra.utils.execution_whitelist("torchreduce.*"):
+                _hydra_main()
         finally:
             failed = sweep.summarise()
     if failed:

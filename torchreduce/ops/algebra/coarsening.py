@@ -1,7 +1,5 @@
 """Joining the nodes of a graph: each to one of its neighbours, or all that a path connects."""
 
-from typing import TypeAlias
-
 import numpy as np
 import scipy.sparse
 import torch
@@ -10,7 +8,7 @@ from torch import Tensor
 
 from torchreduce.runtime.dispatch import operation
 
-Graph: TypeAlias = scipy.sparse.csr_array
+type Graph = scipy.sparse.csr_array
 
 
 def coarsened(graph: Graph) -> tuple[np.ndarray, Graph]:

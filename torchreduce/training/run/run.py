@@ -16,7 +16,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-import hydra
 import torch
 from omegaconf import OmegaConf
 
@@ -49,6 +48,7 @@ from torchreduce.training.run.streams import unbreakable_output
 from torchreduce.training.run.survey import Survey, surveyed
 from torchreduce.training.run.tracking import Tracker
 from torchreduce.training.settings.job import Job, decisive_settings, refuse_finished
+from torchreduce.training.settings.trust import built
 
 OUTPUTS = (
     "report.html",
@@ -147,7 +147,7 @@ class Run:
     ) -> Table:
         """A key of `data` that has the name of one of `side_inputs` names that input's columns."""
         side = SideColumns(self.config["data"], side_inputs or {})
-        module = hydra.utils.instantiate(side.other_settings, _convert_="all")
+        module = built(side.other_settings)
         if isinstance(module, File):
             module.options.is_pair_matrix = is_pair_matrix
             module.options.wanted_columns = wanted_columns

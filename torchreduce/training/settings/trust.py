@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 _OWN_PACKAGES = ("torchreduce.", "lightning.")
@@ -25,6 +26,11 @@ def refuse_foreign_code(saved: Any, composed: dict[str, Any], config_folders: It
                 f"Cannot resume: config.yaml names {target}, which is not one of torchreduce's classes. "
                 f"If you trust it, name it again, by --config-dir or as in data._target_={target}."
             )
+
+
+def built(settings: dict[str, Any]) -> Any:
+    """The object that settings describe. They are the user's own, or have passed `refuse_foreign_code`."""
+    return instantiate(settings, _convert_="all", _execution_whitelist_=list(_targets(settings)))
 
 
 def _is_own(target: str) -> bool:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import hydra
 import pandas as pd
 import torch
 
@@ -14,11 +13,12 @@ from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.preprocessing import fit_steps
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
+from torchreduce.training.settings.trust import built
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
     with Run(job, shard, device) as run:
-        method = hydra.utils.instantiate(job.config["method"], _convert_="all")
+        method = built(job.config["method"])
         table = run.read_data_for(method)
         choice = analysis.choose_k(
             fit_steps(run, method)[1], method, job.config["task"]["ks"], device=run.wanted_device

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import hydra
 import torch
 
 from torchreduce.exceptions import MixedProcessorsWarning
@@ -21,10 +20,11 @@ from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.row_results import written_in_parts
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
+from torchreduce.training.settings.trust import built
 
 
 def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
-    method = hydra.utils.instantiate(job.config["method"], _convert_="all")
+    method = built(job.config["method"])
     method.check_parameters()
     is_mixed = shard.world > 1 and not method.allows_mixed_processors and not round_alike(shard, device)
     if is_mixed and shard.rank > 0:
