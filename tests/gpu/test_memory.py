@@ -2,6 +2,9 @@
 
 import gc
 import sys
+import tempfile
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +14,12 @@ import torchreduce as tr
 from tests.memory_jobs import dense, sparse
 from tests.support import assert_near, quick
 from tests.training.support import embedding, run
+from torchreduce.core.neighbor_search import _require_room
 from torchreduce.exceptions import DeviceFallbackWarning
+from torchreduce.methods.neighbors import starts, umap
 from torchreduce.methods.spectral import classical_mds, kernel_pca
 from torchreduce.runtime import memory
+from torchreduce.runtime.shard import ALONE
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DEVICE, SCALE = "cuda:1", 64
@@ -53,6 +59,21 @@ def ready(n):
     return lambda _: tr.dissimilarity(dense(n, 3)(1), device="cpu")
 
 
+def umap_of_many_rows(x):
+    """With the start that millions of rows get."""
+    with mock.patch.object(starts, "MOST_GATHERED_ROWS", 0), mock.patch.object(umap, "MOST_GATHERED_ROWS", 0):
+        return tr.UMAP(n_neighbors=30, n_epochs=2, device=DEVICE).fit_transform(x)
+
+
+def from_disk(job):
+    def run_from_disk(x):
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(f"{folder}/x.npy", x)
+            return job(tr.read(folder, on_disk=True))
+
+    return run_from_disk
+
+
 TALL, WIDE, SPARSE = dense(40_000, 100), dense(300, 5000), sparse(20_000, 1000, 0.05)
 BRIEF = {"max_iter": 2, "n_init": 1}
 JOBS = {
@@ -76,6 +97,8 @@ JOBS = {
     "nonmetric MDS, ties": (on_gpu(tr.NonmetricMDS, **BRIEF), lambda _: (9 * dense(1000, 5)(1)).round()),
     "t-SNE": (on_gpu(tr.TSNE, early_iter=0, max_iter=1), dense(10_000, 5)),
     "UMAP": (on_gpu(tr.UMAP, n_neighbors=50, n_epochs=2), dense(15_000, 5)),
+    "UMAP, many rows": (umap_of_many_rows, dense(25_000, 12)),
+    "UMAP, many rows on disk": (from_disk(umap_of_many_rows), dense(25_000, 12)),
     "UMAP, densities": (on_gpu(tr.UMAP, n_neighbors=50, n_epochs=4, densmap=True), dense(8000, 5)),
     "diffusion map": (on_gpu(tr.DiffusionMap, 50), dense(1400, 50)),
     "Isomap": (on_gpu(tr.Isomap), dense(1500, 5)),
@@ -101,6 +124,16 @@ def test_an_estimate_covers_the_peak(name, small_card, monkeypatch):
     job(make(1))
     assert small_card.tally.launches
     assert small_card.tally.peak <= max(allowed) + memory.WORKSPACE_BYTES["cuda"], small_card.tally.peak_at
+
+
+def test_umap_of_a_hundred_million_rows_on_disk_fits_80_gb_by_its_estimate(meter):
+    rows = torch.zeros(50, device=DEVICE).expand(10**8, 50)
+    space = SimpleNamespace(n=len(rows), rows=rows, has_coordinates=True)
+    shard = ALONE.with_scratch(mock.Mock(bytes_held=lambda: 0))
+    meter.size = meter.held + 80 * 10**9 - rows.nbytes
+    _require_room(space, 14, 0, "UMAP", shard)
+    with pytest.raises(ValueError, match="Use more processes"):
+        _require_room(space, 30, 0, "TSNE", shard)
 
 
 def test_pca_needs_little_beyond_its_data(meter):

@@ -193,13 +193,14 @@ def test_a_model_that_keeps_a_sample_places_old_and_new_rows(tmp_path, monkeypat
     assert (clusters[6000:].to_numpy() == clusters[nearest].to_numpy()).mean() > 0.95
 
 
+@pytest.mark.not_pretend
 @pytest.mark.parametrize("method", [tr.UMAP(), tr.TSNE(max_iter=400)], ids=["umap", "tsne"])
-def test_the_shortcuts_for_millions_of_rows_keep_a_loop_whole(method, monkeypatch):
+def test_the_shortcuts_for_millions_of_rows_keep_a_loop_whole(method, device, monkeypatch):
     monkeypatch.setattr("torchreduce.methods.neighbors.starts.MOST_GATHERED_ROWS", 0)
     monkeypatch.setattr("torchreduce.methods.neighbors.starts.whole_graph", None)
     monkeypatch.setattr("torchreduce.methods.neighbors.tsne.MOST_ROWS_WITH_ALL_NEIGHBORS", 0)
     x = known_shapes.loop(10_000)[0]
-    z = method.set_params(device="cpu").fit_transform(x)
+    z = method.set_params(device=device).fit_transform(x)
     assert measures.islands(z) == 1
     assert measures.torn_edges(x, z) == 0
     assert ("nearest 30 neighbours" in (method.approximation_ or "")) == isinstance(method, tr.TSNE)

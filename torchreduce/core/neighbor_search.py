@@ -6,7 +6,7 @@ from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem
 from torchreduce.dissimilarities.spaces import Space
 from torchreduce.graph.matching import refuse_other_order, verified
-from torchreduce.graph.neighbor_graph import checked_graph, require_graph_memory
+from torchreduce.graph.neighbor_graph import MAP_BYTES, checked_graph, require_graph_memory
 from torchreduce.graph.recall import Neighbors
 from torchreduce.graph.search import find_neighbors
 from torchreduce.graph.unrelated import Limits
@@ -17,8 +17,8 @@ from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.stages import pooled
 
 BYTES_PER_NEIGHBOR = 36
-# With a scratch folder: what every process holds for each row, and for each neighbour of its own rows.
-MAP_BYTES, OWN_BYTES_PER_NEIGHBOR = 80, 12
+# With a scratch folder: for each neighbour of a process's own rows, and on a GPU for those of all rows.
+OWN_BYTES_PER_NEIGHBOR, GPU_BYTES_PER_NEIGHBOR = {"cpu": 12, "cuda": 19}, 11
 WALK_DISK_BYTES = 500  # for each row, with one round that improves the links
 
 
@@ -77,11 +77,13 @@ def _set_aside(found: Neighbors, shard: Shard) -> Neighbors:
 
 def _require_room(space: Space, k: int, further_bytes: int, task: str, shard: Shard) -> None:
     assert shard.scratch
-    each = MAP_BYTES + k * (OWN_BYTES_PER_NEIGHBOR + further_bytes) / shard.world
+    each = MAP_BYTES + k * (OWN_BYTES_PER_NEIGHBOR[space.rows.device.type] + further_bytes) / shard.world
+    each += k * GPU_BYTES_PER_NEIGHBOR * space.rows.is_cuda
     require_memory(
         space.n * each, space.rows.device, task, "Use more processes, or fewer rows or neighbours."
     )
-    on_disk = space.n * (WALK_DISK_BYTES + 2 * space.rows.shape[1] * space.has_coordinates + 48 * k)
+    walk_bytes = WALK_DISK_BYTES + 2 * space.rows.shape[1] * space.has_coordinates
+    on_disk = space.n * (walk_bytes * space.rows.is_cpu + 48 * k)
     shard.scratch.require_disk(
         on_disk + space.has_coordinates * space.rows.nbytes - shard.scratch.bytes_held(), task
     )

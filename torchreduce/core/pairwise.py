@@ -67,7 +67,8 @@ class PairwiseReducer(Reducer):
         is_matrix = problem.learned["coding_"]["metric"] == "precomputed"
         is_thinned = bool(shard.scratch) and not (is_matrix or is_sparse(x) or self.placing.needs_every_row)
         if not is_matrix:  # the model keeps the rows, and the fit works on scaled copies
-            needed = 2 * x[:MOST_KEPT_ROWS].nbytes if is_thinned else 4 * stored_values(x).nbytes
+            copies = 4 - problem.has_own_rows
+            needed = 2 * x[:MOST_KEPT_ROWS].nbytes if is_thinned else copies * stored_values(x).nbytes
             require_memory(needed, x.device, type(self).__name__, "Reduce the columns with PCA first.")
         space = problem.space
         check_component_count(self.n_components, x.shape, None if space.is_euclidean else space.n)
@@ -81,7 +82,8 @@ class PairwiseReducer(Reducer):
             space = space_of_rows(kept, self._coding(problem.learned), space.unit)
         else:
             kept = x[:0] if is_matrix else stored_values(x)
-            kept = empty(kept, *kept.shape).copy_(kept)
+            is_own = problem.has_own_rows and not is_matrix
+            kept = kept.contiguous() if is_own else empty(kept, *kept.shape).copy_(kept)
         is_shared = shard.scratch and not is_sparse(x)
         problem.learned |= {
             "training_rows_": kept,

@@ -199,10 +199,13 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
             rows = self._training_rows(x, learned, shard)
             tables.check_fittable(rows)
             device = device or choose_device(self.device, rows.device)
+            is_copy = False
             if not self._streams_to(device, rows):
+                is_copy = rows.device.type != device.type
                 rows = TensorRows(moved(rows.whole(), device))
             learned |= facts_of(x, rows)
             problem = Problem(rows, device, seed, shard, learned, index_of(x), self._coding(learned))
+            problem.has_own_rows = is_copy
             side_inputs.add_to_problem(self, side, problem)
         return problem
 

@@ -41,6 +41,7 @@ class Problem:
     index: pd.Index | None = None  # the rows' ids
     coding: Coding | None = None  # the metric that the rows are encoded for, if the method has one
     side: dict[str, Any] = field(default_factory=dict)  # the checked side inputs that were passed
+    has_own_rows: bool = False  # whether they are a copy, which a model may keep as it is
 
     @functools.cached_property
     def space(self) -> Space:

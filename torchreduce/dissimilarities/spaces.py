@@ -26,7 +26,7 @@ from torchreduce.ops.search.neighbors import build_index
 from torchreduce.ops.search.sparse_index import SPARSE_METRICS, build_sparse_index
 from torchreduce.runtime.devices import moved
 from torchreduce.runtime.naming import row_name
-from torchreduce.runtime.tiles import empty, row_tiles, tiles_of
+from torchreduce.runtime.tiles import LARGEST_TILE_CELLS, empty, row_tiles, tiles_of
 
 FEW_QUERIES = 2000
 SPARSE_SHARE = 0.15  # of a dense table's cells. With fewer ones, it is searched as a sparse table
@@ -105,13 +105,14 @@ class TableSpace(Space):
         is_everyone = among is None and queries.is_set_to(self.rows)  # then half the pairs are enough
         if is_everyone and self._is_wide_and_tame:
             return distances.euclidean(self.rows, self.rows).div_(self.unit)
-        b = self._scaled if among is None else self._scale(self.rows[among])
-        a = b if is_everyone else self._scale(queries)
-        if self.has_coordinates:
-            # The second operand is laid out anew, which costs more than a few queries do.
-            lengths = distances.euclidean(b, a).T if len(a) <= 32 < len(b) else distances.euclidean(a, b)
-            return self._finish(lengths.contiguous())
-        return distances.between(a, b, self.rules)
+        if not self.has_coordinates:
+            b = self._scaled if among is None else self._scale(self.rows[among])
+            return distances.between(b if is_everyone else self._scale(queries), b, self.rules)
+        b = self.for_index(self.rows if among is None else self.rows[among])
+        a = b if is_everyone else self.for_index(queries)
+        # The second operand is laid out anew, which costs more than a few queries do.
+        lengths = distances.euclidean(b, a).T if len(a) <= 32 < len(b) else distances.euclidean(a, b)
+        return self.from_index(lengths.contiguous())
 
     def at_offsets(self, order: Tensor, offsets: Tensor) -> Tensor:
         if self.has_coordinates and 2 * len(offsets) + 2 > self.n <= self.rows.shape[1]:
@@ -123,12 +124,11 @@ class TableSpace(Space):
 
     def points_and_unit(self) -> tuple[Tensor, float]:
         """Coordinates, and what their distances must be divided by. If it is safe, they are not a copy."""
-        is_safe = 2**-10 < self.unit < 2**18 and self.dtype == self.rows.dtype and not self._offset.any()
-        return (self.rows, self.unit) if is_safe else (self._scaled, 1.0)
+        return (self.rows, self.unit) if self._is_safe_unscaled else (self._scaled, 1.0)
 
     def index(self, query_count: int) -> Index:
         if self.has_coordinates:
-            return build_index(self._scaled, query_count)
+            return build_index(self.for_index(self.rows), query_count)
         plain = super().index(query_count)
         has_lists = self.metric in PRESENCE_METRICS and self.rows.is_cpu and query_count > FEW_QUERIES
         if has_lists and self.rows.mean() < SPARSE_SHARE:
@@ -139,10 +139,12 @@ class TableSpace(Space):
     def for_index(self, queries: Tensor) -> Tensor:
         if not self.has_coordinates:
             return queries
+        if self._scales_distances:
+            return queries.to(self.dtype)
         return self._scaled if queries is self.rows else self._scale(queries)
 
     def from_index(self, distances: Tensor) -> Tensor:
-        return self._finish(distances)
+        return self._finish(distances.div_(self.unit) if self._scales_distances else distances)
 
     def as_type(self, dtype: torch.dtype) -> Space:
         other = super().as_type(dtype)
@@ -154,6 +156,16 @@ class TableSpace(Space):
         """Whether the distances are less to scale than the rows, whose squares are safe as they are."""
         is_wide = self.is_euclidean and self.n < self.rows.shape[1] and self.dtype == self.rows.dtype
         return is_wide and self.unit > 2**-10 and self.unit + float(self._origin.abs().max()) < 2**20
+
+    @property
+    def _is_safe_unscaled(self) -> bool:
+        return 2**-10 < self.unit < 2**18 and self.dtype == self.rows.dtype and not self._offset.any()
+
+    @property
+    def _scales_distances(self) -> bool:
+        """In place of the rows, since a GPU may have no room for a scaled copy of a large table."""
+        is_large = self.rows.is_cuda and self.rows.numel() > LARGEST_TILE_CELLS
+        return is_large and self.has_coordinates and self._is_safe_unscaled
 
     @functools.cached_property
     def _scaled(self) -> Tensor:

@@ -1,7 +1,7 @@
 """The second stage of every graph method: from the neighbours' distances to symmetric weights."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from torchreduce.ops.search.affinities import (
 from torchreduce.runtime.devices import CPU
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.stages import PIECES, pieces_of, pooled
-from torchreduce.runtime.tiles import empty, row_tiles
+from torchreduce.runtime.tiles import GPU_TILE_CELLS, cached_tiles, empty
 
 
 class Affinities(NamedTuple):
@@ -53,7 +53,7 @@ def fuzzy_affinities(neighbors: Neighbors, shard: Shard) -> Affinities:
     """UMAP's graph."""
     distances = neighbors.distances
     weights = empty(distances, *distances.shape, dtype=torch.float32)
-    for tile in row_tiles(len(distances), 16 * distances.shape[1], distances.device):
+    for tile in cached_tiles(distances):
         weights[tile] = memberships(distances[tile])
     return symmetric(neighbors.order, neighbors.indices, weights, shard, is_fuzzy=True)
 
@@ -65,12 +65,11 @@ def symmetric(
     n, own = len(order), shard.share(len(order))
     indices = looked_up(inverse_of(order), indices)
     if shard.scratch:
-        indices, weights = (part.to(order.device) for part in pooled("edges", n, [indices, weights], shard))
-        parts = (
-            _both_ways(indices[rows], weights[rows], reversed_edges(indices, weights, 0, rows), n, is_fuzzy)
-            for rows in pieces_of(own, 6 if indices.is_cpu else PIECES) or [own]
-        )
-        return Affinities(order, _on_disk(parts, shard) if indices.is_cpu else SparseRows.stacked(parts))
+        indices, weights = pooled("edges", n, [indices, weights], shard)
+        whole = _on_disk(_in_pieces(indices.to(order.device), weights.to(order.device), own, is_fuzzy), shard)
+        return Affinities(order, SparseRows(*(part.to(order.device) for part in whole)))
+    if indices.is_cuda and shard.world == 1:
+        return Affinities(order, SparseRows.stacked(_in_pieces(indices, weights, own, is_fuzzy)))
     incoming = None
     for first, targets, values in zip(
         shard.edges(n)[:-1], shard.each(indices), shard.each(weights), strict=True
@@ -81,6 +80,14 @@ def symmetric(
     return Affinities(order, _both_ways(indices, weights, incoming, n, is_fuzzy))
 
 
+def _in_pieces(indices: Tensor, weights: Tensor, own: slice, is_fuzzy: bool) -> Iterator[SparseRows]:
+    """From every point's edges. Each piece costs a pass over them all, and sorts only its own."""
+    n, k = indices.shape
+    pieces = pieces_of(own, 6) if indices.is_cpu else pieces_of(own, PIECES, 1 + GPU_TILE_CELLS // k)
+    for rows in pieces or [own]:
+        yield _both_ways(indices[rows], weights[rows], reversed_edges(indices, weights, 0, rows), n, is_fuzzy)
+
+
 def _on_disk(parts: Iterable[SparseRows], shard: Shard) -> SparseRows:
     """As `SparseRows.stacked`, but in the scratch folder."""
     assert shard.scratch
@@ -89,7 +96,7 @@ def _on_disk(parts: Iterable[SparseRows], shard: Shard) -> SparseRows:
     first = 0
     for part in parts:
         shard.scratch.write(name, part[1:], first, first + len(part.values), sync=False)
-        starts.append(part.starts[1:] + first)
+        starts.append(part.starts[1:].cpu() + first)
         first += len(part.values)
         del part
     shard.scratch.let_go()

@@ -29,7 +29,9 @@ from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.progress import showing_progress
 
 WALK_BYTES = 450  # for each row, however few its neighbours: the links of the search on a CPU
-GPU_SORT_BYTES = 40  # for each edge: a GPU sorts them, where the CPU counts them into place
+MAP_BYTES = 80  # for each row, in every process
+# For each edge. A GPU sorts them, where the CPU counts them into place. One process alone does so in pieces.
+GPU_SORT_BYTES, GPU_PIECE_BYTES = 32, 8
 
 
 @dataclass(eq=False)
@@ -153,9 +155,11 @@ def neighbors_by_row(space: Space, k: int, exact: Any, seed: int) -> Neighbors:
 
 
 def require_graph_memory(space: Space, k: int, bytes_each: float, task: str, world: int = 1) -> None:
-    bytes_each += GPU_SORT_BYTES * space.rows.is_cuda
-    needed = space.n * max(bytes_each * min(space.n, k) / world, WALK_BYTES * space.rows.is_cpu)
-    needed += 3 * space.rows.nbytes if space.has_coordinates else 0
+    edges = space.n * min(space.n, k) / world
+    if space.rows.is_cuda:  # the search has freed its own copy of the rows before the weights are made
+        needed = edges * (bytes_each + GPU_PIECE_BYTES + GPU_SORT_BYTES * (world > 1)) + MAP_BYTES * space.n
+    else:
+        needed = max(edges * bytes_each, WALK_BYTES * space.n) + 3 * space.rows.nbytes * space.has_coordinates
     require_memory(needed, space.rows.device, f"{task} of {space.n:,} rows", "Use fewer rows or neighbours.")
 
 

@@ -25,18 +25,18 @@ class CoarseGraph:
     def __init__(self, neighbors: Neighbors, shard: Shard) -> None:
         self.neighbors = neighbors
         self.shard = shard
-        self.order = neighbors.order.cpu()
+        self.order = neighbors.order
         self.n = len(self.order)
         self.own = self.order[shard.share(self.n)]
         self.count = -(-self.n // GROUP_ROWS)
-        self.groups = torch.full((self.n,), -1, dtype=torch.int32, device=CPU)  # of each row
-        self.groups[self.order[::GROUP_ROWS]] = torch.arange(self.count, dtype=torch.int32, device=CPU)
+        self.groups = self.order.new_full((self.n,), -1, dtype=torch.int32)  # of each row
+        self.groups[self.order[::GROUP_ROWS]] = torch.arange(self.count, device=self.order.device).int()
         for _ in range(GROWING_ROUNDS):
             self._grow()
         # A row that none has reached joins the row before it, which the order puts near it.
-        in_order = self.groups[self.order].numpy()
-        latest = np.maximum.accumulate(np.arange(self.n, dtype=np.int32) * (in_order >= 0))
-        self.groups[self.order] = torch.from_numpy(in_order[latest])
+        in_order = self.groups[self.order]
+        is_reached = in_order >= 0
+        self.groups[self.order] = looked_up(in_order[is_reached], is_reached.cumsum(0, dtype=torch.int32) - 1)
 
     def affinities(self) -> Affinities | None:
         """The counts of the edges between groups, in the first process alone."""
@@ -44,7 +44,7 @@ class CoarseGraph:
         for tile in self._tiles():
             others = looked_up(self.groups, self._near(tile, COUNTED))
             pairs = self.groups[self.own[tile]].long()[:, None] * self.count + others
-            found, times = np.unique(pairs.numpy(), return_counts=True)
+            found, times = _counted(pairs)
             keys.append(found)
             counts.append(times)
         own = torch.from_numpy(np.c_[np.concatenate(keys), np.concatenate(counts)])
@@ -60,13 +60,13 @@ class CoarseGraph:
 
     def means(self, points: Tensor) -> Tensor:
         """Of each group's rows."""
-        groups = self.groups.numpy()
+        groups = self.groups.cpu().numpy()
         sums = np.stack([np.bincount(groups, axis) for axis in points.cpu().numpy().T], 1)
         return torch.from_numpy(sums / np.bincount(groups)[:, None])
 
     def spread(self, points: Tensor) -> Tensor:
         """From a point for each group to one for each row, moved towards its neighbours' points."""
-        y = points.float().index_select(0, self.groups)
+        y = points.to(self.groups.device, torch.float32).index_select(0, self.groups)
         for _ in range(SMOOTHING_ROUNDS):
             own = y[self.own]
             for tile in self._tiles():
@@ -80,16 +80,24 @@ class CoarseGraph:
         own = self.groups[self.own]
         for tile in self._tiles():
             waiting = (own[tile] < 0).nonzero()[:, 0] + tile.start
-            theirs = looked_up(self.groups, self._near(waiting, slice(FOLLOWED))).numpy()
-            own[waiting] = torch.from_numpy(theirs[np.arange(len(theirs)), (theirs >= 0).argmax(1)])
+            theirs = looked_up(self.groups, self._near(waiting, slice(FOLLOWED)))
+            own[waiting] = theirs.gather(1, (theirs >= 0).byte().argmax(1, keepdim=True))[:, 0]
         self.groups[self.order] = self.shard.gather(own, self.n)
 
     def _near(self, rows: slice | Tensor, ranks: slice) -> Tensor:
         """A row itself stands for a neighbour that it is not related to."""
-        indices, distances = (part[:, ranks][rows].cpu() for part in self.neighbors[1:3])
+        indices, distances = (part[:, ranks][rows] for part in self.neighbors[1:3])
         if (distances[:, -1:] < torch.inf).all():
             return indices
         return indices.where(distances < torch.inf, self.own[rows, None].int())
 
     def _tiles(self) -> list[slice]:
-        return list(row_tiles(len(self.own), FOLLOWED, CPU))
+        return list(row_tiles(len(self.own), FOLLOWED, self.own.device))
+
+
+def _counted(keys: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each distinct key and its count. On the CPU, NumPy sorts several times as fast as torch."""
+    if keys.is_cpu:
+        return np.unique(keys.numpy(), return_counts=True)
+    found, times = keys.unique(return_counts=True)
+    return found.cpu().numpy(), times.cpu().numpy()

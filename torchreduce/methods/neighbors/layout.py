@@ -39,7 +39,7 @@ class GraphLayout(Solver):
                 scratch.discard(GRAPH)
             self.shard.wait_for_all()
             scratch.write_part(GRAPH, self.own, self.edges)
-            self.edges = self._saved_edges()
+            self.edges = self._saved_edges() if self.order.is_cpu else self.edges
             scratch.let_go()
 
     def in_row_order(self, values: Tensor) -> Tensor:

@@ -88,7 +88,7 @@ def spectral_start(
         coarse = CoarseGraph(neighbors, shard)
         means = coarse.means(classical)
         start = _unwound(graph, means, seed) if (graph := coarse.affinities()) else means
-        return coarse.spread(shard.agreed(start)).to(classical.device)
+        return coarse.spread(shard.agreed(start))
     if affinities is None:
         indices, distances = (part[:, :START_NEIGHBORS].contiguous() for part in neighbors[1:3])
         affinities = fuzzy_affinities(neighbors._replace(indices=indices, distances=distances), shard)

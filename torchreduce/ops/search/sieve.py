@@ -19,7 +19,8 @@ from torchreduce.ops.search.candidates import (
     squares_in,
 )
 from torchreduce.ops.search.partition import ROUNDING, PartitionedIndex
-from torchreduce.runtime.memory import free_memory, require_memory
+from torchreduce.runtime import memory
+from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.tiles import row_tiles
 
 BLOCKS_AT_ONCE = 2048  # enough to keep a large card busy, though blocks differ in their work
@@ -113,7 +114,9 @@ class SieveIndex(PartitionedIndex):
 
 def _blocks_at_once(bytes_each: int, device: torch.device) -> int:
     """A block's answer does not depend on the others, so this may follow the free memory."""
-    return int(max(1, min(BLOCKS_AT_ONCE, free_memory(device) / 4 / bytes_each)))
+    count = int(max(1, min(BLOCKS_AT_ONCE, memory.room(device) / 3 / bytes_each)))
+    require_memory(2 * count * bytes_each, device, "The neighbour search", "Use fewer rows or neighbours.")
+    return count
 
 
 def _in_blocks(cell_ids: Tensor) -> Tensor:

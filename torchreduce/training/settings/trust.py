@@ -30,7 +30,9 @@ def refuse_foreign_code(saved: Any, composed: dict[str, Any], config_folders: It
 
 def built(settings: dict[str, Any]) -> Any:
     """The object that settings describe. They are the user's own, or have passed `refuse_foreign_code`."""
-    return instantiate(settings, _convert_="all", _execution_whitelist_=list(_targets(settings)))
+    # Hydra also checks the module that defines a class, which a short name does not give.
+    packages = [f"{target.partition('.')[0]}.*" for target in _targets(settings)]
+    return instantiate(settings, _convert_="all", _execution_whitelist_=packages)
 
 
 def _is_own(target: str) -> bool:
