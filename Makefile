@@ -1,14 +1,12 @@
-# Each target first installs what it needs into .venv. PYTHON must be 3.11, 3.12 or 3.13.
-PYTHON ?= python3
+# Each target first installs what it needs into .venv. h5py has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
-TABLE_TESTS := tests/data tests/analysis/test_designs.py tests/test_dissimilarity.py tests/test_ids.py \
-	tests/test_objects.py tests/test_saving.py tests/training/test_outputs.py tests/training/test_privacy.py
 
 # The tests start many processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-gpu-path test-pandas3 test-oldest test-arm lint site figures benchmark gpu-check
+.PHONY: run test test-slow test-gpu-path test-arm lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -21,18 +19,6 @@ test-slow: $(VENV)/.installed-test
 
 test-gpu-path: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 --gpu=pretend $(ARGS)
-
-# anndata holds pandas at version 2 on Python 3.11, so version 3 is put beside it.
-test-pandas3: $(VENV)/.installed-test
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/pandas3 "pandas>=3"
-	ANNDATA_ALLOW_WRITE_NULLABLE_STRINGS=1 PYTHONPATH=$(abspath $(VENV))/pandas3 \
-		$(BIN)/python -m pytest -n 2 -m "not slow" $(TABLE_TESTS) $(ARGS)
-
-test-oldest: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet uv
-	$(PYTHON) -m venv $(VENV)/oldest
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/oldest --resolution lowest-direct --editable ".[test]"
-	$(VENV)/oldest/bin/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 test-arm: $(VENV)/.installed
 	scripts/test_on_arm.sh $(BIN)/python $(VENV)/arm $(ARGS)
@@ -53,9 +39,9 @@ figures: $(VENV)/.installed-leiden
 benchmark: $(VENV)/.installed-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# This one installs nothing, since GPU nodes seldom have a network. Without .venv it uses PYTHON.
+# This one installs nothing, since GPU nodes seldom have a network. Without .venv it uses python3.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
+	$(or $(wildcard $(BIN)/python),python3) -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -31,7 +31,7 @@ def main(description: str) -> None:
     parser.add_argument("--patience", type=float, default=240, help="the seconds that a peer may take")
     parser.add_argument("--shrink", type=int, default=1, help="divide every size by this, for a quick trial")
     parser.add_argument("--seed", type=int, default=0, help="of the sizes in everyday")
-    parser.add_argument("--only", default="", help="a pattern for the names of the jobs in everyday")
+    parser.add_argument("--only", default="", help="a pattern for the jobs of everyday and large")
     parser.add_argument(
         "--headlines", action="store_true", help="run the main jobs, and write their own page"
     )

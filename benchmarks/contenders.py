@@ -160,6 +160,15 @@ def brisc_pca(x: Any, device: str, k: int) -> np.ndarray:
     return _brisc_cells(x).pca(QC_column=None, hvg_column=None, num_PCs=k).obsm["pca"]
 
 
+def brisc_from_counts(path: str, device: str) -> float:
+    """The seconds from counts in memory to 50 components of 2,000 variable genes."""
+    threads = int(os.environ["OMP_NUM_THREADS"])
+    cells = importlib.import_module("brisc").SingleCell(path, num_threads=threads).skip_qc()
+    started = time.perf_counter()
+    cells.hvg(num_genes=2000).normalize(method="logCP10k", inplace=True).pca(num_PCs=50)
+    return time.perf_counter() - started
+
+
 def brisc_pacmap(x: np.ndarray, device: str) -> np.ndarray:
     cells = _brisc_cells(scipy.sparse.csr_array((len(x), 1), dtype=np.float32), obsm={"pca": x})
     return cells.neighbors(QC_column=None).pacmap(QC_column=None).obsm["pacmap"]

@@ -17,6 +17,7 @@ from benchmarks import contenders
 from benchmarks.data import Data
 from benchmarks.display import display
 from benchmarks.everyday.study import everyday
+from benchmarks.large.study import large, large_processes, large_resume
 from benchmarks.processes import seconds_with
 from benchmarks.rows import Row
 from benchmarks.shapes import shapes
@@ -89,5 +90,16 @@ def mnist_autoencoder(data: Data, options: argparse.Namespace) -> Iterator[Row]:
 
 STUDIES: dict[str, Callable[[Data, argparse.Namespace], Iterator[Row]]] = {
     study.__name__: study
-    for study in (everyday, shapes, display, growth, long_tables, processes, mnist_autoencoder)
+    for study in (
+        everyday,
+        shapes,
+        display,
+        growth,
+        long_tables,
+        processes,
+        mnist_autoencoder,
+        large,
+        large_processes,
+        large_resume,
+    )
 }

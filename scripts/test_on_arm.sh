@@ -9,11 +9,14 @@ command -v qemu-aarch64 >/dev/null || { echo "error: install Debian's qemu-user 
 if [ ! -e "$root/ready" ]; then
   mkdir -p "$root"/apt/{lists,archives}/partial
   touch "$root/apt/status"
+  echo "deb http://deb.debian.org/debian forky main" >"$root/apt/sources.list"  # the first with Python 3.14
   apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::State=$root/apt"
-    -o "Dir::State::status=$root/apt/status" -o "Dir::Cache=$root/apt")
+    -o "Dir::State::status=$root/apt/status" -o "Dir::Cache=$root/apt"
+    -o "Dir::Etc::sourcelist=$root/apt/sources.list" -o Dir::Etc::sourceparts=-)
   "${apt[@]}" update
   "${apt[@]}" install -y --download-only --no-install-recommends python3 libstdc++6 libgomp1
   for package in "$root"/apt/archives/*.deb; do dpkg -x "$package" "$root"; done
+  ln -sfn usr/lib "$root/lib"
   version=$(basename "$(readlink "$root/usr/bin/python3")")
   install=("$host_python" -m pip install --quiet --target "$root/wheels" --python-version "${version#python}"
     --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64)

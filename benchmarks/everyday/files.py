@@ -53,7 +53,11 @@ FORMATS: dict[str, tuple[str, Callable[[Any, Path], Any], Callable[[Path], Any]]
     ),
     "npy": ("tiny large", lambda x, path: np.save(path, x), np.load),
     "npz": ("sparse", lambda x, path: scipy.sparse.save_npz(path, x), scipy.sparse.load_npz),
-    "mtx": ("sparse", lambda x, path: scipy.io.mmwrite(path, x), lambda path: scipy.io.mmread(path).tocsr()),
+    "mtx": (
+        "sparse",
+        lambda x, path: scipy.io.mmwrite(path, x),
+        lambda path: scipy.io.mmread(path, spmatrix=False).tocsr(),
+    ),
     "h5ad": (
         "medium sparse",
         lambda x, path: _anndata().AnnData(x).write_h5ad(path),

@@ -65,6 +65,4 @@ def table_file(folder, n=61, p=5):
 
 
 def embedding(folder):
-    return (
-        pd.read_csv(folder / "embedding.csv", float_precision="round_trip").filter(regex=r"^z\d").to_numpy()
-    )
+    return pd.read_csv(folder / "embedding.csv").filter(regex=r"^z\d").to_numpy()

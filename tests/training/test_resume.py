@@ -40,7 +40,7 @@ def test_sigterm_then_resume_gives_the_same_bits(name, tmp_path, monkeypatch):
     assert not checkpoints.read_state(folder / "last.ckpt")["solver"]["done"]
     assert not (folder / "embedding.csv").exists()
     run(f"resume={folder}")
-    x = pd.read_csv(tmp_path / "table.csv", index_col=0, float_precision="round_trip").drop(columns="kind")
+    x = pd.read_csv(tmp_path / "table.csv", index_col=0).drop(columns="kind")
     np.testing.assert_array_equal(embedding(folder), quick(name, device="cpu", **longer).fit_transform(x))
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def read_table(folder):
-    return pd.read_csv(folder / "table.csv", index_col=0, float_precision="round_trip")
+    return pd.read_csv(folder / "table.csv", index_col=0)
 
 
 def test_the_default_run(tmp_path):

@@ -66,7 +66,7 @@ def read_matrix_market(reading: Reading) -> Table:
     if (cells := read_tenx_matrix(reading.path)) is not None:
         return cells
     require_room_for_matrix_market(reading.path)
-    matrix = scipy.io.mmread(reading.path)
+    matrix = scipy.io.mmread(reading.path, spmatrix=False)
     return Table(scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix)
 
 

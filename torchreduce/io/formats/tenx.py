@@ -48,7 +48,7 @@ def read_tenx_matrix(path: Path) -> Table | None:
         pd.read_csv(io.BytesIO(text_bytes(other)), sep="\t", header=None, dtype=str, na_filter=False)
         for other in lists
     )
-    counts = scipy.sparse.csr_array(scipy.io.mmread(path).T, dtype=np.float32)
+    counts = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False).T, dtype=np.float32)
     if counts.shape != (len(barcodes), len(features)):
         raise ValueError(
             f"{path} is {counts.shape[1]:,} × {counts.shape[0]:,}, but there are {len(features):,} "

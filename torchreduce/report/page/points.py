@@ -1,6 +1,7 @@
 """Packing maps and their rows for the page. Values are exact, and columns go in while there is room."""
 
 import base64
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ MOST_COORDINATES = 1_200_000
 MOST_AXES = 50
 MOST_COLOURS = 1000
 JUDGED_CELLS = 2**22  # for the features' variability
+SPARSE_BATCH = 2048  # columns that are taken at once. The page is often full after the first few
 COLUMN_BYTES = 80  # for its name and its place
 Column = tuple[str, Classes | Numbers]
 
@@ -129,14 +131,15 @@ class Points:
         if isinstance(values, np.ndarray):  # it may be on the disk, and larger than the memory
             yield from ((names[place], Numbers(values[rows, place])) for place in places)
             return
-        values = rows_at(values, rows)
+        values = values if n == values.shape[0] else rows_at(values, rows)
         if scipy.sparse.issparse(values):
-            values = scipy.sparse.csc_array(values[:, places[: MOST_BYTES // COLUMN_BYTES]])
-            for slot, place in enumerate(places[: values.shape[1]]):
-                column = np.zeros(n, values.dtype)
-                entries = slice(*values.indptr[slot : slot + 2])
-                column[values.indices[entries]] = values.data[entries]
-                yield names[place], Numbers(column)
+            for some in itertools.batched(places, SPARSE_BATCH):
+                block = scipy.sparse.csc_array(values[:, list(some)])
+                for slot, place in enumerate(some):
+                    column = np.zeros(n, block.dtype)
+                    entries = slice(*block.indptr[slot : slot + 2])
+                    column[block.indices[entries]] = block.data[entries]
+                    yield names[place], Numbers(column)
             return
         is_mixed = isinstance(values, pd.DataFrame) and any(
             dtype.kind not in "iuf" for dtype in set(values.dtypes)
