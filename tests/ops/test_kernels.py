@@ -239,7 +239,8 @@ def test_no_kernel_depends_on_the_number_of_threads(on_threads):
 
 
 def test_every_cpu_kernel_is_tried_on_threads():
-    declared = {value for value in gc.get_objects() if type(value) is dispatch.Operation}
+    made = (value for value in gc.get_objects() if type(value) is dispatch.Operation)
+    declared = {value for value in made if value.definition.__module__.startswith("torchreduce.")}
     assert {operation.__name__ for operation in declared if operation.cpu_threshold is not None} == {
         operation.__name__ for operation, _ in [*CASES, *THREAD_CASES]
     }

@@ -29,10 +29,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_tensors(content: Any, path: str | os.PathLike[str]) -> None:
-    with atomic_path(path) as draft, draft.open("wb") as file:
+    with atomic_path(path) as draft:
         try:
-            torch.save(content, file)
-        except RuntimeError as error:  # torch's writer hides the operating system's reason
+            with draft.open("wb") as file:
+                torch.save(content, file)
+        except (RuntimeError, OSError) as error:  # torch's writer hides the operating system's reason
             raise OSError(f"Cannot write {path}: {error.__context__ or error}") from error
 
 
