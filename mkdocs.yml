@@ -41,7 +41,7 @@ nav:
       - methods/phate.md
       - methods/autoencoder.md
       - methods/parametric.md
-  - Data: [files.md, preprocessing.md, dissimilarities.md, neighbors.md]
+  - Data: [files.md, large-data.md, preprocessing.md, dissimilarities.md, neighbors.md]
   - Results: [analysis.md, figures.md, saved-models.md]
   - Running: [library.md, command-line.md, gpu.md, training.md]
   - Reference: [api.md, headlines.md, benchmarks.md, architecture.md]

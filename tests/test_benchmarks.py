@@ -15,6 +15,7 @@ from benchmarks.record import Record
 from benchmarks.timing import timed
 from tests.training.support import ROOT
 
+PAGES = "headlines.md", "benchmarks.md", "large-data.md"
 OPTIONS = {"device": "cpu", "threads": 2, "seed": 0}
 
 
@@ -56,7 +57,7 @@ def test_a_peer_that_hangs_is_stopped(monkeypatch):
 
 
 def test_the_readmes_headlines_are_on_the_page():
-    page = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("headlines.md", "benchmarks.md"))
+    page = "".join((ROOT / "docs" / name).read_text("utf-8") for name in PAGES)
     assert all(f"`{name}`" in page for name in BENCHMARKS)
     headlines = re.findall(
         r"\| (.+) \| ([\d.]+) \| ([\d.]+)× (.+) \|", (ROOT / "README.md").read_text("utf-8")

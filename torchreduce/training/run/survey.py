@@ -1,7 +1,7 @@
 """The one pass in which a run looks over a table that stays on disk."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,8 +68,9 @@ class _Pile:
     def whole(self) -> Tensor | None:
         if self.last is None or not (self.fields[0] or self.fields[2]):
             return None
-        kinds = stored_values(self.last).numpy().dtype, np.int32, np.int32
-        values, columns, lengths = map(torch.from_numpy, map(np.frombuffer, self.fields, kinds))
+        kinds: tuple[Any, ...] = stored_values(self.last).numpy().dtype, np.int32, np.int32
+        arrays = (np.frombuffer(field, kind) for field, kind in zip(self.fields, kinds, strict=True))
+        values, columns, lengths = map(torch.from_numpy, arrays)
         if not is_sparse(self.last):
             return values.view(-1, self.last.shape[1])
         starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int()
