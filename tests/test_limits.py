@@ -204,11 +204,17 @@ def test_a_file_larger_than_the_cap_streams(tmp_path):
             x[start : start + len(block)] = block * (1 + index / 500)
         x.flush()
         data = ["data=file", "data.path=x.npy", "cluster.method=null"]
-        for words in (["method=pca", "run_dir=fit"], ["task=apply", "model=fit/model.pt", "run_dir=applied"]):
+        for words in (
+            ["method=pca", "data.on_disk=false", "run_dir=fit"],
+            ["method=pca", "run_dir=in_parts"],
+            ["task=apply", "model=fit/model.pt", "run_dir=applied"],
+        ):
             done = capped(command(*data, *words), tmp_path)
             assert done.returncode == 0, done.stderr
         in_memory = tr.PCA(device="cpu").fit(x)
         assert_near(tr.load(tmp_path / "fit" / "model.pt").components_, numpy(in_memory.components_), 1e-6)
+        # Read in parts, the float32 products are summed in other groups.
+        assert_near(tr.load(tmp_path / "in_parts" / "model.pt").components_, in_memory.components_, 1e-4)
         assert_near(embedding(tmp_path / "applied")[::999], in_memory.transform(x[::999]), 1e-5)
         script = """
 import numpy as np, torchreduce as tr

@@ -7,7 +7,9 @@ import tempfile
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction, mangle_type
 
 from tests.ops.cases import TRITON_CASES, assert_matches_definition, rand
@@ -17,7 +19,18 @@ from torchreduce.ops.search import affinities
 AMD_LANES = {"gfx90a": 64, "gfx1100": 32}
 
 
+def typed_truth_values(binary_op):
+    """The interpreter gives a comparison its operands' type, and then refuses masks that are made from it."""
+
+    def retyped(*arguments):
+        result = binary_op(*arguments)
+        return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    return retyped
+
+
 def interpret():
+    InterpreterBuilder.binary_op = typed_truth_values(InterpreterBuilder.binary_op)
     for operation, arguments in TRITON_CASES:
         assert_matches_definition(operation, operation.cuda_kernel, arguments)
         assert operation.trusted_cuda_kernel(*arguments) is operation.cuda_kernel
