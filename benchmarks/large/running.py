@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     resident: float
     own: float
     launcher: float  # the own memory of the process that started the others, if there are any
-    read: float  # GB that the processes asked of files, without those that they mapped
+    read: float  # GB that the processes asked of files during the fit, without those that they mapped
     sent: float  # GB over the loopback interface
     scratch: float  # the most GB in the run's scratch folder
 
@@ -58,7 +58,9 @@ def run_command(
             scratch = max(scratch, sum(path.stat().st_size for path in folder.glob("scratch/*")))
             for process in (job, *job.children(recursive=True)):
                 used = process.memory_info()
-                now = used.rss, used.rss - used.shared, process.io_counters().read_chars
+                # Drawing the figures reads gigabytes of fonts.
+                asked = 0 if (folder / "last.ckpt").exists() else process.io_counters().read_chars
+                now = used.rss, used.rss - used.shared, asked
                 peaks[process.pid] = tuple(map(max, now, peaks.get(process.pid, now)))
         time.sleep(SECONDS_BETWEEN_LOOKS)
     if job.returncode:

@@ -82,13 +82,15 @@ def _digits(
     data: Data, method: str, n: int, cap: int, folder: Path, options: Any
 ) -> tuple[int, Outcome, str]:
     outcome = run_command(_words(data, method, n), folder, cap, options.threads)
+    if "search_recall" not in outcome.scores:
+        return cap, outcome, _trust(outcome)
     x = np.asarray(tr.read(digit_shards(data, n), on_disk=True).values)
     return cap, outcome, f"recall {measures.recall(x, _map_in(folder), most_queries=2000):.3f}"
 
 
 def _pixels(data: Data, words: list[str], folder: Path, options: Any) -> tuple[int, Outcome, str]:
     outcome = run_command([*_file(pixel_shards(data, 4 * MILLION)), *words], folder, 4, options.threads)
-    return 4, outcome, f"trustworthiness {outcome.scores['trustworthiness']:.3f}"
+    return 4, outcome, _trust(outcome)
 
 
 def _applied(data: Data, folder: Path, options: Any) -> tuple[int, Outcome, str]:
@@ -143,6 +145,10 @@ def _folder(data: Data) -> tempfile.TemporaryDirectory[str]:
 
 def _map_in(folder: Path) -> np.ndarray:
     return pd.read_parquet(folder / "embedding.parquet").filter(regex=r"^z\d").to_numpy()
+
+
+def _trust(outcome: Outcome) -> str:
+    return f"trustworthiness {outcome.scores['trustworthiness']:.3f}"
 
 
 def _costs(outcome: Outcome) -> Row:

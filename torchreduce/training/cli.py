@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import math
@@ -9,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import hydra
@@ -37,16 +39,25 @@ def train(job: Job) -> dict[str, Any]:
         if is_first and not place_in_cluster()
         else contextlib.nullcontext()
     ):
-        with _without_collection() if is_first else contextlib.nullcontext():
-            launch = importlib.import_module("torchreduce.training.processes.launch").launch
-            task = importlib.import_module(f"torchreduce.training.tasks.{job.config['task']['name']}").run
-        return launch(task, job)
+        launch = _imported("processes.launch", is_first).launch
+        return launch(functools.partial(_run_task, is_first), job)
+
+
+def _run_task(is_first: bool, job: Job, *place: Any) -> dict[str, Any]:
+    """Imported here, so that a process which only starts others does not wait for Lightning."""
+    return _imported(f"tasks.{job.config['task']['name']}", is_first).run(job, *place)
+
+
+def _imported(name: str, owns_process: bool) -> ModuleType:
+    with _without_collection() if owns_process else contextlib.nullcontext():
+        return importlib.import_module(f"torchreduce.training.{name}")
 
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
     """Imports make millions of objects that last. Searching them for garbage takes seconds."""
-    atexit.register(_mute_teardown)  # before the imports' own handlers, so that it runs after them
+    if not gc.get_freeze_count():  # before the imports' own handlers, so that it runs after them
+        atexit.register(_mute_teardown)
     gc.disable()
     try:
         yield

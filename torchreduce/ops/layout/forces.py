@@ -59,5 +59,9 @@ def repulsion(points: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
 @operation(cpu=_has_many_sources)
 def log_ratio(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     """Σ pᵢⱼ log(pᵢⱼ / wᵢⱼ) in float64. With log Σ wᵢⱼ added, it is KL(P‖Q)."""
-    squares = (points[p.rows()] - sources[p.columns]).square().sum(1)
-    return torch.xlogy(p.values, p.values * (1 + squares)).sum(dtype=torch.float64)
+    result = points.new_zeros((), dtype=torch.float64)
+    for tile in row_tiles(len(points), 2 * len(p.values) // max(1, len(points)), points.device):
+        some = p.take(tile)
+        squares = (points[tile][some.rows()] - sources[some.columns]).square().sum(1)
+        result += torch.xlogy(some.values, some.values * (1 + squares)).sum(dtype=torch.float64)
+    return result

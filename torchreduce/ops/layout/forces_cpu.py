@@ -9,8 +9,10 @@ from torch import Tensor
 from torchreduce.ops.algebra.matrices import SparseRows
 from torchreduce.runtime.compiling import array, inline, kernel
 from torchreduce.runtime.threads import in_parallel
+from torchreduce.runtime.vector_log import vector_log
 from torchreduce.runtime.vectors import LANES, gather_pairs, load, total, zeros
 
+TINY = 1e-35  # keeps the logarithm finite where p is 0
 FAR_AWAY = 1e12  # padding placed here has w = 1e-24, whose square is exactly 0
 
 
@@ -121,7 +123,7 @@ def _repel(
 def log_ratio(points: Tensor, sources: Tensor, p: SparseRows) -> Tensor:
     sums = np.zeros(len(points))
     in_parallel(
-        _log_ratios, len(points), 5 * len(p.values), array(points), array(sources), *map(array, p), sums
+        _log_ratios, len(points), 2 * len(p.values), array(points), array(sources), *map(array, p), sums
     )
     return torch.from_numpy(sums).sum()
 
@@ -137,10 +139,21 @@ def _log_ratios(
     values: np.ndarray,
     sums: np.ndarray,
 ) -> None:
+    width = points.shape[1]
     for i in range(start, stop):
-        for entry in range(starts[i], starts[i + 1]):
-            if values[entry] > 0:
-                spread = 1.0
-                for axis in range(points.shape[1]):
-                    spread += (points[i, axis] - sources[columns[entry], axis]) ** 2
-                sums[i] += values[entry] * math.log(values[entry] * spread)
+        terms = zeros(points)
+        tail = starts[i + 1] - (starts[i + 1] - starts[i]) % LANES
+        for entry in range(starts[i], tail, LANES):
+            xs, ys = gather_pairs(sources, 0, width, columns, entry)
+            dx, dy = points[i, 0] - xs, points[i, 1] - ys
+            spreads = 1 + dx * dx + dy * dy
+            if width == 3:
+                dz = points[i, 2] - gather_pairs(sources, 1, width, columns, entry)[1]
+                spreads += dz * dz
+            terms += load(values, entry) * vector_log(load(values, entry) * spreads + TINY)
+        sums[i] = total(terms)
+        for entry in range(tail, starts[i + 1]):
+            spread = 1.0
+            for axis in range(width):
+                spread += (points[i, axis] - sources[columns[entry], axis]) ** 2
+            sums[i] += values[entry] * math.log(values[entry] * spread + TINY)

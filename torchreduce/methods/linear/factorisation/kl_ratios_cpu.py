@@ -1,8 +1,5 @@
 """The ratios of a dense tile, a strip of rows at a time, so that they never leave the first cache."""
 
-import math
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,18 +7,17 @@ from torch import Tensor
 from torchreduce.methods.linear.factorisation.cells import DenseTile
 from torchreduce.methods.linear.factorisation.kl_ratios import TINY
 from torchreduce.ops.algebra.strips_cpu import four_sums
-from torchreduce.runtime.compiling import array, inline, kernel
+from torchreduce.runtime.compiling import array, kernel
 from torchreduce.runtime.threads import in_parallel
 from torchreduce.runtime.tiles import STRIP
+from torchreduce.runtime.vector_log import vector_log
 from torchreduce.runtime.vectors import (
     DOUBLE,
     WIDE,
     double_load,
     maximum,
-    split_float,
     store,
     total,
-    two_to_the,
     wide_load,
     wide_zeros,
 )
@@ -86,20 +82,8 @@ def _sum(
             if with_logs:
                 terms = wide_zeros(x)
                 for at in range(0, count * STRIP, WIDE):
-                    terms += wide_load(x, first * STRIP + at) * _log(wide_load(ratios, at) + TINY)
+                    terms += wide_load(x, first * STRIP + at) * vector_log(wide_load(ratios, at) + TINY)
                 logs[strip, member] += total(terms)
         for row in range(min(STRIP, n - top)):
             for c in range(k):
                 gains[member, top + row, c] = sums[c, row]
-
-
-@inline
-def _log(value: Any) -> Any:
-    """With the value as m · 2ᵉ for m within √2 of 1, log m is 2 artanh((m - 1) / (m + 1))."""
-    exponent = split_float(value * math.sqrt(2))[1]
-    m = value * two_to_the(0 - exponent)
-    s = (m - 1) / (m + 1)
-    square = s * s
-    return exponent * math.log(2) + s * (
-        2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
-    )
