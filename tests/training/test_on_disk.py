@@ -144,6 +144,12 @@ def test_too_little_disk_is_refused(tmp_path, monkeypatch):
         run(*shards(tmp_path), *UMAP, f"run_dir={tmp_path}/run")
 
 
+def test_more_rows_than_a_graph_can_number_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("torchreduce.core.neighbor_search.MOST_ROWS", 499)
+    with pytest.raises(ValueError, match="UMAP of 500 rows is past the limit of 499"):
+        run(*shards(tmp_path, X[:500]), *UMAP, f"run_dir={tmp_path}/run")
+
+
 @pytest.mark.parametrize("setting", ["output=h5ad", "task=compare"])
 def test_what_needs_the_table_in_memory_says_so(setting, tmp_path):
     with pytest.raises(ValueError, match=f"{setting} needs the table in memory"):

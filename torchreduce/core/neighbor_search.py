@@ -16,6 +16,7 @@ from torchreduce.runtime.memory import require_memory
 from torchreduce.runtime.shard import Shard
 from torchreduce.runtime.stages import pooled
 
+MOST_ROWS = 2**31 - 1  # a graph's indices have 32 bits
 BYTES_PER_NEIGHBOR = 36
 # With a scratch folder: for each neighbour of a process's own rows, and on a GPU for those of all rows.
 OWN_BYTES_PER_NEIGHBOR, GPU_BYTES_PER_NEIGHBOR = {"cpu": 12, "cuda": 19}, 11
@@ -77,6 +78,8 @@ def _set_aside(found: Neighbors, shard: Shard) -> Neighbors:
 
 def _require_room(space: Space, k: int, further_bytes: int, task: str, shard: Shard) -> None:
     assert shard.scratch
+    if space.n > MOST_ROWS:
+        raise ValueError(f"{task} is past the limit of {MOST_ROWS:,}. Fit a subset, and place the rest.")
     each = MAP_BYTES + k * (OWN_BYTES_PER_NEIGHBOR[space.rows.device.type] + further_bytes) / shard.world
     each += k * GPU_BYTES_PER_NEIGHBOR * space.rows.is_cuda
     require_memory(
