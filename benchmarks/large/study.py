@@ -27,7 +27,7 @@ BRIEF = {"autoencoder": ["method.max_epochs=1"]}
 # The method, the rows, and the cap in GB or the counts of processes.
 CAPPED = [("umap", MILLION, 6), ("umap", LONG, 6), ("tsne", MILLION, 12), ("tsne", LONG, 12)]
 CAPPED += [("pacmap", LONG, 12), ("pca", LONG, 3), ("ica", LONG, 3), ("autoencoder", LONG, 3)]
-DIVIDED = [("umap", MILLION, (1, 2)), ("tsne", MILLION, (1, 2)), ("umap", LONG, (1, 4))]
+DIVIDED = [("umap", MILLION, (1, 2)), ("tsne", MILLION, (1, 2, 4)), ("umap", LONG, (1, 4))]
 DIVIDED += [("pca", LONG, (1, 2)), ("ica", LONG, (1, 2))]
 
 

@@ -205,11 +205,20 @@ def test_the_shortcuts_for_millions_of_rows_keep_a_loop_whole(method, device, mo
     monkeypatch.setattr("torchreduce.methods.neighbors.starts.MOST_GATHERED_ROWS", 0)
     monkeypatch.setattr("torchreduce.methods.neighbors.starts.whole_graph", None)
     monkeypatch.setattr("torchreduce.methods.neighbors.tsne.MOST_ROWS_WITH_ALL_NEIGHBORS", 0)
+    monkeypatch.setattr("torchreduce.methods.neighbors.tsne.MOST_ROWS_WITH_ROOM", 1000)
     x = known_shapes.loop(10_000)[0]
     z = method.set_params(device=device).fit_transform(x)
     assert measures.islands(z) == 1
     assert measures.torn_edges(x, z) == 0
     assert ("nearest 30 neighbours" in (method.approximation_ or "")) == isinstance(method, tr.TSNE)
+
+
+def test_a_crowded_tsne_map_is_enlarged_to_a_lower_divergence(monkeypatch):
+    x = np.random.default_rng(0).random((10_000, 3), np.float32)
+    model = tr.TSNE(early_iter=50, max_iter=150, device="cpu")
+    crowded = model.fit(x).kl_divergence_
+    monkeypatch.setattr("torchreduce.methods.neighbors.tsne.MOST_ROWS_WITH_ROOM", 2000)
+    assert model.fit(x).kl_divergence_ < 0.9 * crowded
 
 
 def test_pacmap_finds_mid_near_pairs_in_several_circles(monkeypatch):

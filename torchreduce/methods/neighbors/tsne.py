@@ -32,6 +32,8 @@ PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
 # A larger map keeps a third of the neighbours. Their weights alone have about this power of the perplexity.
 MOST_ROWS_WITH_ALL_NEIGHBORS, THINNED_POWER = 2_000_000, 0.83
+# A map grows at one pace, whatever its rows. With more than so many, it would end far short of its best size.
+MOST_ROWS_WITH_ROOM, MOST_ENLARGEMENT = 100_000, 6
 
 
 class TSNE(PairwiseReducer):
@@ -175,10 +177,13 @@ class TSNESolver(TSNELayout):
     """The first step finds the start, the neighbours and P. The layout takes the rest."""
 
     def __init__(self, tsne: TSNE, problem: Problem) -> None:
-        super().__init__(
-            Schedule(tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate),
-            problem,
+        crowding = len(problem.rows) / MOST_ROWS_WITH_ROOM
+        is_enlarged = tsne.n_components == 2 and tsne.early_iter > 0
+        enlargement = min(MOST_ENLARGEMENT, math.sqrt(crowding)) if is_enlarged else 1
+        schedule = Schedule(
+            tsne.early_exaggeration, tsne.early_iter, tsne.max_iter, tsne.learning_rate, enlargement
         )
+        super().__init__(schedule, problem)
         self.tsne = tsne
         self.is_thinned = self.n > MOST_ROWS_WITH_ALL_NEIGHBORS
         count = math.ceil(max(tsne.perplexities)) if self.is_thinned else None

@@ -15,6 +15,7 @@ from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows, column_medians
 from torchreduce.ops.layout.forces import attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
+from torchreduce.ops.layout.potential_grid import bounds
 from torchreduce.ops.layout.repulsion_plan import Plan, plan_repulsion
 from torchreduce.ops.search.affinities import edges_within
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -26,16 +27,19 @@ ITERATIONS_PER_STEP = 10
 # An edge is weak below this share of the mean. The pull of the weak edges is found only so often in a step.
 WEAK_SHARE, WEAK_ITERATIONS = 0.4, 5
 FEWEST_ROWS_TO_SPLIT = 5000
+ENLARGING = (0.6, 0.9)  # shares of the iterations after the early ones. Late, since a wide grid is slow
+WIDEST_ENLARGED = 1500  # well within what a grid can cover
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """As the parameters of `TSNE`."""
+    """As the parameters of `TSNE`, and the factor by which the map is enlarged on the way."""
 
     early_exaggeration: float = 12
     early_iter: int = 250
     max_iter: int = 750
     learning_rate: Any = "auto"
+    enlargement: float = 1.0
 
 
 class TSNELayout(GraphLayout):
@@ -68,6 +72,8 @@ class TSNELayout(GraphLayout):
         if 0 < self.iteration <= self.schedule.early_iter:
             self._keep_in_range()
         schedule = self.schedule
+        if schedule.enlargement > 1:
+            self._enlarge()
         plan = plan_repulsion(self.y, shard=self.shard)
         active = None if self.active_axes.all() else self.active_axes
         strong, weak = self._split_edges
@@ -133,6 +139,16 @@ class TSNELayout(GraphLayout):
         self.y.copy_(torch.where(factor > 1, points * factor, self.y))
         self.y = self.shard.agreed(self.y)  # processors that round differently could choose different plans
         self.velocity.mul_(factor)
+
+    def _enlarge(self) -> None:
+        """By this step's part of the factor."""
+        early, late = self.schedule.early_iter, self.schedule.max_iter - self.schedule.early_iter
+        first, last = (early + share * late for share in ENLARGING)
+        overlap = min(last, self.iteration + ITERATIONS_PER_STEP) - max(first, self.iteration)
+        if overlap > 0 and self.iteration >= early:
+            factor = self.schedule.enlargement ** (overlap / (last - first))
+            low, high = bounds(self.y)
+            self.y.mul_(max(1, min(factor, WIDEST_ENLARGED / float((high - low).max()))))
 
     def _release(self) -> None:
         """End the exaggeration, under which a tight cluster can shrink to one float32 value."""
