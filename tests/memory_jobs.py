@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 
 import torchreduce as tr
-from torchreduce.methods.preprocess import Preprocess
+from torchreduce.methods.steps.preprocess import Preprocess
 from torchreduce.runtime import memory
 
 

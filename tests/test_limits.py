@@ -178,7 +178,7 @@ def test_an_estimate_covers_the_measured_peak(name):
 def test_a_check_that_passes_is_not_followed_by_a_failed_allocation(room, tmp_path):
     script = f"""
 import resource, warnings, numpy as np, psutil, torchreduce as tr
-from torchreduce.methods.preprocess import Preprocess
+from torchreduce.methods.steps.preprocess import Preprocess
 warnings.simplefilter("ignore")
 x = np.random.default_rng(0).random((25_000, 1000), np.float32)
 Preprocess(standardize=True).fit_transform(x[:2000])  # compiling its kernels would take some of the room

@@ -9,7 +9,7 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
-from torchreduce.core.chain import Stages
+from torchreduce.core.chain import Stages, needed_by
 from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.core.side_inputs import at_rows, those_of_transform
 from torchreduce.inputs.objects import coerce_input
@@ -33,15 +33,22 @@ class Fold(NamedTuple):
     is_held_out: np.ndarray
 
 
+def _before_method(model: Any, x: Any, side: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """The model's method, with the rows and the side inputs that reach it."""
+    steps, method = Stages.of(model).before_method, Stages.of(model).method
+    own = {name: value for name, value in side.items() if name in method.side_inputs}
+    return method, _as_rows(method, steps.transform(x, **needed_by(steps, side))), own
+
+
 def saw_labels(model: Any, x: Any, side: Mapping[str, Any]) -> bool:
     """Whether the model was fitted with labels, and may have been given those of the rows `x`."""
-    method = (stages := Stages.of(model)).method
+    method = Stages.of(model).method
     if not getattr(method, "uses_labels", False):
         return False
     if not hasattr(method.tensors, "embedding_"):
         return True
     # A row that is placed exactly on a fitted position was a training row.
-    x = _as_rows(method, stages.before_method(x))
+    _, x, side = _before_method(model, x, side)
     rows = np.arange(0, x.shape[0], 1 + x.shape[0] // CHECKED_ROWS)
     with muted(UserWarning):
         z = as_matrix(method.transform(_take(x, rows), **at_rows(those_of_transform(method, side), rows)))
@@ -51,8 +58,7 @@ def saw_labels(model: Any, x: Any, side: Mapping[str, Any]) -> bool:
 
 def folds_of(model: Any, x: Any, labels: pd.Series, seed: int, side: Mapping[str, Any]) -> Iterator[Fold]:
     """The method is fitted again for each, without a quarter of the rows."""
-    method = (stages := Stages.of(model)).method
-    x = _as_rows(method, stages.before_method(x))
+    method, x, side = _before_method(model, x, side)
     is_square = takes_pair_matrix(method)
     rows = RandomStream(seed, Purpose.HELD_OUT_ROWS).generator.permutation(x.shape[0])[:MOST_ROWS]
     for fold in range(min(FOLDS, len(rows))):

@@ -24,7 +24,7 @@ from torchreduce.analysis.spaces import (
     to_others,
 )
 from torchreduce.analysis.votes import label_scores
-from torchreduce.core.chain import Stages
+from torchreduce.core.chain import Stages, needed_by
 from torchreduce.core.reducer import Reducer
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space
 from torchreduce.graph.neighbor_graph import neighbors_by_row
@@ -72,8 +72,12 @@ def quality(
     integer(1).check("k", k)
     x, z, labels = aligned(x=x, z=z, labels=labels)
     model = placed(model, torch.device(device))
-    if len((stages := Stages.of(model)).preparation):
-        x = stages.preparation.transform(x)
+    stages = Stages.of(model)
+    x = (
+        stages.to_reference.transform(x, **needed_by(stages.to_reference, side or {}))
+        if len(stages.to_reference)
+        else x
+    )
     model = stages.reduction
     if metric is None and types is None and model is not None:
         data, drawn = data_and_map(fitted_space(model, x, device), z, "euclidean", None, device)

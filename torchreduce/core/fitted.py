@@ -76,7 +76,12 @@ class FittedModule(nn.Module):
             else:
                 setattr(self, name, value)
                 plain += [] if isinstance(value, nn.Module) else [name]
-        self._plain_names = tuple(plain)
+        self._plain_names = tuple(dict.fromkeys(plain))
+
+    def drop_fitted(self, *names: str) -> None:
+        """Forget those of the fitted tensors that no longer hold."""
+        for stored in [stored for stored in self._buffers if _public(stored) in names]:
+            delattr(self, stored)
 
     def _make_trainable(self, name: str) -> None:
         """A parameter shows as itself, so that its gradient can be reached."""

@@ -5,16 +5,19 @@ from typing import Any, ClassVar
 
 import torch
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Diagnostic, Keeps
 from torchreduce.core.placing import Placing
 from torchreduce.core.placing_among import AmongRows
 from torchreduce.core.reducer import Reducer
+from torchreduce.core.reference import Reference
 from torchreduce.core.solver import Fitted, Problem
 from torchreduce.dissimilarities.coding import COMPOSITIONAL, COUNTED, MIXED, ROW_BY_ROW, Coding
 from torchreduce.dissimilarities.spaces import MatrixSpace, Space, space_of, space_of_rows
 from torchreduce.inputs.ids import matching_rows
+from torchreduce.inputs.objects import coerce_input, names_of
 from torchreduce.inputs.parameters import check_component_count
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.ops.algebra.matrices import csr, is_sparse, stored_values
@@ -109,6 +112,30 @@ class PairwiseReducer(Reducer):
         )
         yield Keeps("the map")
         yield from self.placing.diagnostics(self)
+
+    def reference(self, rows: Any = None) -> Reference:
+        check_is_fitted(self)
+        if rows is not None:
+            return Reference(space_of_rows(self.as_queries(rows), self._coding(self.__dict__)))
+        if not len(self.tensors.training_rows_):
+            raise ValueError(
+                "The model keeps no precomputed matrix. Pass it again: novelty(X, reference=...)."
+            )
+        known = Reference(self.training_space())
+        if hasattr(
+            fitted := self.tensors, "residuals_"
+        ):  # which a run has measured, of a PCA before this model
+            known.ordinary = torch.cat(
+                [known.own_signs(fitted.residual_rows_), fitted.residuals_[:, None]], 1
+            )
+        return known
+
+    def as_queries(self, X: Any) -> Tensor:
+        self._check_columns(X := coerce_input(X), None)
+        with names_of(X):
+            rows = self._read(X).detach()
+        self._check_columns(None, rows.shape[1])
+        return rows.to(self._home)
 
     def training_space(self) -> Space:
         coding = self._coding(self.__dict__)

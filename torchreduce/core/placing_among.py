@@ -38,7 +38,7 @@ class AmongRows(BySearch):
             raise ValueError(
                 f"Row {row_name(new[gaps.argmax()])} has no finite dissimilarity to any training row."
             )
-        positions[new] = model.tensors.embedding_[_training_rows_at(model, indices[:, 0])]
+        positions[new] = model.tensors.embedding_[training_rows_at(model, indices[:, 0])]
         is_apart = gaps > model.same_row_gap_
         if len(new := new[is_apart]):
             nearest = indices[is_apart], with_far_gaps(distances[is_apart])
@@ -70,16 +70,16 @@ class AmongNeighbors(AmongRows):
     def diagnostics(self, model: Any) -> Iterator[Diagnostic]:
         if not math.isnan(recall := getattr(model, "neighbor_recall_", math.nan)):
             yield Score("search_recall", recall, "The share of the true neighbours that the search found.")
-        if count := len(_unrelated_rows(model)):
+        if count := len(unrelated_rows_of(model)):
             yield Score("unrelated_rows", count, "The rows that are like no other, and were set apart.")
 
     def _neighbor_count(self, model: Any) -> int:
         return self.count or model.neighbors_needed()
 
     def _place(self, model: Any, space: Space, queries: Tensor, indices: Tensor, distances: Tensor) -> Tensor:
-        limits = _limits(model, space)
-        nearest, indices = indices[:, 0], _training_rows_at(model, indices)
-        is_stray = torch.isin(indices[:, 0], _unrelated_rows(model))
+        limits = limits_of(model, space)
+        nearest, indices = indices[:, 0], training_rows_at(model, indices)
+        is_stray = torch.isin(indices[:, 0], unrelated_rows_of(model))
         is_apart = limits.are_unrelated(space, nearest, distances[:, 0], is_stray)
         if not is_apart.any():
             return model._place_among(indices, limits.below_ceiling(distances))
@@ -103,24 +103,24 @@ def with_unrelated_apart(z: Tensor, has_edges: Tensor, problem: Problem) -> Fitt
     return {"embedding_": z.to(problem.rows.dtype), "unrelated_rows_": rows}
 
 
-def _training_rows_at(model: Any, places: Tensor) -> Tensor:
+def training_rows_at(model: Any, places: Tensor) -> Tensor:
     """The numbers of the rows at those places among the rows that the model keeps."""
     return looked_up(model.tensors.kept_rows_, places) if hasattr(model.tensors, "kept_rows_") else places
 
 
-def _limits(model: Any, space: Space) -> Limits:
+def limits_of(model: Any, space: Space) -> Limits:
     if hasattr(model, "limits_"):
         return Limits(*model.limits_)
     # A file of 0.2.0 or earlier has none.
     return Limits.of(space, model.coding_["metric"]) if space.rows.shape[0] else Limits()
 
 
-def _unrelated_rows(model: Any) -> Tensor:
+def unrelated_rows_of(model: Any) -> Tensor:
     return getattr(model.tensors, "unrelated_rows_", torch.arange(0, device=model._home))
 
 
 def _related_map(model: Any) -> Tensor:
-    return _without_rows(model.tensors.embedding_, _unrelated_rows(model))
+    return _without_rows(model.tensors.embedding_, unrelated_rows_of(model))
 
 
 def _without_rows(z: Tensor, rows: Tensor) -> Tensor:

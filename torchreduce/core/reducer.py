@@ -22,12 +22,13 @@ from torchreduce.core.diagnostics import Advice, Diagnostic, Wording
 from torchreduce.core.fitted import FittedModule
 from torchreduce.core.parameter_docs import with_shared_parameters
 from torchreduce.core.placing import ByFormula, Placing, needs_gradient
+from torchreduce.core.reference import Reference, novelties
 from torchreduce.core.registry import register
 from torchreduce.core.saving import save
 from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import Coding
-from torchreduce.dissimilarities.spaces import Space
+from torchreduce.dissimilarities.spaces import Space, euclidean_space
 from torchreduce.inputs import tables
 from torchreduce.inputs.batches import Batches
 from torchreduce.inputs.ids import index_of
@@ -35,7 +36,7 @@ from torchreduce.inputs.in_parts import is_on_disk, map_parts, rows_in
 from torchreduce.inputs.objects import coerce_input, column_names, is_from_torch, names_of
 from torchreduce.inputs.parameters import DEVICE
 from torchreduce.inputs.rules import AUTO, FLAG, NONE, Rule, integer
-from torchreduce.ops.algebra.matrices import is_sparse, stacked_rows
+from torchreduce.ops.algebra.matrices import is_sparse, stacked_rows, with_values
 from torchreduce.ops.rows import MappedRows, Rows, TensorRows, as_rows
 from torchreduce.ops.spooling import spooled
 from torchreduce.runtime.devices import CPU, choose_device, device_of, moved, on_best_device, stored_bytes
@@ -73,6 +74,7 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
     wording: ClassVar[Wording | None] = None  # by default, both are the name of the class
     streams: ClassVar[bool] = False  # whether its solver reads the rows a tile at a time
     keeps_columns: ClassVar[bool] = False  # whether the columns of its result are still the data's own
+    removes_batches: ClassVar[bool] = False  # then a map is judged against its result, and not its input
     # Whether processes that round differently can share a fit. Others would drift apart unseen.
     allows_mixed_processors: ClassVar[bool] = False
 
@@ -162,6 +164,45 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         X = coerce_input(X)
         with showing_progress(type(self).__name__, "auto" if self.verbose else False):
             return self._as_output(self._positions(X, side), X)
+
+    def novelty(self, X: Any, reference: Any = None) -> Any:
+        """How unlike the training rows each row of `X` is, from 0 to 1. 5% of ordinary new rows exceed 0.95.
+
+        It is measured in the data, and not on the map. A model that keeps nothing of its training rows, as a PCA
+        does, must be given them again as `reference`.
+        """
+        with full_precision():
+            known = self.reference(reference)
+            return novelties(lambda _, part: known.novelty(known.matches(self.as_queries(part)).signs), X)
+
+    def reference(self, rows: Any = None) -> Reference:
+        """What `novelty` compares new rows with: these `rows`, or the means of groups that a run has kept."""
+        check_is_fitted(self)
+        if rows is not None:
+            return Reference(euclidean_space(self.as_queries(rows)))
+        if not hasattr(fitted := self.tensors, "group_means_"):
+            raise ValueError(
+                f"{type(self).__name__} keeps no training rows. Pass them: novelty(X, reference=...)."
+            )
+        return Reference(euclidean_space(fitted.group_means_), fitted.ordinary_signs_)
+
+    def as_queries(self, X: Any) -> Tensor:
+        """Rows in the form of the `reference`."""
+        self._check_columns(X := coerce_input(X), None)
+        with names_of(X):
+            rows = tables.as_matrix(X.reshape(len(X), -1) if np.ndim(X) > 2 else X, sparse=True).detach()
+        self._check_columns(None, rows.shape[1])
+        rows, units = rows.to(self._home), self.column_units()
+        if not isinstance(units, Tensor):
+            return rows
+        units = units.to(rows.dtype).expand(rows.shape[1])
+        return (
+            with_values(rows, rows.values() / units[rows.col_indices()]) if is_sparse(rows) else rows / units
+        )
+
+    def adapted_to(self, X: Any, **side: Any) -> Self:
+        """The model, with whatever it must learn of these rows as a whole before it can place any of them."""
+        return self
 
     def forward(self, x: Tensor, **side: Any) -> Tensor:
         """`transform` as a layer. Unless the method has a formula, a backward pass raises an error."""
@@ -276,9 +317,9 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
             positions = self._map_all(source, side)
         return self._refuse_non_finite(positions, problem, rows.start or 0)
 
-    def transformed_rows(self, rows: Rows) -> Rows:
+    def transformed_rows(self, rows: Rows, side: dict[str, Tensor] | None = None) -> Rows:
         """`rows_after`, for rows that are yet to be checked."""
-        return self.rows_after(MappedRows(rows, self._read, self.n_features_in_))
+        return self.rows_after(MappedRows(rows, self._read, self.n_features_in_), side)
 
     def rows_after(self, rows: Rows, side: dict[str, Tensor] | None = None) -> Rows:
         """The positions of checked rows, by `_map`. They are computed as they are read, and never kept."""
@@ -358,6 +399,11 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
         return np.array(
             [f"{type(self).__name__.lower()}{axis}" for axis in range(self.n_components_)], object
         )
+
+    def _input_names(self, given: Any) -> np.ndarray:
+        """`get_feature_names_out`, for a step that `keeps_columns`."""
+        names = self.column_names_ if given is None else given
+        return np.array([f"x{i}" for i in range(self.n_features_in_)] if names is None else names, object)
 
     def _map_back(self, function: Callable[[Tensor], Tensor], given: Any, cells_per_row: int = 0) -> Any:
         """The checks and conversions of `inverse_transform`."""

@@ -1,5 +1,6 @@
 """What `fit` and `transform` take beside the rows, such as a target, a batch or a graph."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +11,18 @@ import torch
 from torch import Tensor
 
 from torchreduce.core.solver import Problem
-from torchreduce.inputs.ids import aligned, as_classes, as_labels
+from torchreduce.inputs.ids import aligned, as_classes, as_labels, as_text, index_of
 from torchreduce.inputs.tables import as_matrix, listing
-from torchreduce.io.table import as_text
+from torchreduce.inputs.terms import model_matrix
 
 
 @dataclass(frozen=True)
 class SideInput:
     """A keyword of `fit`. One that is called `y` is the target, and a map that saw it is scored without it.
 
-    Three kinds have a value for each row, are matched by id, and can come from a file's columns:
+    Four kinds have a value for each row, are matched by id, and can come from a file's columns:
     "classes" arrive as codes from 0, "numbers" as a float64 matrix, and a "column" as a pandas Series.
+    "terms" are numbers and categories, and arrive as the float64 matrix of a linear model.
     Any other kind is a function of the value and the `Problem`, which checks it.
     """
 
@@ -32,6 +34,14 @@ class SideInput:
     @property
     def is_by_row(self) -> bool:
         return isinstance(self.kind, str)
+
+
+# Those that `data=file` has a key for. A run reads them whether or not its method takes them.
+USUAL_COLUMNS = {
+    "batch": SideInput("classes"),
+    "covariates": SideInput("terms"),
+    "design": SideInput("terms"),
+}
 
 
 def used_inputs(model: Any) -> dict[str, SideInput]:
@@ -93,8 +103,23 @@ def for_transform(model: Any, given: Mapping[str, Any], index: pd.Index | None, 
     return checked
 
 
+def unseen_classes(
+    model: Any, name: str, given: Mapping[str, Any], x: Any, n: int
+) -> tuple[list[str], Tensor]:
+    """Those that the model does not know, and each row's place among them, or -1."""
+    refuse_unknown(model, "transform", given)
+    if given.get(name) is None:
+        raise _absence(model, "transform", name)
+    codes, classes = _converted(
+        name, "classes", _by_row(name, given[name], index_of(x), n), None, model._home
+    )
+    is_unseen = ~pd.Index(classes).isin(model.side_inputs_[name])
+    places = torch.from_numpy(np.where(is_unseen, is_unseen.cumsum() - 1, -1)).to(codes.device)
+    return list(itertools.compress(classes, is_unseen)), places[codes]
+
+
 def _absence(model: Any, call: str, name: str) -> ValueError:
-    setting = "data.labels" if name == "y" else f"+data.{name}=COLUMN"
+    setting = "data.labels" if name == "y" else f"{'+' * (name not in USUAL_COLUMNS)}data.{name}=COLUMN"
     return ValueError(
         f"{type(model).__name__} needs {name}: {call}(X, {name}=...), or {setting} on the command line."
     )
@@ -117,6 +142,9 @@ def _converted(name: str, kind: Any, value: Any, known: Any, device: torch.devic
         if known not in (None, numbers.shape[1]):
             raise ValueError(f"{name} has {numbers.shape[1]} columns, and it had {known} in the fit.")
         return numbers, numbers.shape[1]
+    if kind == "terms":
+        matrix, levels = model_matrix(value, name, known)
+        return torch.from_numpy(matrix).to(device), levels
     found, codes = as_classes(value, len(value))
     classes = list(map(as_text, found))
     if (codes < 0).any():

@@ -80,6 +80,12 @@ def symmetric(
     return Affinities(order, _both_ways(indices, weights, incoming, n, is_fuzzy))
 
 
+def among_last_rows(indices: Tensor, weights: Tensor, first: int, is_fuzzy: bool = False) -> SparseRows:
+    """As `symmetric`, for the points from `first` on, when those before them have no edges of their own."""
+    indices, own = indices.int(), slice(first, first + len(indices))
+    return _both_ways(indices, weights, reversed_edges(indices, weights, first, own), own.stop, is_fuzzy)
+
+
 def _in_pieces(indices: Tensor, weights: Tensor, own: slice, is_fuzzy: bool) -> Iterator[SparseRows]:
     """From every point's edges. Each piece costs a pass over them all, and sorts only its own."""
     n, k = indices.shape

@@ -73,9 +73,13 @@ def matching_rows(x: Any, wanted: pd.Index | None, name: str, owner: str) -> np.
 
 
 def as_labels(labels: Any, n: int) -> pd.Series:
-    """One label for each of `n` rows, with None or NaN where it is missing or masked."""
-    if isinstance(labels, pd.DataFrame) and labels.shape[1] == 1:
-        labels = labels.iloc[:, 0]
+    """One label for each of `n` rows, with None or NaN where it is missing or masked.
+
+    Several columns give their combinations.
+    """
+    if isinstance(labels, pd.DataFrame):
+        first, *others = (column for _, column in labels.items())
+        labels = first.astype("str").str.cat([c.astype("str") for c in others], " / ") if others else first
     series = pd.Series(labels.detach().cpu().numpy() if isinstance(labels, Tensor) else labels)
     if len(series) != n:
         raise ValueError(f"There are {len(series)} labels for {n} rows.")
@@ -99,6 +103,12 @@ def as_classes(labels: Any, n: int) -> tuple[list[Any], np.ndarray]:
     else:
         order = np.array(sorted(range(len(found)), key=lambda i: natural_key(found[i])), int)
     return found[order].tolist(), np.r_[order.argsort(), -1][codes]
+
+
+def as_text(cell: Any) -> str:
+    """A name as it was typed: a spreadsheet's 7.0 is 7."""
+    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell)) if is_whole else str(cell).strip()
 
 
 def natural_key(label: Any) -> tuple[Any, ...]:

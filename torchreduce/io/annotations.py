@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from torchreduce.io.options import Reading, among, check_known, offer
-from torchreduce.io.sheets.sheet import without_missing
+from torchreduce.io.sheets.sheet import Sheet, without_missing
 from torchreduce.io.sheets.variables import parse_annotations
 from torchreduce.io.side_files import read_side_file
 from torchreduce.io.table import Table
@@ -34,9 +34,22 @@ def annotated(table: Table, reading: Reading) -> Table:
     return dataclasses.replace(table, labels=labels, label_name=column, extras=extras.drop(columns=column))
 
 
+def _side_file(path: str, table: Table, reading: Reading) -> Sheet:
+    """A study's sheet may have a row for each of its files, in place of each of their rows."""
+    try:
+        return read_side_file(path, table.ids, reading)
+    except ValueError as by_id:
+        if table.batch_column is None:
+            raise
+        try:
+            return read_side_file(path, table.extras[table.batch_column].to_numpy(object), reading)
+        except ValueError as by_file:
+            raise ValueError(f"{by_id} Nor can it be matched by the files' names: {by_file}") from by_id
+
+
 def _metadata_file(path: str, table: Table, reading: Reading) -> pd.DataFrame:
     options = reading.options
-    sheet = read_side_file(path, table.ids, reading)
+    sheet = _side_file(path, table, reading)
     as_text = [options.labels, *options.categorical]
     return parse_annotations(sheet, np.ones(len(sheet.names), bool), as_text, options.decimal)
 
@@ -48,7 +61,7 @@ def _label_file(path: str, table: Table, reading: Reading) -> tuple[str, pd.Data
         raise ValueError(
             f"data.labels={path} is neither a file nor a column of the data. {offer(reading.seen, path)}"
         )
-    sheet = read_side_file(path, table.ids, reading)
+    sheet = _side_file(path, table, reading)
     column = next(iter(sheet.names), "") if options.label_column is None else str(options.label_column)
     check_known([column], sheet.names)
     is_wanted = among(sheet.names, [column]) | options.are_kept_aside(sheet.names)

@@ -16,6 +16,8 @@ from torchreduce.io.limits import read_text
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
 DECIMALS = {"point": ".", "comma": ","}
+FILLS = {"zero": 0.0, "missing": np.nan}  # for a feature that a file lacks
+BY_FILE = "file"  # as the batch: each file is one
 
 
 @dataclass(eq=False)
@@ -39,6 +41,8 @@ class Options:
     value_labels: bool = True
     as_features: bool = False
     on_disk: Any = "auto"
+    absent_features: str = "drop"
+    batch: Any = None  # only "file" concerns the reading
     # Set by the task, which knows what the data is for.
     is_pair_matrix: bool = False
     wanted_columns: Sequence[str] | None = None
@@ -53,6 +57,7 @@ class Options:
         (AUTO | FLAG).check("data.on_disk", self.on_disk)
         one_of("auto", *DELIMITERS).check("data.delimiter", self.delimiter)
         one_of("auto", *DECIMALS).check("data.decimal", self.decimal)
+        one_of("drop", *FILLS).check("data.absent_features", self.absent_features)
         self.labels = None if self.labels is None else str(self.labels)
         self.columns = as_names(self.columns)
         self.drop = as_names(self.drop)

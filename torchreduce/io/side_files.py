@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from torchreduce.inputs.ids import as_text
 from torchreduce.inputs.tables import listing
 from torchreduce.io.formats import open_sheet
 from torchreduce.io.formats.projector import read_projector_metadata
 from torchreduce.io.options import Options, Reading, among
 from torchreduce.io.sheets.row_names import is_called_id
 from torchreduce.io.sheets.sheet import Sheet
-from torchreduce.io.table import as_text
 
 MOST_KEY_COLUMNS = 3  # that make up an id together, as a family and a person do
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from torchreduce.inputs.ids import as_text
 from torchreduce.inputs.objects import Named, as_features
 from torchreduce.inputs.rules import NONE, integer
 from torchreduce.ops.rows import Rows
@@ -30,6 +31,7 @@ class Table:
     source: Any = None  # the AnnData that it was read from
     side: dict[str, pd.DataFrame] = field(default_factory=dict)  # the columns that are a method's side inputs
     dropped: list[str] = field(default_factory=list)
+    batch_column: str | None = None  # of the metadata: each row's file, if the files are a study's samples
 
     def __post_init__(self) -> None:
         if not (self.is_on_disk and isinstance(self.ids, pd.api.extensions.ExtensionArray)):
@@ -112,9 +114,3 @@ def stored_parts(values: Any) -> list[np.ndarray]:
 
 def rows_at(values: Any, rows: np.ndarray) -> Any:
     return values.iloc[rows] if isinstance(values, pd.DataFrame) else values[rows]
-
-
-def as_text(cell: Any) -> str:
-    """A name as it was typed: a spreadsheet's 7.0 is 7."""
-    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
-    return str(int(cell)) if is_whole else str(cell).strip()

@@ -11,12 +11,14 @@ from torchreduce.methods.neighbors.tsne import TSNE
 from torchreduce.methods.neighbors.umap import UMAP
 from torchreduce.methods.networks.autoencoder import Autoencoder
 from torchreduce.methods.networks.parametric import ParametricMap
-from torchreduce.methods.preprocess import Preprocess
 from torchreduce.methods.spectral.classical_mds import ClassicalMDS
 from torchreduce.methods.spectral.diffusion_map import DiffusionMap
 from torchreduce.methods.spectral.isomap import Isomap
 from torchreduce.methods.spectral.kernel_pca import KernelPCA
 from torchreduce.methods.spectral.laplacian import SpectralEmbedding
+from torchreduce.methods.steps.harmony import Harmony
+from torchreduce.methods.steps.preprocess import Preprocess
+from torchreduce.methods.steps.regress_out import RegressOut
 from torchreduce.methods.stress.metric import MetricMDS
 from torchreduce.methods.stress.nonmetric import NonmetricMDS
 from torchreduce.methods.stress.phate import PHATE
@@ -41,7 +43,8 @@ METHODS = register(
     autoencoder=Autoencoder,
     parametric=ParametricMap,
 )
-STEPS = register(preprocess=Preprocess)  # which come before a method, and are not one
+# These come before a method, and keep the number of columns or choose among them.
+STEPS = register(preprocess=Preprocess, regress_out=RegressOut, harmony=Harmony)
 
 # `load` is given out from here, where every class that a file may hold has been registered.
 __all__ = ["METHODS", "STEPS", "Chain", "Preprocess", "load"]

@@ -10,9 +10,8 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from torchreduce.inputs.ids import as_classes, as_labels
+from torchreduce.inputs.ids import as_classes, as_labels, as_text
 from torchreduce.inputs.tables import listing
-from torchreduce.io.table import as_text
 
 # Petroff's ten colours and Tol's nine, which stay distinct under the common kinds of colour blindness.
 PALETTE = "#3f90da #ffa90e #bd1f01 #94a4a2 #832db6 #a96b59 #e76300 #b9ac70 #717581 #92dadd".split()  # noqa: SIM905

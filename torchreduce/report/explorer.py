@@ -12,7 +12,7 @@ import torch
 from torchreduce.analysis.dominance import dominant_columns
 from torchreduce.analysis.scores import is_quick_to_search, point_recall, quality
 from torchreduce.analysis.spaces import fitted_space
-from torchreduce.core.chain import Stages
+from torchreduce.core.chain import Stages, needed_by
 from torchreduce.inputs.ids import aligned, as_labels, ids_of
 from torchreduce.inputs.objects import Named, coerce_input, column_names
 from torchreduce.inputs.tables import as_matrix, like_input
@@ -54,6 +54,7 @@ def explore(
     names: Any = None,
     model: Any = None,
     title: str = "",
+    side: Mapping[str, Any] | None = None,
     path: str | os.PathLike[str] | None = None,
     device: str | torch.device = "auto",
 ) -> Page:
@@ -73,6 +74,8 @@ def explore(
     model : fitted method, optional
         Names the axes. With the `data` that it was fitted to, the page opens with a verdict on the map.
     title : str, optional
+    side : mapping, optional
+        Any further inputs that the model's `transform` takes, such as the batch.
     path : str or path, optional
         Where to save the page.
     device : "auto", "cpu" or a CUDA device, default "auto"
@@ -104,10 +107,14 @@ def explore(
     report = Report(title or ("A map" if model is None else wording_of(model).method), points)
     if model is not None and data is not None and len(maps) == 1 and n > 2:
         classes = None if labels is None or isinstance(colourings[0][1], Numbers) else labels
-        report.scores = quality(data, maps[0], classes, model=model, device=device)
+        report.scores = quality(data, maps[0], classes, model=model, side=side, device=device)
         stages = Stages.of(model)
-        preparation, reduction = stages.preparation, stages.reduction
-        space = fitted_space(reduction, preparation.transform(data), choose_device(device))
+        preparation, reduction = stages.to_reference, stages.reduction
+        space = fitted_space(
+            reduction,
+            preparation.transform(data, **needed_by(preparation, side or {})),
+            choose_device(device),
+        )
         columns = preparation.steps()[-1].get_feature_names_out() if len(preparation) else column_names(data)
         report.dominant_columns = [
             f"column {place}" if columns is None else columns[place]

@@ -38,6 +38,7 @@ def embedding(
     features: pd.DataFrame | None = None,
     variables: pd.DataFrame | None = None,
     tree: Any = None,
+    beneath: Any = None,
     title: str = "",
 ) -> Figure:
     """Two columns of a map, to one scale.
@@ -71,6 +72,8 @@ def embedding(
         numeric variables are drawn as arrows of length √r².
     tree : SpanningTree, optional
         Drawn beneath the points. Edges that the map stretches 1.5 times or more are red.
+    beneath : array of shape (m, k), optional
+        Other points of the same map, such as the training rows under new ones. They are drawn in grey.
     title : str, optional
     """
     (FLAG | SHARE).check("ellipses", ellipses)
@@ -85,7 +88,10 @@ def embedding(
     for own, (name, values) in zip(axes, colourings, strict=True):
         is_named_above = not is_single and isinstance(values, Numbers)
         scatter = Scatter(values, palette, shapes, None if size is None else as_array(np.asarray(size))[()])
-        scatter.draw(own, points, 1 if is_single and ax is None else 0.5)
+        area = 1 if is_single and ax is None else 0.5
+        if beneath is not None:
+            Scatter(Classes([], np.full(len(beneath), -1))).draw(own, plane(beneath, components)[0], area)
+        scatter.draw(own, points, area)
         written = Names(own, points)
         if isinstance(values, Classes):
             _name_classes(points, values, written)

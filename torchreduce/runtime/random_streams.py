@@ -41,6 +41,10 @@ class Purpose(enum.IntEnum):
     MID_NEAR_PAIRS = 28
     PERMUTATIONS = 29
     KEPT_ROWS = 30
+    HARMONY = 31
+    NOVELTY = 32
+    GLOBAL_LAYOUT = 33
+    EXTENSION = 34
 
 
 class RandomStream:

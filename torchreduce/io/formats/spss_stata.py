@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from torchreduce.inputs.ids import as_text
 from torchreduce.inputs.tables import listing
 from torchreduce.io.formats.arrow import sheet_of_table
 from torchreduce.io.limits import MEMORY_PER_CELL, require_room
 from torchreduce.io.options import Reading
 from torchreduce.io.parts import optional
 from torchreduce.io.sheets.sheet import Sheet
-from torchreduce.io.table import as_text
 
 READERS = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta"}
 

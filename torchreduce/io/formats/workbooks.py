@@ -6,13 +6,13 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
+from torchreduce.inputs.ids import as_text
 from torchreduce.io.limits import require_room_for_workbook
 from torchreduce.io.options import Reading
 from torchreduce.io.parts import choose_part
 from torchreduce.io.sheets.delimited import SAMPLE_LINES
 from torchreduce.io.sheets.layout import find_layout, tidied
 from torchreduce.io.sheets.sheet import Sheet
-from torchreduce.io.table import as_text
 
 
 def read_workbook(reading: Reading) -> Sheet:

@@ -25,6 +25,7 @@ class Result:
     clusters: np.ndarray | None
     stages: Callable[[], Stages]  # only an .h5ad file has room for them
     has_every_row: bool = True  # else the table is a sample, and the rows' files are written apart
+    predictions: pd.DataFrame | None = None  # for new rows: their novelty, and any label with its confidence
 
     def write(self, folder: Path, form: str) -> list[str]:
         """Gives sentences on what the user would not expect."""
@@ -50,6 +51,10 @@ class Result:
             )
         if self.has_every_row and self.clusters is not None:
             frames["clusters"] = pd.DataFrame({"id": table.ids, "cluster": self.clusters})
+        if self.has_every_row and self.predictions is not None:
+            frames["predictions"] = pd.DataFrame(
+                columns_of_predictions(table.ids, self.clusters, self.predictions)
+            )
         if loadings is not None:
             places = loadings.index.to_numpy()
             names = places if table.features is None else np.array(table.features, object)[places]
@@ -63,6 +68,10 @@ class Result:
         add = Additions(data, table.features, table.source is None, notes)
         add.components(self.method, self.components)
         searched = add.components("pca", stages.pca) if stages.pca else None
+        if stages.corrected is not None:
+            searched = add.components("pca_harmony" if searched else "harmony", Components(stages.corrected))
+        if self.predictions is not None:
+            add.predictions(self.predictions)
         if stages.graph:
             add.graph(stages.graph, searched)
         if stages.variable_features is not None:
@@ -76,6 +85,14 @@ class Result:
 
 def columns_of_map(ids: Any, labels: Any, z: np.ndarray) -> dict[str, Any]:
     return {"id": ids} | ({} if labels is None else {"label": labels}) | _axes(z)
+
+
+def columns_of_predictions(ids: Any, clusters: np.ndarray | None, found: pd.DataFrame) -> dict[str, Any]:
+    columns = {
+        name: c.to_numpy(object, na_value=None) if name == "label" else c.to_numpy()
+        for name, c in found.items()
+    }
+    return {"id": ids} | ({} if clusters is None else {"cluster": clusters}) | columns
 
 
 def note_of_escapes(texts: list[str]) -> list[str]:

@@ -33,6 +33,7 @@ class Stages:
     """What a run finds on the way to its map, and a colleague needs in order to go on."""
 
     pca: Components | None = None
+    corrected: np.ndarray | None = None  # the rows after Harmony
     graph: Graph | None = None
     variable_features: np.ndarray | None = None  # their positions
     markers: pd.DataFrame | None = None  # as `analysis.markers` gives them, with `log_fold_change`
@@ -78,6 +79,15 @@ class Additions:
         levels = pd.Index(list(map(str, range(assignments.max() + 1))), dtype=object)
         obs[name] = pd.Categorical.from_codes(assignments, levels)
         return name
+
+    def predictions(self, found: pd.DataFrame) -> None:
+        obs, names = self.data.obs, {"label": "transferred_label", "confidence": "transfer_confidence"}
+        found = found.rename(columns=names)
+        end = self._suffix(lambda end: any(name + end in obs for name in found), "obs['novelty%s']")
+        for name, column in found.items():
+            obs[name + end] = (
+                column.to_numpy() if column.dtype.kind == "f" else pd.Categorical(column.astype(object))
+            )
 
     def graph(self, graph: Graph, searched: str | None) -> None:
         """`searched` is the key of the scores in which the neighbours were found."""

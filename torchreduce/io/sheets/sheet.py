@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchreduce.inputs.ids import as_text
 from torchreduce.io.csv_output import unescaped
 from torchreduce.io.sheets.cells import MISSING, Kind, is_list, read_numbers
-from torchreduce.io.table import as_text
 from torchreduce.runtime.threads import in_parallel
 
 CHUNK_CELLS = 2**16

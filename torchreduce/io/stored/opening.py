@@ -36,7 +36,7 @@ def open_stored(shards: list[Path] | None, reading: Reading) -> Sheet | Table | 
         return _from_arrow(shards or [path], reading, bool(shards))
     is_store = not shards and (path.is_dir() or path.suffix.lower() == ".h5ad")
     table = open_store(path, reading) if is_store else open_arrays(shards or [path], reading)
-    if table is not None and _stays_on_disk(table.values, reading, bool(shards) or path.is_dir()):
+    if table is not None and stays_on_disk([table.values], reading, bool(shards) or path.is_dir()):
         return table
     if path.is_dir() and is_store and (path / "obs").is_dir():
         return read_h5ad(reading)
@@ -50,20 +50,31 @@ def _from_arrow(paths: list[Path], reading: Reading, is_sharded: bool) -> Sheet 
     may_stay = reading.options.on_disk is not False and not reading.options.transpose
     if may_stay and (found := arrow.open_numbers(files, reading)):
         values, roles = found
-        if _stays_on_disk(values, reading, is_sharded):
+        if stays_on_disk([values], reading, is_sharded):
             reading.has_roles = True
             return roles.table(values, files, reading)
     return arrow.as_one_sheet(files, reading) if is_sharded else None
 
 
-def _stays_on_disk(values: StoredRows, reading: Reading, is_sharded: bool) -> bool:
-    options = reading.options
+def may_stay_on_disk(paths: list[Path]) -> bool:
+    """Whether these samples are of a kind and a size that make it worth a look."""
+    are_stored = all(
+        is_zarr_store(path) or path.suffix.lower() in (*SHARD_SUFFIXES, ".h5ad") for path in paths
+    )
+    return (
+        are_stored
+        and sum(SMALL_FILE_BYTES if p.is_dir() else p.stat().st_size for p in paths) >= SMALL_FILE_BYTES
+    )
+
+
+def stays_on_disk(parts: list[StoredRows], reading: Reading, is_sharded: bool) -> bool:
+    options, loaded_bytes = reading.options, sum(part.loaded_bytes for part in parts)
     if options.transpose or options.is_pair_matrix:
         return False
     if options.on_disk != "auto":
         return bool(options.on_disk)
-    is_large = len(values) > MOST_LOADED_ROWS or values.loaded_bytes > MOST_LOADED_BYTES
+    is_large = sum(map(len, parts)) > MOST_LOADED_ROWS or loaded_bytes > MOST_LOADED_BYTES
     if is_large and (is_sharded if options.prefers_disk is None else options.prefers_disk):
         return True
     is_mapped = not is_sharded and reading.suffix == ".npy" and np.load(reading.path, "r").dtype.char in "fd"
-    return not is_mapped and not fits(values.loaded_bytes * 1.5, CPU)
+    return not is_mapped and not fits(loaded_bytes * 1.5, CPU)

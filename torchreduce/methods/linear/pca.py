@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import torch
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torchreduce.core.diagnostics import Advice, Diagnostic, Keeps, Loadings, Score, Spectrum, Wording
@@ -21,7 +22,7 @@ from torchreduce.ops.algebra.centring import Centred
 from torchreduce.ops.algebra.matrices import is_sparse, with_values
 from torchreduce.ops.algebra.principal_axes import ROUTES, Axes, principal_axes, takes_two_passes
 from torchreduce.ops.algebra.row_summary import RowSummary, StreamedRows, add_rows, factor_of, in_own_units
-from torchreduce.ops.rows import Rows
+from torchreduce.ops.rows import MappedRows, Rows, TensorRows
 from torchreduce.runtime.devices import choose_device, moved
 from torchreduce.runtime.precision import full_precision
 
@@ -100,6 +101,20 @@ class PCA(Reducer):
     def inverse_transform(self, X: Any) -> Any:
         """The rows, in the data's units, that the scores `X` stand for."""
         return self._map_back(lambda z: restore(z, self.tensors.mean_, self._patterns()), X)
+
+    def residual_lengths(self, X: Any) -> Tensor:
+        """Each row's distance from the plane of the components, in the units that were fitted."""
+        check_is_fitted(self)
+        fitted = self.tensors
+
+        def lengths(x: Tensor) -> Tensor:
+            lost = x.to_dense() - restore(self._map(x), fitted.mean_, self._patterns())
+            return (lost.double() / fitted.scale_).norm(dim=1, keepdim=True)
+
+        with full_precision():
+            rows = TensorRows(self._read(X).detach())
+            self._check_columns(coerce_input(X), rows.shape[1])
+            return MappedRows(rows, lengths, 1, rows.shape[1], self._home).whole()[:, 0]
 
     def fit(self, X: Any, y: Any = None, **side: Any) -> Self:
         """As for every method. A `Dataset` or a `DataLoader` is read once, a part at a time."""

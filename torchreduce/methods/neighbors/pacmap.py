@@ -12,11 +12,12 @@ from torchreduce.core.pairwise import PairwiseReducer
 from torchreduce.core.placing_among import AmongNeighbors
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.graph.affinities import Affinities, symmetric
+from torchreduce.graph.affinities import Affinities, among_last_rows, symmetric
 from torchreduce.graph.recall import Neighbors
 from torchreduce.graph.search import with_far_gaps
 from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
-from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors
+from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors, settled
+from torchreduce.methods.neighbors.extension import Newcomers, extended
 from torchreduce.methods.neighbors.starts import (
     is_spectral,
     plain_start,
@@ -34,6 +35,8 @@ EXTRA_CANDIDATES = 50
 MID_NEAR_SHARE, FAR_SHARE = 0.5, 2.0  # of `n_neighbors`
 CIRCLE_ROWS = 2**18  # a larger table is dealt into circles, and a row finds its mid-near pairs in its own
 PHASES = (100, 200, 450)  # the iteration that each ends at
+ADAM = 0.9, 0.999
+SETTLING_RATE = 0.3  # of rows that are added to a map
 
 
 class PaCMAP(PairwiseReducer):
@@ -101,6 +104,10 @@ class PaCMAP(PairwiseReducer):
         self.init = init
         self.random_state = random_state
 
+    def extend(self, X: Any) -> Any:
+        """Add the rows of `X` to the map and to the model, and give their positions. No old point moves."""
+        return extended(self, X, self.n_neighbors, self._settle)
+
     def neighbors_needed(self) -> int:
         return self.n_neighbors + EXTRA_CANDIDATES
 
@@ -113,6 +120,12 @@ class PaCMAP(PairwiseReducer):
 
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         return place_among_neighbors(self.tensors.embedding_.float(), indices, distances, spread=2.0)
+
+    def _settle(self, new: Newcomers) -> Tensor:
+        edges = among_last_rows(new.indices, new.distances.isfinite() * new.damping, new.first)
+        force_kind, runs = _last_force(self.local)
+        epoch = Epoch(force_kind, 1.0, 0.0, runs, 0, SETTLING_RATE, *ADAM)
+        return settled(new.y, new.first, edges, FAR_SHARE, epoch, new.seed)
 
 
 class PaCMAPSolver(SampledLayout):
@@ -136,16 +149,15 @@ class PaCMAPSolver(SampledLayout):
         super().step()
 
     def epoch(self, salt: int) -> Epoch:
-        force_kind = PACMAP_FORCE
-        runs = 2
+        force_kind, runs = _last_force(is_local=False)
         early = self.iteration / PHASES[0]
         near, mid_near = (2.0, 1000 * (1 - early) + 3 * early) if early < 1 else (3.0, 3.0)
         if self.iteration >= PHASES[1]:
             near, mid_near = 1.0, 0.0
-            force_kind, runs = (LOCALMAP_FORCE, 6) if self.pacmap.local else (force_kind, runs)
+            force_kind, runs = _last_force(self.pacmap.local)
         # New far pairs in each iteration keep the points moving, so the rate must fall for them to settle.
         rate = min(1.0, (PHASES[2] - self.iteration) / 150)
-        return Epoch(force_kind, near, mid_near, runs, salt, rate, 0.9, 0.999)
+        return Epoch(force_kind, near, mid_near, runs, salt, rate, *ADAM)
 
     def repulsion(self) -> Tensor:
         return self.y.new_full((self.own.stop - self.own.start,), 2 * FAR_SHARE * self.near_count)
@@ -213,6 +225,11 @@ class PaCMAPSolver(SampledLayout):
 
         (pairs,) = all_rows_of("mid-near pairs", self.n, pairs_of, self.shard, 4)
         return pairs.to(self.device)[inverse_of(dealt)[order[self.own]]]
+
+
+def _last_force(is_local: bool) -> tuple[int, int]:
+    """Its kind, and its runs of negative samples."""
+    return (LOCALMAP_FORCE, 6) if is_local else (PACMAP_FORCE, 2)
 
 
 def _side_by_side(first: SparseRows, second: SparseRows) -> SparseRows:

@@ -16,6 +16,7 @@ from torchreduce.core.solver import Fitted, Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.sampled_forces import RUN, Epoch, sampled_step, transposed_rows
 from torchreduce.ops.search.affinities import memberships
 from torchreduce.runtime.random_streams import Purpose, RandomStream
@@ -23,6 +24,7 @@ from torchreduce.runtime.tiles import row_tiles
 
 EPOCHS_PER_STEP = 10
 POOL = 2**14
+SETTLING_EPOCHS = 100
 
 
 class SampledLayout(GraphLayout):
@@ -58,11 +60,8 @@ class SampledLayout(GraphLayout):
         edges = SparseRows(*self.edges)
         repulsion = self.repulsion()
         for _ in range(min(EPOCHS_PER_STEP, self.epochs - self.iteration)):
-            epoch = self.epoch(self._salts[self.iteration])
             count = self.iteration + 1
-            epoch = epoch._replace(
-                rate=epoch.rate * math.sqrt(1 - epoch.memory**count) / (1 - epoch.momentum**count)
-            )
+            epoch = _corrected(self.epoch(self._salts[self.iteration]), count)
             shuffled = transposed_rows(self.y, self._negative_pool())
             moved, self.moments = sampled_step(
                 self.y, shuffled, self.own.start, edges, repulsion, self.extra_gradient(), self.moments, epoch
@@ -106,6 +105,28 @@ class SampledLayout(GraphLayout):
             .generator.integers(2**31, size=self.epochs)
             .tolist()
         )
+
+
+def _corrected(epoch: Epoch, count: int) -> Epoch:
+    """For the start of Adam's moments at 0."""
+    return epoch._replace(rate=epoch.rate * math.sqrt(1 - epoch.memory**count) / (1 - epoch.momentum**count))
+
+
+def settled(y: Tensor, first: int, edges: SparseRows, repulsion: float, epoch: Epoch, seed: int) -> Tensor:
+    """The points from `first` on, once they have come to rest among the others, which do not move.
+
+    `repulsion` is for each unit of a point's weights, and the rate falls from that of `epoch` to 0.
+    """
+    n, width = y.shape
+    y = pad(y, (0, width % 2)).contiguous()
+    weights = repulsion * sums_between(edges.values, edges.starts).float()
+    moments, draws = y.new_zeros(n - first, 2, y.shape[1]), RandomStream(seed, Purpose.EXTENSION, 1)
+    for count in range(SETTLING_EPOCHS):
+        pool = torch.from_numpy(draws.generator.integers(n, size=min(4 * n, POOL) + RUN)).to(y.device)
+        rate, salt = epoch.rate * (1 - count / SETTLING_EPOCHS) ** 2, int(draws.generator.integers(2**31))
+        present = _corrected(epoch._replace(rate=rate, salt=salt), count + 1)
+        y[first:], moments = sampled_step(y, transposed_rows(y, pool), first, edges, weights, None, moments, present)
+    return y[first:, :width]
 
 
 def place_among_neighbors(frozen: Tensor, indices: Tensor, distances: Tensor, spread: float) -> Tensor:

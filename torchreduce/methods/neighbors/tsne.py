@@ -13,13 +13,15 @@ from torchreduce.core.pairwise import PairwiseReducer, first_duplicates
 from torchreduce.core.placing_among import AmongNeighbors, with_unrelated_apart
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.graph.affinities import check_perplexity, neighbor_count, perplexity_affinities
+from torchreduce.graph.affinities import among_last_rows, check_perplexity, neighbor_count, perplexity_affinities
 from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
+from torchreduce.methods.neighbors.extension import Newcomers, extended
 from torchreduce.methods.neighbors.starts import is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import (
     Schedule,
     TSNELayout,
     at_least_two_columns,
+    settled,
     shrunken_start,
 )
 from torchreduce.ops.algebra.matrices import SparseRows
@@ -129,6 +131,10 @@ class TSNE(PairwiseReducer):
         self.learning_rate = learning_rate
         self.random_state = random_state
 
+    def extend(self, X: Any) -> Any:
+        """Add the rows of `X` to the map and to the model, and give their positions. No old point moves."""
+        return extended(self, X, neighbor_count(self.perplexity_), self._settle)
+
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from super().diagnostics()
         meaning = "What t-SNE minimises. Compare it only at the same data and perplexity."
@@ -171,6 +177,10 @@ class TSNE(PairwiseReducer):
             velocity = 0.5 * velocity + 0.5 * (push / potential[:, None] - attraction(y, frozen, affinities))
             y = y + velocity * active
         return y[:, : self.n_components_]
+
+    def _settle(self, new: Newcomers) -> Tensor:
+        p = conditional_probabilities(new.distances, min(self.perplexity_, new.distances.shape[1]))
+        return settled(new.y, new.first, among_last_rows(new.indices, p * new.damping, new.first))[:, : self.n_components_]
 
 
 class TSNESolver(TSNELayout):

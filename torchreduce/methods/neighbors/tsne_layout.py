@@ -13,6 +13,7 @@ from torchreduce.core.solver import Problem, Saved
 from torchreduce.graph.affinities import Affinities
 from torchreduce.methods.neighbors.layout import GraphLayout
 from torchreduce.ops.algebra.matrices import SparseRows, column_medians
+from torchreduce.ops.algebra.sparse import sums_between
 from torchreduce.ops.layout.forces import attraction, log_ratio
 from torchreduce.ops.layout.momentum_step import momentum_step
 from torchreduce.ops.layout.potential_grid import bounds
@@ -28,6 +29,7 @@ ITERATIONS_PER_STEP = 10
 WEAK_SHARE, WEAK_ITERATIONS = 0.4, 5
 FEWEST_ROWS_TO_SPLIT = 5000
 ENLARGING = (0.6, 0.9)  # shares of the iterations after the early ones. Late, since a wide grid is slow
+SETTLING_ITERATIONS = 100
 WIDEST_ENLARGED = 1500  # well within what a grid can cover
 
 
@@ -165,6 +167,27 @@ class TSNELayout(GraphLayout):
         _, potential = plan_repulsion(y, shard=self.shard).field_of(y)(y[self.own])
         terms = [log_ratio(y[self.own], y, edges) for edges in self._split_edges if edges]
         return self.shard.sum(functools.reduce(torch.add, terms)) + self._normaliser(potential).log()
+
+
+def settled(y: Tensor, first: int, p: SparseRows) -> Tensor:
+    """The points from `first` on, once they have come to rest among the others, which do not move."""
+    y, n = at_least_two_columns(y), len(y)
+    frozen, own = y[:first], y[first:]
+    # The edges from the frozen points are lacking, so each row is given the total that it would have had.
+    p = p._replace(values=p.values / (n * sums_between(p.values, p.starts).float().clamp_min(1e-30))[p.rows()])
+    (low, high), (lowest, highest) = bounds(frozen), bounds(y)
+    border = float(torch.maximum(low - lowest, highest - high).max()) + 0.2 * float((high - low).max()) + 10
+    field = plan_repulsion(frozen, border).field_of(frozen)
+    among_frozen = field(frozen)[1].sum(dtype=torch.float64)
+    velocity, gains, active = torch.zeros_like(own), torch.ones_like(own), frozen.any(0)
+    for iteration in range(SETTLING_ITERATIONS):
+        if iteration % ITERATIONS_PER_STEP == 0:
+            plan = plan_repulsion(own)
+        (force, potential), (own_force, own_potential) = field(own), plan.field_of(own)(own)
+        normaliser = (among_frozen + (2 * potential + own_potential).sum() - n).clamp_min(1e-6)
+        move = ((force + own_force) / normaliser.float() - attraction(own, y, p)) * active
+        momentum_step(own, velocity, gains, move * n, MOMENTUM, LONGEST_MOVE, n)
+    return own
 
 
 def at_least_two_columns(y: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torchreduce.core.placing_among import AmongNeighbors
 from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.graph.affinities import fuzzy_affinities, whole_graph
+from torchreduce.graph.affinities import among_last_rows, fuzzy_affinities, whole_graph
 from torchreduce.inputs.rules import (
     ARRAY,
     AUTO,
@@ -29,11 +29,16 @@ from torchreduce.inputs.rules import (
 )
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
-from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors
+from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors, settled
 from torchreduce.methods.neighbors.starts import MOST_GATHERED_ROWS, is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.supervision import as_targets, supervised
-from torchreduce.methods.neighbors.umap_layout import UMAPLayout, usual_epochs
+from torchreduce.methods.neighbors.umap_layout import PHASES, UMAPLayout, umap_epoch, usual_epochs
 from torchreduce.ops.algebra.matrices import SparseRows
+from torchreduce.methods.neighbors.extension import Newcomers, extended
+from torchreduce.graph.closeness import REPULSION, fit_curve
+from torchreduce.ops.search.affinities import memberships
+
+SETTLING_RATE = 0.3  # of rows that are added to a map
 
 
 class UMAP(PairwiseReducer):
@@ -137,7 +142,7 @@ class UMAP(PairwiseReducer):
     def graph_(self) -> Any:
         """The symmetric weights, (n, n): a scipy matrix, or a sparse tensor after a fit on a tensor.
 
-        A fit of rows that stayed on disk has none.
+        A fit of rows that stayed on disk has none, and nor has a map that was extended.
         """
         if not hasattr(fitted := self.tensors, "edge_weights_"):
             raise AttributeError("graph_")
@@ -148,6 +153,12 @@ class UMAP(PairwiseReducer):
         graph = scipy.sparse.csr_matrix((values, order[columns], starts), shape=(n, n))[order.argsort()]
         graph.sort_indices()
         return graph if self.gives_arrays_ else as_matrix(graph, sparse=True).to(self._home)
+
+    def extend(self, X: Any) -> Any:
+        """Add the rows of `X` to the map and to the model, and give their positions. No old point moves."""
+        z = extended(self, X, self.neighbors_needed(), self._settle)
+        self.drop_fitted("edge_order_", "edge_starts_", "edge_columns_", "edge_weights_")
+        return z
 
     def neighbors_needed(self) -> int:
         return self.n_neighbors - 1
@@ -164,6 +175,11 @@ class UMAP(PairwiseReducer):
     def _place_among(self, indices: Tensor, distances: Tensor) -> Tensor:
         indices, distances = indices[:, : self.n_neighbors], distances[:, : self.n_neighbors]
         return place_among_neighbors(self.tensors.embedding_.float(), indices, distances, self.spread)
+
+    def _settle(self, new: Newcomers) -> Tensor:
+        edges, last = among_last_rows(new.indices, memberships(new.distances).float() * new.damping, new.first, True), PHASES[-1]
+        epoch = umap_epoch(*fit_curve(self.min_dist, self.spread), last.runs, 0, SETTLING_RATE * self.spread)
+        return settled(new.y, new.first, edges, REPULSION * last.repulsion, epoch, new.seed)
 
 
 class UMAPSolver(UMAPLayout):

@@ -34,6 +34,10 @@ def usual_epochs(n: int, n_components: int) -> int:
     return (130 if n <= 10_000 else 100) * (3 if n_components == 1 else 1)
 
 
+def umap_epoch(a: float, b: float, runs: int, salt: int, rate: float) -> Epoch:
+    return Epoch(UMAP_FORCE, a, b, runs, salt, rate, momentum=0.7, memory=0.99)
+
+
 class UMAPLayout(SampledLayout):
     """Every edge acts in every epoch, by its weight, which is how often umap-learn would sample it."""
 
@@ -56,7 +60,7 @@ class UMAPLayout(SampledLayout):
     def epoch(self, salt: int) -> Epoch:
         rate = FIRST_RATE * self.spread * (1 - self.iteration / self.epochs) ** 2
         runs = self._phase_at(self.iteration).runs
-        return Epoch(UMAP_FORCE, self.a, self.b, runs, salt, rate, momentum=0.7, memory=0.99)
+        return umap_epoch(self.a, self.b, runs, salt, rate)
 
     def repulsion(self) -> Tensor:
         return self._degrees * (REPULSION * self._phase_at(self.iteration).repulsion)

@@ -27,6 +27,11 @@ def row_sums(x: Tensor) -> Tensor:
     return sums_between(x.values(), x.crow_indices())
 
 
+def totals_of(x: Tensor) -> Tensor:
+    """`row_sums`, for dense rows too."""
+    return row_sums(x) if is_sparse(x) else x.nansum(1, dtype=torch.float64)
+
+
 @operation(cpu=2**20)
 def sums_between(values: Tensor, starts: Tensor) -> Tensor:
     return torch.segment_reduce(values.double().nan_to_num(), "sum", offsets=starts.long(), unsafe=True)
@@ -48,28 +53,45 @@ def scale_between(values: Tensor, starts: Tensor, factors: Tensor) -> Tensor:
 
 def column_moments(tiles: Iterable[Tensor], shard: Shard = ALONE) -> tuple[Tensor, Tensor, Tensor]:
     """Each column's count, mean and variance (n - 1) over its cells that are not NaN, in float64."""
-    origin = None
-    sums = torch.zeros((), device="cpu")
+    moments = ColumnMoments()
     for tile in tiles:
-        if origin is None:  # measured from one of its values, a constant column sums to exactly 0
-            origin = column_medians(dense_rows(tile, slice(0, 16)).double()).nan_to_num()
+        moments.add(tile)
+    return moments.result(shard, tile)
+
+
+class ColumnMoments:
+    """`column_moments`, for tiles that are handed over one by one."""
+
+    def __init__(self) -> None:
+        self.origin: Tensor | None = None
+        self.sums = torch.zeros((), device="cpu")
+
+    def add(self, tile: Tensor) -> None:
+        if self.origin is None:  # measured from one of its values, a constant column sums to exactly 0
+            self.origin = column_medians(dense_rows(tile, slice(0, 16)).double()).nan_to_num()
+        origin = self.origin
         if is_sparse(tile):
             stored = stored_moments(tile.values(), tile.col_indices(), origin)
             zeros = tile.shape[0] - stored[0] - stored[3]
-            sums = sums + stored[:3] + zeros * torch.stack([origin**0, -origin, origin**2])
+            self.sums = self.sums + stored[:3] + zeros * torch.stack([origin**0, -origin, origin**2])
         else:
             offsets = tile - origin
-            sums = sums + torch.stack(
+            self.sums = self.sums + torch.stack(
                 [(~offsets.isnan()).sum(0), offsets.nansum(0), offsets.square().nansum(0)]
             )
-    counts, first, second = sums
-    mean, spread = origin + first / counts, (second - first * (first / counts)).clamp_min(0)
-    if shard.world > 1:
-        parts, means, spreads = shard.joined(torch.stack([counts, mean, spread])[None]).unbind(1)
-        counts, origin = parts.sum(0), column_medians(means)
-        mean = origin + (parts * (means - origin)).nansum(0) / counts
-        spread = (spreads + parts * (means - mean).square()).nansum(0)
-    return counts, mean, spread / (counts - 1).clamp_min(1)
+
+    def result(self, shard: Shard, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`like` is any tile, since this process may have added none."""
+        if self.origin is None:
+            self.add(torch.full((1, like.shape[1]), torch.nan, device=like.device))
+        counts, first, second = self.sums
+        mean, spread = self.origin + first / counts, (second - first * (first / counts)).clamp_min(0)
+        if shard.world > 1:
+            parts, means, spreads = shard.joined(torch.stack([counts, mean, spread])[None]).unbind(1)
+            counts, origin = parts.sum(0), column_medians(means)
+            mean = origin + (parts * (means - origin)).nansum(0) / counts
+            spread = (spreads + parts * (means - mean).square()).nansum(0)
+        return counts, mean, spread / (counts - 1).clamp_min(1)
 
 
 @operation(cpu=2**16)

@@ -1,12 +1,28 @@
-"""The two steps of k-means."""
+"""k-means, and its two steps."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchreduce.ops.algebra.matrices import csr
 from torchreduce.ops.algebra.sparse import sparse_product
 from torchreduce.ops.pairs.distances import euclidean
+from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.tiles import joined, row_tiles
+
+
+def k_means(rows: Tensor, count: int, draws: RandomStream, rounds: int = 10) -> Tensor:
+    """The centres. They start as in k-means++: each is a row, drawn by its square to those before it."""
+    clocks = draws.uniform(count, len(rows), like=rows).clamp_min_(1e-30).log_().neg_()
+    squares = torch.full_like(rows[:, 0], torch.inf)
+    chosen = [clocks[0].argmin(keepdim=True)]
+    for clock in clocks[1:]:
+        squares = squares.minimum(torch.linalg.vector_norm(rows - rows[chosen[-1]], dim=1).square_())
+        chosen.append((squares / clock).argmax(keepdim=True))
+    centres = rows[torch.cat(chosen)]
+    for _ in range(rounds):
+        centres = moved_to_means(centres, rows, nearest_centres(rows, centres))
+    return centres
 
 
 def nearest_centres(rows: Tensor, centres: Tensor) -> Tensor:

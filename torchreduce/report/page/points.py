@@ -44,6 +44,7 @@ class Map:
     caption: str
     z: np.ndarray
     axes: list[str]
+    beneath: np.ndarray | None = None  # other points, which are only drawn, in grey
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Points:
             "images" if images else f"the values of {len(features):,} features",
         ]
         held += [f"the metadata {listing([column['name'] for column in metadata], 12)}"] * bool(metadata)
+        held += ["the fit's map"] * any(drawn.beneath is not None for drawn in self.maps)
         notes = [f"The page shows a random sample of {count:,} of the {len(table):,} rows."] * (
             count < len(table)
         )
@@ -212,7 +214,10 @@ class _Blob:
 
 
 def _pack_map(drawn: Map, rows: np.ndarray, width: int, blob: _Blob) -> dict[str, Any]:
-    points = np.asarray(drawn.z, float)[rows, :width]
+    others = drawn.z[:0] if drawn.beneath is None else drawn.beneath[: MOST_COORDINATES // (2 * width)]
+    points = np.r_[
+        np.asarray(drawn.z, float)[rows, :width], others[:, :width]
+    ]  # the script knows them by place
     names = drawn.axes[:width]
     if points.shape[1] == 1:
         points = with_second_axis(points)

@@ -5,14 +5,16 @@ import { onChange, state } from "./state.js";
 
 const MOST_NAMED = 60, MOST_RINGED = 50, REACH = 14;
 const FADED = new Uint32Array(Uint8Array.of(226, 226, 226, 255).buffer)[0];
+const BENEATH = new Uint32Array(Uint8Array.of(212, 212, 212, 255).buffer)[0];
 
 export class View {
   constructor(frame, map) {
     Object.assign(this, {
       frame,
       map,
-      x: new Float32Array(count),
-      y: new Float32Array(count),
+      // Any points after the rows' own are those of an earlier map, which is drawn beneath them.
+      x: new Float32Array(map.axes[0][2]),
+      y: new Float32Array(map.axes[0][2]),
     });
     Object.assign(this, { corners: [], cursor: null });
     [this.canvas, this.overlay] = frame.children;
@@ -38,7 +40,7 @@ export class View {
       [across, up] = this.coordinates;
     const scale = 0.9 * this.zoom *
       Math.min(width / this.spans[0], height / this.spans[1]);
-    for (let row = 0; row < count; row++) {
+    for (let row = 0; row < this.x.length; row++) {
       this.x[row] = width / 2 + this.shiftX + scale * across[row];
       this.y[row] = height / 2 + this.shiftY - scale * up[row];
     }
@@ -117,7 +119,7 @@ export class View {
         0.8,
         Math.min(
           4.5,
-          0.22 * this.frame.clientHeight * Math.sqrt(this.zoom / count),
+          0.22 * this.frame.clientHeight * Math.sqrt(this.zoom / this.x.length),
         ),
       );
     const stamp = (row, pixel) => {
@@ -137,6 +139,7 @@ export class View {
     const fades = state.selected.length > MOST_RINGED,
       isSelected = new Uint8Array(count);
     for (const row of state.selected) isSelected[row] = 1;
+    for (let point = count; point < this.x.length; point++) stamp(point, BENEATH);
     for (const row of paint.order) {
       stamp(row, fades ? FADED : paint.pixels[row]);
     }

@@ -16,10 +16,9 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from torchreduce.core.chain import Chain
+from torchreduce.core.chain import Chain, needed_by
 from torchreduce.core.reducer import Reducer
 from torchreduce.core.saving import describe
-from torchreduce.core.side_inputs import those_of_transform
 from torchreduce.core.solver import Problem, Solver
 from torchreduce.inputs.rules import NONE, one_of
 from torchreduce.runtime.devices import on_best_device
@@ -111,9 +110,7 @@ class Fit:
         assert self.run.survey
         if hasattr(self.method.tensors, "embedding_"):
             return self.method.tensors.embedding_.cpu().numpy()[self.run.survey.rows]
-        return self.model.transform(
-            self.run.table.named(), **those_of_transform(self.method, self.run.table.side)
-        )
+        return self.model.transform(self.run.table.named(), **needed_by(self.model, self.run.table.side))
 
     def _drive(self, supervisor: Supervisor, checkpoint: Path) -> None:
         title = f"Fitting {type(self.method).__name__}"

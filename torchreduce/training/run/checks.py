@@ -85,7 +85,8 @@ def _(asked: Reconstructions, findings: Findings, report: Report) -> None:
     rows = findings.sample(500)
     given = as_matrix(findings.reference(rows))
     restored = findings.reduction.inverse_transform(findings.z[rows])
-    figure = plot.reconstructions(given, restored, findings.image_shape(), findings.feature_names())
+    columns = (None, None) if findings.correction else (findings.image_shape(), findings.feature_names())
+    figure = plot.reconstructions(given, restored, *columns)
     report.figures["reconstructions"] = figure, "Inputs beside their reconstructions."
 
 

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchreduce import analysis, plot
 from torchreduce.analysis.communities import LEIDEN_NEIGHBORS
@@ -16,9 +17,9 @@ from torchreduce.analysis.dominance import SAMPLE_ROWS, dominant_columns
 from torchreduce.analysis.held_out import Fold, folds_of, saw_labels
 from torchreduce.analysis.scores import is_quick_to_search
 from torchreduce.analysis.spaces import fitted_space
-from torchreduce.core.chain import Stages
+from torchreduce.core.chain import Chain, Stages, after_step, needed_by
 from torchreduce.core.diagnostics import Keeps, Loadings, Score
-from torchreduce.core.reducer import Reducer, takes_pair_matrix
+from torchreduce.core.reducer import takes_pair_matrix
 from torchreduce.core.side_inputs import at_rows
 from torchreduce.graph.neighbor_graph import NeighborGraph, neighbors
 from torchreduce.inputs.objects import Named
@@ -37,7 +38,7 @@ from torchreduce.training.run.clusters import (
     on_held_out_rows,
     without_unrelated,
 )
-from torchreduce.training.run.preprocessing import after_step
+from torchreduce.training.run.reference import keep_reference
 from torchreduce.training.run.run import Run
 
 NARROW_COLUMNS = 50
@@ -48,7 +49,10 @@ COMPARED_CELLS = 2**26  # more data than this is scored on a sample of its rows
 
 @dataclass
 class Findings:
-    """The map `z` of a run's data by `model`. It is judged against the data before any PCA step."""
+    """The map `z` of a run's data by `model`.
+
+    It is judged against the data before any PCA step, or after any correction that follows that step.
+    """
 
     run: Run
     model: Any
@@ -61,18 +65,18 @@ class Findings:
         stages = Stages.of(self.model)
         self.preparation = stages.preparation
         self.pca_step = stages.compression
+        self.correction = stages.correction
         self.reduction = stages.reduction
         self.method = stages.method
-        # The positions of the columns that the method was given.
-        kept = (
-            cast(Reducer, self.preparation[0]).tensors.features_.cpu()
-            if len(self.preparation)
-            else range(table.values.shape[1])
-        )
-        self.features = np.asarray(kept)
+        self.features = np.arange(table.values.shape[1])  # the positions of the columns that were kept
+        for step in self.preparation.steps():
+            self.features = self.features[
+                getattr(step.tensors, "features_", torch.arange(step.n_components_)).cpu().numpy()
+            ]
         self.rows = self.sample(max(2000, min(100_000, COMPARED_CELLS // len(self.features))))
         self.has_new_clusters = False
         self.clustering = self._clusters()
+        self.kept_for_new_rows = keep_reference(self.run, self.model, self.z) if self.is_training_data else []
 
     def _clusters(self) -> analysis.Clustering | None:
         run = self.run
@@ -98,10 +102,16 @@ class Findings:
 
     def side(self, rows: Any = slice(None)) -> dict[str, Any]:
         """Those rows of the side inputs that came from the columns of the data."""
-        return at_rows(self.run.side_inputs_of(self.method), rows)
+        return at_rows(self.run.table.side, rows)
+
+    def through(self, steps: Chain, rows: np.ndarray) -> Any:
+        """The given rows of the data after some of the model's steps."""
+        values = self.run.table.values
+        x = values if len(rows) == len(self.z) else rows_at(values, rows)
+        return steps.transform(x, **needed_by(steps, self.side(rows)))
 
     def dominant_columns(self) -> list[str]:
-        if len(self.z) <= 2 or takes_pair_matrix(self.method):
+        if len(self.z) <= 2 or takes_pair_matrix(self.method) or self.correction:
             return []
         rows = self.sample(SAMPLE_ROWS)
         names = self.feature_names()
@@ -118,6 +128,7 @@ class Findings:
     def revealed(self) -> list[str]:
         """What that file holds of the data."""
         kept = [said.words for said in self.method.diagnostics() if isinstance(said, Keeps)]
+        kept += self.kept_for_new_rows
         if self.clustering is None:
             return kept
         return [
@@ -130,7 +141,7 @@ class Findings:
         """The neighbours among the rows that the method saw, after PCA if they are wide."""
         settings = self.method.get_params()
         seed = self.run.config["seed"]
-        x = self._narrow_rows
+        x = self.narrow_rows
         metric = settings.get("metric", "euclidean")
         count = min(settings.get("n_neighbors", LEIDEN_NEIGHBORS), len(self.z) - 1)
         return neighbors(
@@ -156,11 +167,17 @@ class Findings:
     @property
     def _prepared_rows(self) -> Any:
         return functools.reduce(
-            lambda x, step: after_step(step, x), self.preparation.steps(), self.run.table.named()
+            lambda x, step: after_step(step, x, self.run.table.side),
+            self.preparation.steps(),
+            self.run.table.named(),
         )
 
     @functools.cached_property
-    def _narrow_rows(self) -> Any:
+    def narrow_rows(self) -> Any:
+        if self.correction:
+            x = self._prepared_rows if self.pca_step is None else self.principal_components[1]
+            x = self.correction.transform(x, **needed_by(self.correction, self.side()))
+            return Named(x, pd.Index(self.run.table.ids), None, is_features=True)
         is_euclidean = getattr(self.method, "metric", "euclidean") == "euclidean"
         is_wide = min(len(self.z), len(self.features)) > NARROW_COLUMNS
         if self.pca_step is not None or (is_euclidean and is_wide):
@@ -177,7 +194,7 @@ class Findings:
             return self.analyser(self.rows)(analysis.point_recall, self.z)
         is_plain = getattr(self.method, "metric", None) == "euclidean" and self.searches_neighbors
         return (
-            analysis.point_recall(self._narrow_rows, self.z, device=device)
+            analysis.point_recall(self.narrow_rows, self.z, device=device)
             if is_plain and n <= MOST_SEARCHED_ROWS
             else None
         )
@@ -222,13 +239,13 @@ class Findings:
         values = self.run.table.values
         if takes_pair_matrix(self.method):
             return as_square(values, "The matrix", missing=True)[rows][:, rows]
-        return self.preparation.transform(values if len(rows) == len(self.z) else rows_at(values, rows))
+        return self.through(Stages.of(self.model).to_reference, rows)
 
-    def draw_map(self, report: Report) -> None:
+    def draw_map(self, report: Report, beneath: np.ndarray | None = None) -> None:
         """Shares of the variance and the stress are of the fitted rows, so new rows' figures lack them."""
         report.dominant_columns = self.dominant_columns()
         titles = axis_titles(None, self.z.shape[1], self.method, with_shares=self.is_training_data)
-        report.points.maps = [Map("", self.z, titles)]
+        report.points.maps = [Map("", self.z, titles, beneath)]
         report.points.preferred = self.features
         z = pd.DataFrame(self.z, columns=titles)
         model = self.method if self.is_training_data else None
@@ -238,7 +255,7 @@ class Findings:
             else pd.Series(self.run.table.labels, name=self.run.table.label_name)
         )
         report.figures["map"] = (
-            plot.embedding(z, labels, model=model, names=self.names(), title=report.title),
+            plot.embedding(z, labels, model=model, names=self.names(), beneath=beneath, title=report.title),
             "",
         )
         if self.clustering:
@@ -247,7 +264,9 @@ class Findings:
                 clusters = clusters.rename_categories(lambda name: f"new {name}")
             report.points.colourings.append(("cluster", Classes.of(clusters, len(z))))
             report.figures["clusters"] = (
-                plot.embedding(z, clusters, model=model, title=f"Clusters in {self.run.data_name}"),
+                plot.embedding(
+                    z, clusters, model=model, beneath=beneath, title=f"Clusters in {self.run.data_name}"
+                ),
                 "",
             )
             if (confusion := self.clustering.confusion) is not None and max(confusion.shape) <= 30:

@@ -22,14 +22,20 @@ from torchreduce.training.run.row_results import join_rows
 TINY = 1e-9  # keeps a fold change finite, as in scanpy
 
 
-def write_tables(findings: Findings, folder: Path) -> None:
+def write_tables(findings: Findings, folder: Path, predictions: pd.DataFrame | None = None) -> None:
     run, method = findings.run, findings.method
     name = name_of(type(method)).rpartition(".")[2]
     loadings = findings.components() if findings.is_training_data else None
     components = _components(findings, method, findings.z, loadings)
     clusters = findings.clustering.assignments if findings.clustering else None
     result = Result(
-        run.table, name, components, clusters, functools.partial(_stages, findings, name), not run.survey
+        run.table,
+        name,
+        components,
+        clusters,
+        functools.partial(_stages, findings, name),
+        not run.survey,
+        predictions,
     )
     if run.survey:
         join_rows(run, folder)
@@ -64,6 +70,8 @@ def _stages(findings: Findings, method_name: str) -> Stages:
         graph = findings.data_graph
         weights = scipy.sparse.csr_matrix(fuzzy_graph(graph, len(table)))
         stages.graph = Graph(graph.to_scipy(), weights, graph.indices.shape[1] + 1, graph.metric or "")
+    if findings.correction:
+        stages.corrected = findings.narrow_rows.values
     if not _is_numeric_table(findings):
         return stages
     if method_name != "pca" and (stages.graph or findings.pca_step):
@@ -84,7 +92,8 @@ def _markers(findings: Findings, table: Table) -> pd.DataFrame | None:
     """Among all the features, and not only the variable ones."""
     clusters = pd.Series(findings.clustering.assignments if findings.clustering else [], dtype="Int64")
     clusters = clusters.where(clusters >= 0)
-    step = on_every_column(findings.preparation[0]) if len(findings.preparation) else None
+    first = next(iter(findings.preparation.steps()), None)
+    step = None if first is None or first.removes_batches else on_every_column(first)
     if (
         clusters.nunique() < 2
         or table.features is None
@@ -92,9 +101,12 @@ def _markers(findings: Findings, table: Table) -> pd.DataFrame | None:
     ):
         return None
     values = step.fit_transform(table.named()) if step else table.values
-    markers = analysis.markers(values, clusters.array, features=table.features)
+    names = list(step.get_feature_names_out()) if step else table.features
+    markers = analysis.markers(values, clusters.array, features=names)
     means = markers[["mean", "mean_elsewhere"]].to_numpy()
     means = np.expm1(means) if step and step.log1p else means
     with np.errstate(invalid="ignore"):
         changes = np.log2((means[:, 0] + TINY) / (means[:, 1] + TINY))
+    if step and step.log2:
+        return markers.assign(log_fold_change=means[:, 0] - means[:, 1])
     return markers.assign(log_fold_change=changes if step and step.log1p else np.nan)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+import pandas as pd
 import torch
 from omegaconf import OmegaConf
 
@@ -26,6 +27,7 @@ from torchreduce.data.file import File
 from torchreduce.data.modules import table_of
 from torchreduce.inputs.pair_matrices import refuse_likely_dissimilarities
 from torchreduce.inputs.rules import Rule, one_of
+from torchreduce.io.csv_output import write_csv
 from torchreduce.io.files import atomic_path
 from torchreduce.io.fingerprint import fingerprint
 from torchreduce.io.outputs.h5ad import check_writable, held_by_h5ad
@@ -41,6 +43,7 @@ from torchreduce.runtime.scratch import Scratch
 from torchreduce.runtime.shard import Shard
 from torchreduce.training.errors import Stopped
 from torchreduce.training.run.lock import claimed
+from torchreduce.training.run.quality_control import without_poor_rows
 from torchreduce.training.run.requeue import requeue
 from torchreduce.training.run.scratch_folder import SCRATCH, prepare_scratch
 from torchreduce.training.run.side_columns import SideColumns
@@ -54,7 +57,8 @@ OUTPUTS = (
     "report.html",
     *(f"embedding.{form}" for form in FORMS),
     "model.pt",
-    *(f"{name}.{form}" for name in ("components", "clusters") for form in ("csv", "parquet")),
+    *(f"{name}.{form}" for name in ("components", "clusters", "predictions") for form in ("csv", "parquet")),
+    "removed.csv",
     "choice.csv",
     "comparison.csv",
     "figures",
@@ -70,6 +74,7 @@ class Run:
     table: Table
     fingerprint: str
     data_name: str  # for titles
+    removed: pd.DataFrame | None = None  # the rows that quality control left out
     survey: Survey | None = None  # of a table that stays on disk
 
     def __init__(self, job: Job, shard: Shard, device: torch.device) -> None:
@@ -134,6 +139,12 @@ class Run:
         if self.writes:
             print(text, flush=True)
 
+    def note(self, text: str) -> None:
+        """Say something of the data, and keep it for the report."""
+        if text not in self.table.notes:
+            self.table.notes.append(text)
+            self.say(text)
+
     def side_inputs_of(self, method: Reducer) -> dict[str, Any]:
         """Those of the side inputs that were read which `method` takes."""
         return {name: frame for name, frame in self.table.side.items() if name in method.side_inputs}
@@ -146,7 +157,7 @@ class Run:
         side_inputs: Mapping[str, SideInput] | None = None,
     ) -> Table:
         """A key of `data` that has the name of one of `side_inputs` names that input's columns."""
-        side = SideColumns(self.config["data"], side_inputs or {})
+        self._side = side = SideColumns(self.config["data"], side_inputs or {})
         module = built(side.other_settings)
         if isinstance(module, File):
             module.options.is_pair_matrix = is_pair_matrix
@@ -161,7 +172,8 @@ class Run:
         if int(os.environ.get("LOCAL_RANK", "0")) == 0:
             module.prepare_data()
         self.shard.wait_for_all()
-        self.table = table = side.moved_aside(table_of(module))
+        table, self.removed = without_poor_rows(side.moved_aside(table_of(module)), self.config["qc"])
+        self.table, self.labels_of_all_rows = table, table.labels
         if self.shard.from_first(table.is_on_disk) != table.is_on_disk:
             raise ValueError("Only some of the processes have room to load the data. Set data.on_disk=true.")
         if table.is_on_disk:
@@ -180,6 +192,10 @@ class Run:
         if self.writes and self._writes_h5ad:
             check_writable(table, self.folder)
         return table
+
+    def settings_for_new_rows(self) -> dict[str, Any]:
+        """What `task=apply` takes over, unless it is told otherwise."""
+        return {"data": self._side.as_settings(), "qc": dict(self.config["qc"])}
 
     def _survey(self) -> None:
         if self._needs_loaded_table:
@@ -267,6 +283,8 @@ class Run:
         }
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=".results-") as draft:
             write(Path(draft))
+            if self.removed is not None:
+                write_csv(self.removed, Path(draft) / "removed.csv")
             report.write(Path(draft))
             self.tracker.log_results(scores, sorted(Path(draft).glob("figures/*.png")))
             for result in Path(draft).iterdir():
@@ -295,7 +313,8 @@ class Run:
     def _disclosure(self, report: Report, kept: Sequence[str] | None) -> str:
         """What someone who is sent the results would learn of the data."""
         page = ", ".join(report.held)
-        rows = [] if any("row" in words or words == "the map" for words in kept or ()) else ["no row"]
+        has_rows = any("training row" in words or words == "the map" for words in kept or ())
+        rows = [] if has_rows else ["no row"]
         model = ", ".join([*rows, *dict.fromkeys(kept or ()), "and the columns' names and summaries"])
         files = [f"report.html holds {page}"]
         files += [f"model.pt holds {model}"] if kept is not None else []

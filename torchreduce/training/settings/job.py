@@ -21,6 +21,7 @@ INCIDENTAL = ("data.path", "data.root", "data.download", "data.labels", "data.me
 ADDED_SINCE_FORMAT_1 = {
     "cluster": {"min_cluster_size": None, "resolution": 1.0},
     "output": "csv",
+    "qc": {},
     "report": {"features": []},
     "preprocess": {"normalize": None, "top_features": None},
 }

@@ -12,6 +12,7 @@ from torchreduce.runtime.warning import warn
 from torchreduce.training.lightning.checkpoints import state_to_resume
 from torchreduce.training.lightning.fitting import Fit
 from torchreduce.training.processes.arithmetic import round_alike
+from torchreduce.training.run.batches import report_batches
 from torchreduce.training.run.checks import draw_checks
 from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
@@ -50,7 +51,8 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
             run.begin(history)
         fit.train(run.folder / "last.ckpt")
         if run.survey:
-            findings = written_in_parts(run, fit.model, fit.sample_positions, fit.own_positions())
+            placed = ((rows, (z, None)) for rows, z in fit.own_positions())
+            findings = written_in_parts(run, fit.model, fit.sample_positions, placed)
         else:
             findings = Findings(run, fit.model, fit.positions()) if run.writes else None
         if findings is None:
@@ -61,6 +63,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         report = run.report(f"{wording_of(method).method} of {run.data_name}")
         report.scores = findings.score()
         findings.draw_map(report)
+        report_batches(findings, report)
         explain_map(findings, report)
         draw_checks(findings, report, history)
         report.scores["fit_seconds"] = seconds
