@@ -99,3 +99,11 @@ def mean_divergence(x: np.ndarray, factors: Any) -> float:
 def contrast(sources: np.ndarray) -> float:
     standard = (sources - sources.mean(0, dtype=float)) / sources.std(0, dtype=float)
     return np.abs(np.log(np.cosh(standard)).mean(0) - GAUSSIAN_LOGCOSH).sum()
+
+
+def purity(z: np.ndarray, labels: Any, k: int = 30, among: np.ndarray | None = None) -> float:
+    """The share of a row's nearest that have its label, over at most 5,000 of the rows, or of those `among`."""
+    codes = np.unique(np.asarray(labels), return_inverse=True)[1]
+    rows = np.random.default_rng(0).permutation(len(z) if among is None else np.flatnonzero(among))[:5000]
+    near = neighbors(z, rows, k)
+    return float((codes[near] == codes[rows, None]).mean())

@@ -1,9 +1,11 @@
 """Made-up tables with the structure of real ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.io
 import scipy.sparse
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import squareform
@@ -104,3 +106,37 @@ def fingerprints(n: int, bits: int = 2048) -> scipy.sparse.csr_array:
     columns = np.c_[scaffolds[rng.integers(len(scaffolds), size=n)], sides]
     cells = np.arange(n).repeat(columns.shape[1]), columns.ravel()
     return scipy.sparse.csr_array((np.ones(columns.size, np.float32), cells), (n, bits)).sign()
+
+
+def batched(n: int, p: int, batches: int, kinds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows like principal components, their batches and their kinds. A batch shifts each kind in its own way."""
+    rng = np.random.default_rng(0)
+    scales = (6 / np.sqrt(1 + np.arange(p))).astype(np.float32)
+    sizes = 1 / np.sqrt(1 + np.arange(kinds))
+    kind, batch = rng.choice(kinds, n, p=sizes[::-1] / sizes.sum()), rng.integers(batches, size=n)
+    shifts = 0.4 * rng.normal(size=(batches, 1, p)) + 0.2 * rng.normal(size=(batches, kinds, p))
+    means = ((rng.normal(size=(kinds, p)) + shifts) * scales).astype(np.float32)
+    x = rng.standard_normal((n, p), np.float32)
+    x *= np.maximum(0.8, 0.4 * scales)
+    for first in range(0, n, 2**16):
+        x[first : first + 2**16] += means[batch[first : first + 2**16], kind[first : first + 2**16]]
+    return x, batch, kind
+
+
+def batched_counts(n: int, p: int, batches: int, kinds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts of cells, their batches and their kinds."""
+    rng = np.random.default_rng(0)
+    kind, batch = rng.integers(kinds, size=n), rng.integers(batches, size=n)
+    logs = (
+        rng.normal(0, 0.5, p) + rng.normal(0, 0.7, (kinds, p))[kind] + rng.normal(0, 0.4, (batches, p))[batch]
+    )
+    return rng.poisson(np.exp(logs + rng.normal(0, 0.2, (n, 1)))).astype(np.float32), batch, kind
+
+
+def write_tenx_folder(
+    folder: Path, counts: np.ndarray, barcodes: Sequence[str], genes: Sequence[str]
+) -> None:
+    folder.mkdir(parents=True)
+    scipy.io.mmwrite(folder / "matrix.mtx", scipy.sparse.coo_array(counts.T.astype(int)))
+    (folder / "barcodes.tsv").write_text("".join(f"{barcode}\n" for barcode in barcodes))
+    (folder / "features.tsv").write_text("".join(f"id-{gene}\t{gene}\tGene Expression\n" for gene in genes))

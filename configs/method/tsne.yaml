@@ -8,4 +8,5 @@ early_exaggeration: 12
 early_iter: 250
 max_iter: 750
 learning_rate: auto
+global_weight: 0
 random_state: ${seed}

@@ -10,4 +10,5 @@ init: spectral
 densmap: false
 supervised: false
 target_weight: 0.5
+global_weight: 0
 random_state: ${seed}

@@ -118,9 +118,7 @@ class PairwiseReducer(Reducer):
         if rows is not None:
             return Reference(space_of_rows(self.as_queries(rows), self._coding(self.__dict__)))
         if not len(self.tensors.training_rows_):
-            raise ValueError(
-                "The model keeps no precomputed matrix. Pass it again: novelty(X, reference=...)."
-            )
+            return super().reference()
         known = Reference(self.training_space())
         if hasattr(
             fitted := self.tensors, "residuals_"

@@ -16,6 +16,10 @@ SHARED = {
         'The rows that an approximate result is built on. More are closer to exact, and slower. "auto"',
         "approximates only past 20,000 rows, and only if a check finds the result close.",
     ),
+    "global_weight": (
+        "float, default 0",
+        "From 0 to 1. Raising it moves whole neighbourhoods, so that the gaps between them follow the data's.",
+    ),
     "random_state": ("int or None, default 0", "The seed of the fit's own generator. None draws a new one."),
     "device": (
         '"auto", "cpu" or a CUDA device, default "auto"',

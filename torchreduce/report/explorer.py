@@ -23,6 +23,7 @@ from torchreduce.report.maps import colourings_of
 from torchreduce.report.page.points import Map, Points
 from torchreduce.report.report import Report
 from torchreduce.report.style import as_array
+from torchreduce.report.verdict import remedy_for_gaps
 from torchreduce.report.wording import axis_titles, wording_of
 from torchreduce.runtime.devices import choose_device
 
@@ -109,6 +110,7 @@ def explore(
         classes = None if labels is None or isinstance(colourings[0][1], Numbers) else labels
         report.scores = quality(data, maps[0], classes, model=model, side=side, device=device)
         stages = Stages.of(model)
+        report.remedy_for_gaps = remedy_for_gaps(stages.method)
         preparation, reduction = stages.to_reference, stages.reduction
         space = fitted_space(
             reduction,

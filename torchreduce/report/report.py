@@ -59,6 +59,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     scores: dict[str, Any] = field(default_factory=dict)
     dominant_columns: list[str] = field(default_factory=list)  # those whose units make them the whole map
+    remedy_for_gaps: str = ""
     meanings: dict[str, str] = field(default_factory=MEANINGS.copy)  # of the scores
     tables: dict[str, tuple[pd.DataFrame, str]] = field(default_factory=dict)  # by heading, with a caption
     figures: dict[str, tuple[Figure, str]] = field(default_factory=dict)  # by file name, with a caption
@@ -85,7 +86,7 @@ class Report:
         glossary = {name: meaning for name, meaning in MEANINGS.items() if name in columns}
         return render(
             report=self,
-            verdict=verdict(self.scores, self.dominant_columns),
+            verdict=verdict(self.scores, self.dominant_columns, self.remedy_for_gaps),
             points=points,
             limits=limits,
             pictures=pictures,

@@ -1,7 +1,8 @@
 """What can be trusted in a map and what cannot, in plain words, from its scores."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,6 +15,7 @@ NEIGHBORS, ISLANDS = (0.95, 0.85), (0.85, 0.6)
 ERRORS_SAVED = (0.85, 0.6)  # the share of the commonest label's errors that the neighbours' vote avoids
 PROPORTIONS = (1 / 1.35, 1 / 2)  # the reciprocal of a distortion
 LUCK = 0.001  # the greatest chance that guessing does as well as a trusted vote
+GLOBAL_WEIGHT = "With global_weight=1 they would follow the data more closely, at little cost in neighbours."
 TRUSTED, IN_PART, NOT = GRADES = "Trust", "Trust in part", "Do not trust"
 
 
@@ -22,16 +24,19 @@ class Finding(NamedTuple):
     words: str
 
 
-def verdict(scores: Mapping[str, Any], dominant_columns: Sequence[str] = ()) -> list[Finding]:
+def verdict(
+    scores: Mapping[str, Any], dominant_columns: Sequence[str] = (), remedy: str = ""
+) -> list[Finding]:
+    """`remedy` is a sentence on how the method could keep the gaps better."""
     known = {
         name: value
         for name, value in scores.items()
         if isinstance(value, int | float) and math.isfinite(value)
     }
-    claims = {
+    claims: dict[str, Callable[[Mapping[str, Any]], Finding]] = {
         "trustworthiness": _neighbors,
         "islands_apart": _islands,
-        "gap_distortion": _gaps,
+        "gap_distortion": functools.partial(_gaps, remedy=remedy),
         "size_distortion": _sizes,
     }
     findings = [claim(known) for score, claim in claims.items() if score in known]
@@ -47,6 +52,10 @@ def verdict(scores: Mapping[str, Any], dominant_columns: Sequence[str] = ()) -> 
         words = f"any one picture. It shows two of the {count} axes, and the distances were judged on all."
         findings.append(Finding(IN_PART, words))
     return findings
+
+
+def remedy_for_gaps(method: Any) -> str:
+    return GLOBAL_WEIGHT if getattr(method, "global_weight", 1) < 1 else ""
 
 
 def dominance_words(columns: Sequence[str]) -> str:
@@ -82,9 +91,11 @@ def _islands(scores: Mapping[str, Any]) -> Finding:
     return Finding(trust, f"that the islands on the map are apart in the data. {how}.")
 
 
-def _gaps(scores: Mapping[str, Any]) -> Finding:
+def _gaps(scores: Mapping[str, Any], remedy: str) -> Finding:
     which = "The gaps between the islands" if scores.get("islands", 0) > 2 else "The long distances"
     finding = _proportion("the lengths of the gaps", which, scores["gap_distortion"])
+    if remedy and finding.trust != TRUSTED:
+        finding = finding._replace(words=f"{finding.words} {remedy}")
     return _if_islands_are_real(finding, scores) if scores.get("islands", 0) > 2 else finding
 
 

@@ -38,7 +38,9 @@ def extended(model: Any, given: Any, count: int, settle: Callable[[Newcomers], T
     """A method's `extend`. `settle` moves the new points by its own forces, from `count` neighbours each."""
     check_is_fitted(model)
     if model.coding_["metric"] == "precomputed":
-        raise ValueError("extend must compare the new rows with each other, so it needs rows, and not a matrix.")
+        raise ValueError(
+            "extend must compare the new rows with each other, so it needs rows, and not a matrix."
+        )
     given = coerce_input(given)
     with full_precision(), names_of(given), model._showing_progress():
         x, frozen = model.as_queries(given), model.tensors.embedding_
@@ -78,7 +80,9 @@ def _places(
     damping = torch.where(is_on_island[:, None] & (indices < first), MOORING, 1.0)
     z = settle(Newcomers(y, first, indices, distances, seed, damping)).to(frozen.dtype)
     if is_apart.any():
-        z[is_apart] = on_ring(torch.cat([frozen[~model.is_set_apart(frozen)], z[~is_apart]]), hashes[is_apart])
+        z[is_apart] = on_ring(
+            torch.cat([frozen[~model.is_set_apart(frozen)], z[~is_apart]]), hashes[is_apart]
+        )
     return z, is_apart
 
 
@@ -86,7 +90,9 @@ def _with_each_other(
     indices: Tensor, distances: Tensor, own: Space, unit: float, first: int, count: int, seed: int
 ) -> tuple[Tensor, Tensor]:
     among = neighbors_by_row(own, min(count, own.n - 1), "auto", seed)
-    distances, order = torch.cat([distances, (among.distances / unit).to(distances.dtype)], 1).sort(stable=True)
+    distances, order = torch.cat([distances, (among.distances / unit).to(distances.dtype)], 1).sort(
+        stable=True
+    )
     return torch.cat([indices, among.indices + first], 1).gather(1, order), distances
 
 
@@ -106,7 +112,10 @@ def _hold(model: Any, x: Tensor, hashes: Tensor, z: Tensor, apart: Tensor) -> No
         for name, new in more.items()
         if (old := getattr(fitted, name, None)) is not None
     }
-    held |= {"training_rows_": stored_values(rows), "unrelated_rows_": torch.cat([unrelated_rows_of(model), first + apart])}
+    held |= {
+        "training_rows_": stored_values(rows),
+        "unrelated_rows_": torch.cat([unrelated_rows_of(model), first + apart]),
+    }
     if is_sparse(rows):
         held |= {"training_starts_": rows.crow_indices(), "training_columns_": rows.col_indices()}
     model.add_fitted(held)

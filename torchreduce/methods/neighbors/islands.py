@@ -16,12 +16,16 @@ SHORE = 1.5  # the distance from an island's centre to the old points, in its ow
 MAP_SAMPLE, CANDIDATES, MOST_ISLANDS = 20_000, 4000, 200
 
 
-def with_islands(y: Tensor, first: int, indices: Tensor, distances: Tensor, seed: int, own: Space, old_rows: int) -> tuple[Tensor, Tensor]:
+def with_islands(
+    y: Tensor, first: int, indices: Tensor, distances: Tensor, seed: int, own: Space, old_rows: int
+) -> tuple[Tensor, Tensor]:
     """A start in which each such group has moved to the nearest place that has room for it; and their rows.
 
     Forces alone would leave it inside an old cluster, whose points cannot make way.
     """
-    groups = _groups(indices[:, :JUDGES].cpu().numpy() - first, distances[:, :JUDGES].isfinite().cpu().numpy(), old_rows)
+    groups = _groups(
+        indices[:, :JUDGES].cpu().numpy() - first, distances[:, :JUDGES].isfinite().cpu().numpy(), old_rows
+    )
     is_on_island = torch.zeros(len(indices), dtype=torch.bool, device="cpu")
     if not groups:
         return y, is_on_island.to(y.device)
@@ -43,7 +47,9 @@ def with_islands(y: Tensor, first: int, indices: Tensor, distances: Tensor, seed
         reach = max([np.linalg.norm(old - home, axis=1).max(), *taken]) + SHORE * radius
         places = home + rays * np.linspace(0, reach, CANDIDATES)[:, None]
         # A few stray points, as t-SNE leaves between its clusters, do not take the room.
-        room = tree.query(places, [min(len(old), 1 + int(wanted / 50))], distance_upper_bound=SHORE * radius)[0][:, 0]
+        room = tree.query(places, [min(len(old), 1 + int(wanted / 50))], distance_upper_bound=SHORE * radius)[
+            0
+        ][:, 0]
         for centre, size in islands:
             room = np.minimum(room, np.linalg.norm(places - centre, axis=1) - size)
         is_free = np.r_[room[:-1] >= SHORE * radius, True]
@@ -65,13 +71,22 @@ def _groups(among: np.ndarray, is_related: np.ndarray, old_rows: int) -> list[np
     links = scipy.sparse.coo_array((np.ones(len(rows)), (rows, among[rows, places])), (count, count))
     pieces = connected_components(links, directed=False)[1]
     sizes = np.bincount(pieces)
-    return [np.flatnonzero(pieces == piece) for piece in np.argsort(-sizes, kind="stable") if sizes[piece] >= SMALLEST_GROUP]
+    return [
+        np.flatnonzero(pieces == piece)
+        for piece in np.argsort(-sizes, kind="stable")
+        if sizes[piece] >= SMALLEST_GROUP
+    ]
 
 
 def _shape(own: Space, rows: np.ndarray, k: int) -> np.ndarray:
     """A rough map of those rows with unit deviations: the main axes of their distances to a few of them."""
     members = torch.from_numpy(rows).to(own.rows.device)
-    gaps = own.to_rows(own.take(members[:: 1 + len(rows) // 32]), members).nan_to_num().double().cpu().numpy().T
+    gaps = (
+        own.to_rows(own.take(members[:: 1 + len(rows) // 32]), members).nan_to_num().double().cpu().numpy().T
+    )
     gaps = gaps - gaps.mean(0)
     axes = np.linalg.svd(gaps - gaps.mean(1, keepdims=True), full_matrices=False).U[:, :k]
-    return np.pad(axes, ((0, 0), (0, k - axes.shape[1]))).clip(-2 / len(rows) ** 0.5, 2 / len(rows) ** 0.5) * len(rows) ** 0.5
+    return (
+        np.pad(axes, ((0, 0), (0, k - axes.shape[1]))).clip(-2 / len(rows) ** 0.5, 2 / len(rows) ** 0.5)
+        * len(rows) ** 0.5
+    )

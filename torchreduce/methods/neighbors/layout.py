@@ -1,5 +1,6 @@
 """What every layout of a graph holds: the points, and this process's rows of their weights."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.graph.affinities import Affinities, checked_edges, whole_graph
+from torchreduce.methods.neighbors.overall_layout import OverallLayout
 from torchreduce.ops.algebra.matrices import SparseRows
 
 GRAPH = "graph"
@@ -41,6 +43,15 @@ class GraphLayout(Solver):
             scratch.write_part(GRAPH, self.own, self.edges)
             self.edges = self._saved_edges() if self.order.is_cpu else self.edges
             scratch.let_go()
+
+    def keep_overall_layout(self, strength: float, growth: float = 1.0) -> None:
+        """Take the neighbourhoods that share of the way to where the data would have them."""
+        moves = self._overall_layout.pull(self.y, SparseRows(*self.edges), self.iteration, growth)
+        self.y.add_(moves, alpha=strength)
+
+    @functools.cached_property
+    def _overall_layout(self) -> OverallLayout:
+        return OverallLayout(self.problem, self.order)
 
     def in_row_order(self, values: Tensor) -> Tensor:
         return torch.empty_like(values).index_copy_(0, self.order, values)

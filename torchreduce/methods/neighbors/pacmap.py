@@ -16,8 +16,8 @@ from torchreduce.graph.affinities import Affinities, among_last_rows, symmetric
 from torchreduce.graph.recall import Neighbors
 from torchreduce.graph.search import with_far_gaps
 from torchreduce.inputs.rules import ARRAY, FLAG, Rule, integer, one_of
-from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors, settled
 from torchreduce.methods.neighbors.extension import Newcomers, extended
+from torchreduce.methods.neighbors.sampled_layout import SampledLayout, place_among_neighbors, settled
 from torchreduce.methods.neighbors.starts import (
     is_spectral,
     plain_start,

@@ -125,7 +125,9 @@ def settled(y: Tensor, first: int, edges: SparseRows, repulsion: float, epoch: E
         pool = torch.from_numpy(draws.generator.integers(n, size=min(4 * n, POOL) + RUN)).to(y.device)
         rate, salt = epoch.rate * (1 - count / SETTLING_EPOCHS) ** 2, int(draws.generator.integers(2**31))
         present = _corrected(epoch._replace(rate=rate, salt=salt), count + 1)
-        y[first:], moments = sampled_step(y, transposed_rows(y, pool), first, edges, weights, None, moments, present)
+        y[first:], moments = sampled_step(
+            y, transposed_rows(y, pool), first, edges, weights, None, moments, present
+        )
     return y[first:, :width]
 
 

@@ -13,11 +13,17 @@ from torchreduce.core.pairwise import PairwiseReducer, first_duplicates
 from torchreduce.core.placing_among import AmongNeighbors, with_unrelated_apart
 from torchreduce.core.solver import Fitted, Problem, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
-from torchreduce.graph.affinities import among_last_rows, check_perplexity, neighbor_count, perplexity_affinities
-from torchreduce.inputs.rules import ARRAY, AUTO, POSITIVE, Rule, at_least, integer, one_of
+from torchreduce.graph.affinities import (
+    among_last_rows,
+    check_perplexity,
+    neighbor_count,
+    perplexity_affinities,
+)
+from torchreduce.inputs.rules import ARRAY, AUTO, FROM_0_TO_1, POSITIVE, Rule, at_least, integer, one_of
 from torchreduce.methods.neighbors.extension import Newcomers, extended
 from torchreduce.methods.neighbors.starts import is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.tsne_layout import (
+    ITERATIONS_PER_STEP,
     Schedule,
     TSNELayout,
     at_least_two_columns,
@@ -32,6 +38,8 @@ from torchreduce.ops.search.affinities import conditional_probabilities
 PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
 PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
+# With `global_weight`. The clusters soon drift back, so the pulls go on until so many steps are left.
+LAST_PULL = 3
 # A larger map keeps a third of the neighbours. Their weights alone have about this power of the perplexity.
 MOST_ROWS_WITH_ALL_NEIGHBORS, THINNED_POWER = 2_000_000, 0.83
 # A map grows at one pace, whatever its rows. With more than so many, it would end far short of its best size.
@@ -62,6 +70,7 @@ class TSNE(PairwiseReducer):
     learning_rate : float or "auto", default "auto"
         For the gradient without its factor 4. Raising it moves points faster, until they scatter. "auto" is
         n over the present exaggeration.
+    global_weight
     random_state
     device
     verbose
@@ -93,6 +102,7 @@ class TSNE(PairwiseReducer):
         "early_iter": integer(0),
         "max_iter": integer(1),
         "learning_rate": AUTO | POSITIVE,
+        "global_weight": FROM_0_TO_1,
     }
     advice = Advice(pca_first=50, warm_start={"early_iter": 0, "max_iter": 250})
     side_inputs = GRAPH
@@ -116,6 +126,7 @@ class TSNE(PairwiseReducer):
         early_iter: int = 250,
         max_iter: int = 750,
         learning_rate: Any = "auto",
+        global_weight: float = 0,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
         verbose: bool | str = "auto",
@@ -129,6 +140,7 @@ class TSNE(PairwiseReducer):
         self.early_iter = early_iter
         self.max_iter = max_iter
         self.learning_rate = learning_rate
+        self.global_weight = global_weight
         self.random_state = random_state
 
     def extend(self, X: Any) -> Any:
@@ -180,7 +192,9 @@ class TSNE(PairwiseReducer):
 
     def _settle(self, new: Newcomers) -> Tensor:
         p = conditional_probabilities(new.distances, min(self.perplexity_, new.distances.shape[1]))
-        return settled(new.y, new.first, among_last_rows(new.indices, p * new.damping, new.first))[:, : self.n_components_]
+        return settled(new.y, new.first, among_last_rows(new.indices, p * new.damping, new.first))[
+            :, : self.n_components_
+        ]
 
 
 class TSNESolver(TSNELayout):
@@ -201,6 +215,9 @@ class TSNESolver(TSNELayout):
 
     def step(self) -> None:
         if self.iteration >= 0:
+            steps_left = math.ceil((self.schedule.max_iter - self.iteration) / ITERATIONS_PER_STEP)
+            if (weight := self.tsne.global_weight) and steps_left >= LAST_PULL and steps_left % 2:
+                self.keep_overall_layout(weight)
             return super().step()
         tsne = self.tsne
         problem = self.problem

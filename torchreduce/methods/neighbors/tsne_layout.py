@@ -174,7 +174,9 @@ def settled(y: Tensor, first: int, p: SparseRows) -> Tensor:
     y, n = at_least_two_columns(y), len(y)
     frozen, own = y[:first], y[first:]
     # The edges from the frozen points are lacking, so each row is given the total that it would have had.
-    p = p._replace(values=p.values / (n * sums_between(p.values, p.starts).float().clamp_min(1e-30))[p.rows()])
+    p = p._replace(
+        values=p.values / (n * sums_between(p.values, p.starts).float().clamp_min(1e-30))[p.rows()]
+    )
     (low, high), (lowest, highest) = bounds(frozen), bounds(y)
     border = float(torch.maximum(low - lowest, highest - high).max()) + 0.2 * float((high - low).max()) + 10
     field = plan_repulsion(frozen, border).field_of(frozen)

@@ -1,5 +1,6 @@
 """Uniform manifold approximation and projection."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from torchreduce.core.side_inputs import SideInput
 from torchreduce.core.solver import Fitted, Problem, Saved, Solver
 from torchreduce.dissimilarities.coding import METRIC_RULES
 from torchreduce.graph.affinities import among_last_rows, fuzzy_affinities, whole_graph
+from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.inputs.rules import (
     ARRAY,
     AUTO,
@@ -29,15 +31,16 @@ from torchreduce.inputs.rules import (
 )
 from torchreduce.inputs.tables import as_matrix
 from torchreduce.methods.neighbors.density import DENSITY_EPOCHS, DENSITY_SHARE, density_gradient, log_radii
-from torchreduce.methods.neighbors.sampled_layout import place_among_neighbors, settled
+from torchreduce.methods.neighbors.extension import Newcomers, extended
+from torchreduce.methods.neighbors.sampled_layout import EPOCHS_PER_STEP, place_among_neighbors, settled
 from torchreduce.methods.neighbors.starts import MOST_GATHERED_ROWS, is_spectral, plain_start, spectral_start
 from torchreduce.methods.neighbors.supervision import as_targets, supervised
 from torchreduce.methods.neighbors.umap_layout import PHASES, UMAPLayout, umap_epoch, usual_epochs
 from torchreduce.ops.algebra.matrices import SparseRows
-from torchreduce.methods.neighbors.extension import Newcomers, extended
-from torchreduce.graph.closeness import REPULSION, fit_curve
 from torchreduce.ops.search.affinities import memberships
 
+# `global_weight` acts in so many steps before this share of the epochs, and gives the moving clusters room.
+PULLS, LAYOUT_SHARE, LAYOUT_GROWTH = 5, 0.8, 1.15
 SETTLING_RATE = 0.3  # of rows that are added to a map
 
 
@@ -68,6 +71,7 @@ class UMAP(PairwiseReducer):
         Weaken the edges between rows whose `y` differ. Otherwise `y` is ignored.
     target_weight : float, default 0.5
         From 0 to 1. Raising it separates the classes more sharply.
+    global_weight
     random_state
     device
     verbose
@@ -96,6 +100,7 @@ class UMAP(PairwiseReducer):
         "densmap": FLAG,
         "supervised": FLAG,
         "target_weight": FROM_0_TO_1,
+        "global_weight": FROM_0_TO_1,
     }
     advice = Advice(pca_first=50)
     side_inputs = GRAPH | {
@@ -121,6 +126,7 @@ class UMAP(PairwiseReducer):
         densmap: bool = False,
         supervised: bool = False,
         target_weight: float = 0.5,
+        global_weight: float = 0,
         random_state: int | None = 0,
         device: str | torch.device = "auto",
         verbose: bool | str = "auto",
@@ -136,6 +142,7 @@ class UMAP(PairwiseReducer):
         self.densmap = densmap
         self.supervised = supervised
         self.target_weight = target_weight
+        self.global_weight = global_weight
         self.random_state = random_state
 
     @property
@@ -177,7 +184,10 @@ class UMAP(PairwiseReducer):
         return place_among_neighbors(self.tensors.embedding_.float(), indices, distances, self.spread)
 
     def _settle(self, new: Newcomers) -> Tensor:
-        edges, last = among_last_rows(new.indices, memberships(new.distances).float() * new.damping, new.first, True), PHASES[-1]
+        edges, last = (
+            among_last_rows(new.indices, memberships(new.distances).float() * new.damping, new.first, True),
+            PHASES[-1],
+        )
         epoch = umap_epoch(*fit_curve(self.min_dist, self.spread), last.runs, 0, SETTLING_RATE * self.spread)
         return settled(new.y, new.first, edges, REPULSION * last.repulsion, epoch, new.seed)
 
@@ -210,6 +220,9 @@ class UMAPSolver(UMAPLayout):
 
     def step(self) -> None:
         if self.iteration >= 0:
+            steps_left = math.ceil((LAYOUT_SHARE * self.epochs - self.iteration) / EPOCHS_PER_STEP)
+            if (weight := self.umap.global_weight) and 0 < steps_left <= PULLS:
+                self.keep_overall_layout(weight, LAYOUT_GROWTH)
             return super().step()
         umap = self.umap
         problem = self.problem

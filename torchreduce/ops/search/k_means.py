@@ -37,3 +37,10 @@ def moved_to_means(centres: Tensor, rows: Tensor, cell_ids: Tensor) -> Tensor:
     shares = sizes.repeat_interleave(sizes).to(rows.dtype) ** -1
     members = csr(starts, cell_ids.argsort(stable=True), shares, (len(centres), len(rows)))
     return sparse_product(rows, members).where(sizes[:, None] > 0, centres)
+
+
+def sums_by_cell(rows: Tensor, cell_ids: Tensor, sizes: Tensor) -> Tensor:
+    """In a fixed order, which a GPU keeps only for rows that are sorted."""
+    if rows.is_cpu:
+        return rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, cell_ids, rows)
+    return torch.segment_reduce(rows[cell_ids.argsort(stable=True)], "sum", lengths=sizes, unsafe=True)

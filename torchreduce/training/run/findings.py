@@ -29,6 +29,7 @@ from torchreduce.methods import METHODS
 from torchreduce.report.colours import Classes, Numbers
 from torchreduce.report.page.points import Map
 from torchreduce.report.report import Report
+from torchreduce.report.verdict import remedy_for_gaps
 from torchreduce.report.wording import axis_titles
 from torchreduce.runtime.devices import on_best_device
 from torchreduce.training.run.clusters import (
@@ -244,6 +245,7 @@ class Findings:
     def draw_map(self, report: Report, beneath: np.ndarray | None = None) -> None:
         """Shares of the variance and the stress are of the fitted rows, so new rows' figures lack them."""
         report.dominant_columns = self.dominant_columns()
+        report.remedy_for_gaps = remedy_for_gaps(self.method) if self.is_training_data else ""
         titles = axis_titles(None, self.z.shape[1], self.method, with_shares=self.is_training_data)
         report.points.maps = [Map("", self.z, titles, beneath)]
         report.points.preferred = self.features

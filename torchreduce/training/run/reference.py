@@ -33,7 +33,7 @@ def keep_reference(run: Run, model: Any, z: np.ndarray) -> list[str]:
     method.add_fitted({"run_settings_": run.settings_for_new_rows()})
     if takes_pair_matrix(method):
         return []
-    if not hasattr(method.tensors, "training_rows_"):
+    if not len(getattr(method.tensors, "training_rows_", ())):
         fitted, words = _group_means(run, model, z), f"the means of groups of at least {SMALLEST_GROUP} rows"
         words += ", with their labels" * ("label_codes_" in fitted)
     else:

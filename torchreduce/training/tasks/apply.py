@@ -28,8 +28,8 @@ from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
 from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.predictions import NO_REFERENCE, Predictor, old_map, report_predictions
-from torchreduce.training.run.row_results import written_in_parts
 from torchreduce.training.run.quality_control import has_limits
+from torchreduce.training.run.row_results import written_in_parts
 from torchreduce.training.run.run import Run
 from torchreduce.training.settings.job import Job
 
