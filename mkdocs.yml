@@ -19,11 +19,12 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Tutorials: [tutorials/spreadsheet.md, tutorials/single-cells.md, tutorials/ordination.md, tutorials/embeddings.md]
+  - Tutorials: [tutorials/spreadsheet.md, tutorials/single-cells.md, tutorials/samples.md, tutorials/ordination.md, tutorials/embeddings.md]
   - other-tools.md
   - Methods:
       - choosing.md
       - shapes.md
+      - overall-layout.md
       - methods/pca.md
       - methods/kernel_pca.md
       - methods/ica.md
@@ -41,7 +42,7 @@ nav:
       - methods/phate.md
       - methods/autoencoder.md
       - methods/parametric.md
-  - Data: [files.md, large-data.md, preprocessing.md, dissimilarities.md, neighbors.md]
-  - Results: [analysis.md, figures.md, saved-models.md]
+  - Data: [files.md, large-data.md, preprocessing.md, samples.md, dissimilarities.md, neighbors.md]
+  - Results: [analysis.md, new-rows.md, figures.md, saved-models.md]
   - Running: [library.md, command-line.md, gpu.md, training.md]
   - Reference: [api.md, headlines.md, benchmarks.md, architecture.md]

@@ -102,8 +102,14 @@ def contrast(sources: np.ndarray) -> float:
 
 
 def purity(z: np.ndarray, labels: Any, k: int = 30, among: np.ndarray | None = None) -> float:
-    """The share of a row's nearest that have its label, over at most 5,000 of the rows, or of those `among`."""
+    """The share of a row's nearest that have its label, over at most 5,000 of the rows or those `among`."""
     codes = np.unique(np.asarray(labels), return_inverse=True)[1]
     rows = np.random.default_rng(0).permutation(len(z) if among is None else np.flatnonzero(among))[:5000]
     near = neighbors(z, rows, k)
     return float((codes[near] == codes[rows, None]).mean())
+
+
+def mixing(z: np.ndarray, batch: np.ndarray) -> float:
+    """The share of a row's 30 nearest that are of other batches, over the share that chance would give."""
+    shares = np.unique(batch, return_counts=True)[1] / len(batch)
+    return float((1 - purity(z, batch)) / (1 - shares @ shares))

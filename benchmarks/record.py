@@ -17,7 +17,7 @@ from benchmarks.rows import Row
 
 LIBRARIES = (
     "torch numba scikit-learn scikit-learn-intelex scipy pandas openTSNE umap-learn pacmap phate scanpy "
-    "scranpy manifolds-rs rinnd pynndescent brisc python-picard gower"
+    "scranpy manifolds-rs rinnd pynndescent brisc harmonypy python-picard gower"
 )
 
 

@@ -20,6 +20,7 @@ from benchmarks.everyday.study import everyday
 from benchmarks.large.study import large, large_processes, large_resume
 from benchmarks.processes import seconds_with
 from benchmarks.rows import Row
+from benchmarks.samples import harmony, harmony_large, new_sections, overall_layout
 from benchmarks.shapes import shapes
 from benchmarks.timing import timed
 from torchreduce.methods import METHODS
@@ -101,5 +102,9 @@ STUDIES: dict[str, Callable[[Data, argparse.Namespace], Iterator[Row]]] = {
         large,
         large_processes,
         large_resume,
+        harmony,
+        harmony_large,
+        new_sections,
+        overall_layout,
     )
 }

@@ -109,7 +109,7 @@ def fingerprints(n: int, bits: int = 2048) -> scipy.sparse.csr_array:
 
 
 def batched(n: int, p: int, batches: int, kinds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows like principal components, their batches and their kinds. A batch shifts each kind in its own way."""
+    """Rows like principal components, their batches and their kinds. A batch shifts each kind apart."""
     rng = np.random.default_rng(0)
     scales = (6 / np.sqrt(1 + np.arange(p))).astype(np.float32)
     sizes = 1 / np.sqrt(1 + np.arange(kinds))

@@ -15,7 +15,7 @@ from benchmarks.record import Record
 from benchmarks.timing import timed
 from tests.training.support import ROOT
 
-PAGES = "headlines.md", "benchmarks.md", "large-data.md"
+PAGES = "headlines.md", "benchmarks.md", "large-data.md", "samples.md", "new-rows.md", "overall-layout.md"
 OPTIONS = {"device": "cpu", "threads": 2, "seed": 0}
 
 

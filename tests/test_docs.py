@@ -9,6 +9,7 @@ import sys
 import pandas as pd
 import pytest
 
+from scripts.draw_figures import follow
 from tests.training.support import ROOT, run, shell
 from torchreduce.methods import METHODS
 
@@ -21,12 +22,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if blocks(page, "python")],
+    ids=lambda page: page.relative_to(ROOT).with_suffix("").as_posix(),
 )
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), names := {})
-    assert "tr" in names
+    assert "tr" in follow(page, lambda words: run(*words))
 
 
 @pytest.mark.slow

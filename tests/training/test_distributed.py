@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from sklearn.datasets import make_blobs
 
+import torchreduce as tr
 from benchmarks import synthetic
 from tests.support import assert_near, blobs, quick
 from tests.training.support import QUIET, ROOT, command, embedding, quick_method, run, shell, table_file
@@ -85,6 +86,7 @@ FITS = [
     ("umap", {"n_components": 5, "metric": "manhattan"}, X, "embedding_", 0),
     ("umap", {"densmap": True, "n_epochs": 20}, X, "embedding_", 0),
     ("umap", {"n_components": 1}, X[:2], "embedding_", 0),
+    ("umap", {"global_weight": 1}, X, "embedding_", 0),
     ("pacmap", {"local": True}, X, "embedding_", 0),
     *((name, {}, X, "embedding_", 1e-5) for name in ("spectral", "diffusion_map", "isomap", "phate")),
 ]
@@ -106,7 +108,19 @@ def solve_all(shard, device="cpu"):
     for model in maps:
         model.solve(model.check_input(LONG, shard))
     assert np.array_equal(maps[0].embedding_, maps[1].embedding_)
-    return results
+    return results + steps_with_batches(shard, device)
+
+
+def steps_with_batches(shard, device):
+    """The batches are in order, so that some process lacks each. Harmony's are too many rows for its sample."""
+    many, batch, _ = synthetic.batched(45_000, 4, 3, 3)
+    few = np.arange(301) // 101
+    fits = [
+        (tr.Harmony(n_clusters=6, max_iter=2, device=device), many, batch),
+        (tr.RegressOut(device=device), HOLED, few),
+        (tr.Preprocess(top_features=3, min_rows=5, quantile=True, features_by="variance"), HOLED, few),
+    ]
+    return [step.training_positions(step.solve(step.check_input(x, shard, batch=b))).nan_to_num() for step, x, b in fits]
 
 
 def worker(rank, world, folder):
@@ -130,7 +144,7 @@ def assert_all_agree(alone, shared):
         [share, 1e-5][: 1 + (name in ("ica", "nmf", "metric_mds", "sammon", "nonmetric_mds"))]
         for name, *_, share in FITS
     ]
-    for together, single, share in zip(shared[0], alone, np.concatenate(steps), strict=True):
+    for together, single, share in zip(shared[0], alone, np.concatenate([*steps, [1e-5] * 3]), strict=True):
         assert_near(together, single, share)
 
 

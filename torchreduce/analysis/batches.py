@@ -33,7 +33,7 @@ def mixing(
 ) -> float:
     """The share of a row's `k` nearest that come from other batches, over the share that chance would give.
 
-    It is 0 for batches that lie apart, and about 1 for batches that are wholly mixed. It is a mean over at most
+    It is 0 for batches that lie apart, and about 1 if they are wholly mixed. It is a mean over at most
     `sample` random rows, and `k` is kept below half the mean size of a batch. One batch gives NaN.
     """
     integer(1).check("k", k)
@@ -65,8 +65,8 @@ def confounding(batch: pd.Series, labels: pd.Series) -> str | None:
     is_confined = (counts.max(1) >= ALL_BUT * counts.sum(1)) & (home_shares ** counts.max(1) < LUCK)
     if explained >= WHOLLY_CONFOUNDED:
         return (
-            "The batch is confounded with the labels: each batch has one label. No method can tell the effect of "
-            "a batch from a difference between the labels, and removing one removes the other."
+            "The batch is confounded with the labels: each batch has one label. No method can tell a "
+            "batch's effect from a difference between the labels, and removing one removes the other."
         )
     sentences = []
     if explained >= CONFOUNDED and scipy.stats.chi2_contingency(counts).pvalue < 10 * LUCK:

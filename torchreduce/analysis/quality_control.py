@@ -29,10 +29,10 @@ def quality_control(
     max_mitochondrial: float | None = None,
     mitochondrial: str = "MT-",
 ) -> pd.DataFrame:
-    """For each row of counts: its `total`, its detected `features`, its `mitochondrial` share, and its `fault`.
+    """For each row of counts: its `total`, its detected `features`, its `mitochondrial` share, and more.
 
-    The fault names every limit that the row breaks, and is empty if the row `passes`. A row that is on a limit
-    passes. The mitochondrial genes are the columns whose names start with `mitochondrial`, in any case.
+    Its `fault` names every limit that it breaks, and is empty if it `passes`, as a row that is on a limit
+    does. The mitochondrial genes are the columns whose names start with `mitochondrial`, in any case.
     """
     limits = {
         "min_total": min_total,

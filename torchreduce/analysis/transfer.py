@@ -30,9 +30,9 @@ def transfer_labels(
 ) -> pd.DataFrame:
     """A frame of `label`, `confidence` and `novelty`, with a row for each row of `query`.
 
-    The label is the vote of the ten nearest rows of `reference` that have one, and the confidence is its share
-    of that vote. A row of a kind that the reference lacks gets a label too, often a confident one, so look at
-    its novelty: only 5% of ordinary rows exceed 0.95. Pass the data or its principal components, and not a map.
+    The label is the vote of the ten nearest rows of `reference` that have one, and the confidence is its
+    share of that vote. A row of a kind that the reference lacks gets a label too, often a confident one, so
+    look at its novelty: only 5% of ordinary rows exceed 0.95. Pass data or principal components, not a map.
     """
     METRIC_RULES["metric"].check("metric", metric)
     reference, labels = aligned(reference=coerce_input(reference), labels=labels)

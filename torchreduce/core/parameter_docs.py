@@ -18,7 +18,7 @@ SHARED = {
     ),
     "global_weight": (
         "float, default 0",
-        "From 0 to 1. Raising it moves whole neighbourhoods, so that the gaps between them follow the data's.",
+        "From 0 to 1. Raising it moves whole neighbourhoods, so that their gaps follow the data's.",
     ),
     "random_state": ("int or None, default 0", "The seed of the fit's own generator. None draws a new one."),
     "device": (

@@ -43,7 +43,7 @@ class BySearch(Placing):
 
     def positions(self, model: Any, rows: Rows, side: dict[str, Tensor]) -> Tensor:
         is_at_home = model._home in (rows.device, CPU)  # else the rows go to the GPU a part at a time
-        parts = [slice(0, len(rows))] if is_at_home else row_tiles(len(rows), rows.cells_per_row, model._home)
+        parts = row_tiles(len(rows), rows.cells_per_row, model._home)
         search = self.search_of(model)
 
         def place(part: slice) -> Tensor:
@@ -51,7 +51,8 @@ class BySearch(Placing):
             with naming_some(range(part.start, part.stop)):
                 return search(x, **{name: values[part] for name, values in side.items()}).to(rows.device)
 
-        positions = joined(map(place, parts), len(rows)).to(rows.dtype)
+        whole = place(slice(0, len(rows))) if is_at_home else joined(map(place, parts), len(rows))
+        positions = whole.to(rows.dtype)
         first = rows.take(slice(0, 1))
         return (
             _RefuseGradient.apply(first, positions, type(model).__name__)

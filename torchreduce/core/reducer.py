@@ -168,8 +168,8 @@ class Reducer(TransformerMixin, BaseEstimator, FittedModule):
     def novelty(self, X: Any, reference: Any = None) -> Any:
         """How unlike the training rows each row of `X` is, from 0 to 1. 5% of ordinary new rows exceed 0.95.
 
-        It is measured in the data, and not on the map. A model that keeps nothing of its training rows, as a PCA
-        does, must be given them again as `reference`.
+        It is measured in the data, and not on the map. A model that keeps no training rows, such as a
+        PCA, must be given them again as `reference`.
         """
         with full_precision():
             known = self.reference(reference)

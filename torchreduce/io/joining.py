@@ -42,7 +42,7 @@ def joined(tables: Mapping[str, Table], reading: Reading) -> Table:
     column = BY_FILE if "batch" in reading.seen else "batch"
     extras[column] = pd.Categorical.from_codes(np.repeat(range(len(parts)), sizes), list(tables))
     reading.seen += [column, BY_FILE]
-    labels = [[None] * len(table) if table.labels is None else table.labels for table in parts]
+    labels = [np.full(len(table), None) if table.labels is None else table.labels for table in parts]
     return Table(
         values,
         ids,
@@ -79,7 +79,8 @@ def _features_of(tables: Mapping[str, Table], reading: Reading) -> list[str] | N
     if not is_shared.any():
         firsts = "; ".join(f"{name} has {listing(table.features or (), 2)}" for name, table in tables.items())
         raise ValueError(
-            f"No feature is in all the files. {firsts}. If the samples are in columns, set data.transpose=true."
+            f"No feature is in all the files. {firsts}. If the samples are in columns, set "
+            "data.transpose=true."
         )
     if is_shared.all():
         return list(names)
@@ -89,8 +90,10 @@ def _features_of(tables: Mapping[str, Table], reading: Reading) -> list[str] | N
         "zero": "Their cells there are 0, as asked, which may set those files apart.",
         "missing": "Their cells there are missing.",
     }[reading.options.absent_features]
-    words = f"{(~is_shared).sum():,} features are not in every file ({lacking}): {listing(names[~is_shared])}. {outcome}"
-    reading.notes.append(words)
+    odd = names[~is_shared]
+    reading.notes.append(
+        f"{len(odd):,} features are not in every file ({lacking}): {listing(odd)}. {outcome}"
+    )
     if is_shared.sum() < FEW_SHARED * has.sum().min():
         warn(
             f"The files share only {is_shared.sum():,} features. Check that they name them alike.",
@@ -129,7 +132,7 @@ def _distinct_ids(tables: Mapping[str, Table], reading: Reading) -> np.ndarray:
     distinct = [ids.unique() for ids in own]
     if not distinct[0].append(distinct[1:]).is_unique:
         own = [ids + f"-{name}" for ids, name in zip(own, tables, strict=True)]
-        reading.notes.append(f"The files share ids, so each id ends in its file's name, as in {own[0][0]!r}.")
+        reading.notes.append("The files share ids, so each id now ends in a hyphen and its file's name.")
     return own[0].append(own[1:]).to_numpy(object)
 
 

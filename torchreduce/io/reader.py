@@ -28,8 +28,8 @@ def read(path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **opti
     """A file as the command line reads it, with the options of `data=file`, such as `labels` and `metadata`.
 
     `path` may also be a folder, a pattern or a list, of shards or of a study's samples. The values of a large
-    table then stay on disk, as they do for any file with `on_disk=True`. Samples are joined by their features'
-    names, and `metadata["batch"]` names each row's file.
+    table then stay on disk, as they do for any file with `on_disk=True`. Samples are joined by the names of
+    their features, and `metadata["batch"]` names each row's file.
 
     The table has `values`, `ids`, `features`, `labels` and `metadata`, and goes wherever data does.
     """

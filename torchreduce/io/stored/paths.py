@@ -19,7 +19,7 @@ _COUNTED = re.compile(r"(.*?)(\d+)-of-(\d+)(.*)")
 
 
 def samples_of(options: Options) -> list[Path] | None:
-    """Files that each hold a sample, and are joined by their features' names. None for one table or its shards."""
+    """Files that each hold a sample of a study. None for one table or its shards."""
     given, by_file = options.paths, options.batch == BY_FILE
     found = _without_side_files([sample for path in given for sample in _samples_at(path)], options)
     are_shards = all(path.is_file() and path.suffix.lower() in SHARD_SUFFIXES for path in found)

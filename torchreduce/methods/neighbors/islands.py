@@ -1,4 +1,4 @@
-"""Finding the groups among new rows that are like each other and unlike the old, and room for them on the map."""
+"""Finding the groups of new rows that are unlike the old ones, and room for them on the map."""
 
 import numpy as np
 import scipy.sparse
@@ -39,7 +39,7 @@ def with_islands(
         wanted = len(rows) * len(old) / first  # of the sampled points would cover its area
         count = int(np.clip(wanted, 2, max(2, len(old) // 50)))
         spacing = float(np.median(tree.query(probes, [min(count + 1, len(old))])[0]))
-        radius = spacing * (wanted / count) ** (1 / max(1, is_active.sum()))
+        radius = spacing * (wanted / count) ** (1 / max(1, int(is_active.sum())))
         home = np.median(start[first + rows], axis=0)
         rays = draws.normal(size=(CANDIDATES, len(home))) * is_active
         rays /= np.linalg.norm(rays, axis=1, keepdims=True).clip(1e-30)

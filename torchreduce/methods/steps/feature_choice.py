@@ -36,9 +36,11 @@ def moments_by_batch(tiles: Iterable[Tensor], batch: Tensor | None, shard: Shard
     groups = [ColumnMoments() for _ in range(1 if batch is None else int(batch.max()) + 1)]
     first = 0 if batch is None else shard.share(len(batch)).start
     for tile in tiles:
-        own = None if batch is None else batch[first : (first := first + tile.shape[0])].to(tile.device)
-        present = [0] if own is None else own.unique().tolist()
-        for code in present:
+        if batch is None:
+            groups[0].add(tile)
+            continue
+        own = batch[first : (first := first + tile.shape[0])].to(tile.device)
+        for code in (present := own.unique().tolist()):
             groups[code].add(tile if len(present) == 1 else pick_rows(tile, (own == code).nonzero()[:, 0]))
     counts, means, variances = zip(*(group.result(shard, tile) for group in groups), strict=True)
     return torch.stack(counts), torch.stack(means), torch.stack(variances)
@@ -53,7 +55,7 @@ def most_varied(moments: Moments, count: int) -> Tensor:
 
 
 def most_dispersed(moments: Moments, count: int) -> Tensor:
-    """With several batches, as in scanpy: those that the most batches choose, and then by their mean score."""
+    """With several batches, as in scanpy: those that most batches choose, and then by their mean score."""
     _, means, variances = moments
     if len(means) == 1:
         best = _ranking(_dispersions(means[0], variances[0]))[:count]

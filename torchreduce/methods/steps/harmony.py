@@ -189,7 +189,7 @@ class Harmony(Reducer):
 
 
 class HarmonySolver(Solver):
-    """A step is a round. Every process fits the rounds to one sample, and the last to its share of the rows."""
+    """A step is a round. All processes fit it to one sample, and share the rows for the last."""
 
     rounds: Saved[list[list[Tensor]]]  # each as a `Round`, followed by its `Target`
     loss: Saved[float] = torch.inf

@@ -61,8 +61,8 @@ class Preprocess(Reducer):
         Whether `standardize` centres. "auto" does unless the fit is on sparse data, which would become
         dense. PCA and Euclidean distances are the same either way.
     features_by : "dispersion" or "variance", default "dispersion"
-        How `top_features` chooses. The first is scanpy's "seurat" flavour, for counts. The second is the plain
-        variance after the logarithm, and takes negative values.
+        How `top_features` chooses. The first is scanpy's "seurat" flavour, for counts. The second is the
+        plain variance after the logarithm, and takes negative values.
     log2 : bool, default False
         Take log₂(x + pseudocount).
     pseudocount : float, default 0

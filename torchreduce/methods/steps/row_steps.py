@@ -28,7 +28,7 @@ class RowSteps:
         return self.quantiles is None and self.log2_pseudocount in (None, 1)
 
     def __call__(self, x: Tensor, features: Tensor | None = None) -> Tensor:
-        """Those columns of the result. They are chosen as early as can be, so that the rest has less to do."""
+        """Those columns of the result. They are chosen early, so that the rest has less to do."""
         x = x if self.keep_zeros else x.to_dense()
         if self.passed is not None:
             x = _columns_of(x, passed := self.passed.to(x.device))

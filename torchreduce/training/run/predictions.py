@@ -16,9 +16,9 @@ from torchreduce.runtime.precision import full_precision
 NOVEL, MOST_NOVEL = 0.95, 0.15  # of ordinary rows, a twentieth are novel
 MOST_BACKDROP_ROWS = 50_000
 NO_REFERENCE = (
-    "The model holds nothing that new rows can be compared with, so they get no label and no novelty. That is so "
-    "for a precomputed matrix, for under ten rows, and for a method with a formula that was fitted on missing "
-    "cells, on text, or outside a run of this release."
+    "The model holds nothing that new rows can be compared with, so they get no label and no novelty. A "
+    "method with a formula has that only from a run of this release, on at least ten rows of numbers with no "
+    "missing cell. A model of a precomputed matrix never has it."
 )
 
 

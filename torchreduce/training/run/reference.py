@@ -132,8 +132,8 @@ def _groups(x: Tensor, codes: np.ndarray) -> list[np.ndarray]:
         for _ in range(2):
             centres = moved_to_means(centres, own, cells := nearest_centres(own, centres))
         sizes = cells.bincount(minlength=len(centres))
-        cells = nearest_centres(own, centres[sizes >= min(SMALLEST_GROUP, int(sizes.max()))]).numpy()
-        groups += [group for cell in np.unique(cells) if len(group := rows[cells == cell]) >= SMALLEST_GROUP]
+        homes = nearest_centres(own, centres[sizes >= min(SMALLEST_GROUP, int(sizes.max()))]).numpy()
+        groups += [group for home in np.unique(homes) if len(group := rows[homes == home]) >= SMALLEST_GROUP]
     return groups
 
 

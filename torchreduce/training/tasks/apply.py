@@ -26,6 +26,7 @@ from torchreduce.runtime.shard import Shard
 from torchreduce.training.run.batches import report_batches
 from torchreduce.training.run.clusters import check_cluster_settings
 from torchreduce.training.run.findings import Findings
+from torchreduce.training.run.model_columns import match_columns, text_columns
 from torchreduce.training.run.outputs import write_tables
 from torchreduce.training.run.predictions import NO_REFERENCE, Predictor, old_map, report_predictions
 from torchreduce.training.run.quality_control import has_limits
@@ -49,15 +50,13 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
         method = Stages.of(model).method
         _take_over_settings(run, model)
         table = run.read_data(
-            takes_pair_matrix(method), model.column_names_, _text_columns(model), method.side_inputs
+            takes_pair_matrix(method), model.column_names_, text_columns(model), method.side_inputs
         )
         check_cluster_settings(run)
         is_extended = _is_to_be_extended(run, method)
         fill = FILLS.get(job.config["data"].get("absent_features", ""))
-        if absent := _match_columns(table, model.column_names_, fill):
-            run.note(
-                f"The data lacks {len(absent):,} of the model's columns, which are filled as asked: {listing(absent)}."
-            )
+        if absent := match_columns(table, model.column_names_, fill):
+            run.note(f"The data lacks {len(absent):,} columns, which are filled as asked: {listing(absent)}.")
         model, beneath = _adapted(run, model), old_map(model)
         predictor = Predictor.of(model)
         if run.survey:
@@ -88,7 +87,7 @@ def run(job: Job, shard: Shard, device: torch.device) -> dict[str, Any]:
 
 
 def _take_over_settings(run: Run, model: Any) -> None:
-    """The fit's limits on rows, and its names for the columns that the model needs, unless others are given."""
+    """The fit's limits on rows, and its columns for the model's side inputs, unless others are given."""
     fit = getattr(Stages.of(model).method, "run_settings_", {"data": {}, "qc": {}})
     data, given = (
         run.config["data"],
@@ -155,7 +154,7 @@ def _from_memory(
 def _from_disk(run: Run, model: Any, predictor: Predictor | None, fill: float | None) -> Findings | None:
     table = run.table
     if run.survey and run.survey.sample is not None:
-        _match_columns(run.survey.sample, model.column_names_, fill)
+        match_columns(run.survey.sample, model.column_names_, fill)
     run.begin()
 
     def results(rows: slice, part: Any) -> tuple[np.ndarray, pd.DataFrame | None]:
@@ -188,33 +187,3 @@ def _revealed(findings: Findings) -> list[str]:
     return findings.revealed() + ["the rows' labels"] * hasattr(findings.method, "label_names_")
 
 
-def _text_columns(model: Any) -> list[str]:
-    """Those that were text in the fit, and so are now, whatever the new cells look like."""
-    columns = getattr(model, "coding_", {}).get("columns", ())
-    named = zip(model.column_names_ or (), columns, strict=False)
-    return [name for name, column in named if any(isinstance(level, str) for level in column["levels"])]
-
-
-def _match_columns(table: Table, wanted: list[str] | None, fill: float | None) -> list[str]:
-    """By name, where both the model and the data have names. Gives the columns that were absent."""
-    if wanted is None or table.features is None or table.features == wanted:
-        return []
-    places = numbered(table.features).get_indexer(numbered(wanted))
-    absent = list(np.array(wanted, object)[places < 0])
-    if absent and (fill is None or len(absent) == len(wanted)):
-        advice = " data.absent_features=zero or missing would fill them." * (len(absent) < len(wanted))
-        raise ValueError(f"The data lacks columns that the model needs: {listing(absent)}.{advice}")
-    # Columns of one name are told apart by their order, so that must be the fit's.
-    given = pd.Series(table.features).value_counts()
-    known = pd.Series(wanted).value_counts()
-    given = given.reindex(known.index, fill_value=0)
-    if len(
-        unclear := known.index[(given > known) | ((given > 1) & (np.diff(places[places >= 0]) < 0).any())]
-    ):
-        raise ValueError(
-            f"The data has several columns called {listing(unclear)}, and they are not as they were in the "
-            "fit. Put the columns in the fit's order, or give them different names in both."
-        )
-    table.values = values_of(table, wanted, fill or 0)
-    table.features = wanted
-    return absent
