@@ -35,7 +35,9 @@ def train(words: list[str]) -> None:
 def follow(page: Path, run_command: Callable[[list[str]], object] = train) -> dict[str, Any]:
     """Run a page's Python, and the commands whose results it reads. Gives the names that it defined."""
     names: dict[str, Any] = {}
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+    for language, code in re.findall(
+        r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
+    ):
         if language == "python":
             exec(code, names)
         elif "run_dir=" in code:
@@ -46,7 +48,11 @@ def follow(page: Path, run_command: Callable[[list[str]], object] = train) -> di
 def draw_tutorials() -> None:
     for page in (ROOT / "docs" / "tutorials").glob("*.md"):
         follow(page)
-    for drawn in (*Path().glob("*.png"), Path("atlas/figures/batches.png"), Path("fourth/figures/new_rows.png")):
+    for drawn in (
+        *Path().glob("*.png"),
+        Path("atlas/figures/batches.png"),
+        Path("fourth/figures/new_rows.png"),
+    ):
         keep(drawn, f"tutorials/{drawn.name}", 900)
 
 

@@ -16,7 +16,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1:  # the workers already fill the cores
     torch.set_num_threads(1)
     threadpoolctl.threadpool_limits(1)  # of libraries that were loaded before this file
-    os.environ["OMP_NUM_THREADS"] = "1"
+    # numba, which scanpy runs in parallel, would hand its own count to torch. Threads that then wait for a
+    # busy core make every later test of that worker ten times slower.
+    os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
 
 
 def need(present, reason):
@@ -80,6 +82,13 @@ def rules_of_every_gpu_test(pretend_gpu):
     meter.size = pretend_gpu.CARD_BYTES
     assert not meter.unrepeatable
     assert not state.used - state.tried, "a binary ran that no trial had checked"
+
+
+@pytest.fixture(autouse=True)
+def no_test_leaves_other_threads():
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

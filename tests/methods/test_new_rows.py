@@ -22,13 +22,14 @@ SHORT = {"tsne": {"early_iter": 60, "max_iter": 260}}
 
 @pytest.mark.parametrize("width", [2, 20])
 def test_one_ordinary_row_in_twenty_is_novel_and_every_row_of_a_new_kind(width, device):
-    x = X if width > 2 else X[:, :2] + 50 * (KIND == 0)[:, None]
-    old = x[KIND != 0]
+    x, _, kind = batched(7000, width, batches=1, kinds=5)
+    x += 50 * (width == 2) * (kind == 0)[:, None]
+    old = x[kind != 0]
     model = tr.UMAP(n_epochs=1, device=device).fit(old[::2])
     novelty = model.novelty(old[1::2])
-    assert 0.025 < (novelty > 0.95).mean() < 0.075
+    assert 0.03 < (novelty > 0.95).mean() < 0.07
     assert 0.45 < novelty.mean() < 0.55
-    assert (model.novelty(x[KIND == 0]) > 0.95).mean() > 0.95
+    assert (model.novelty(x[kind == 0]) > 0.95).mean() > 0.95
     assert model.novelty(100 * old[:5]).min() > 0.99
     np.testing.assert_array_equal(model.novelty(old[1:9:2]), novelty[:4])
 

@@ -120,7 +120,10 @@ def steps_with_batches(shard, device):
         (tr.RegressOut(device=device), HOLED, few),
         (tr.Preprocess(top_features=3, min_rows=5, quantile=True, features_by="variance"), HOLED, few),
     ]
-    return [step.training_positions(step.solve(step.check_input(x, shard, batch=b))).nan_to_num() for step, x, b in fits]
+    return [
+        step.training_positions(step.solve(step.check_input(x, shard, batch=b))).nan_to_num()
+        for step, x, b in fits
+    ]
 
 
 def worker(rank, world, folder):

@@ -18,6 +18,7 @@ from torchreduce.runtime.tiles import joined, row_tiles
 SAMPLE_ROWS, ANCHORS = 20_000, 128
 MOST_CELLS, ROWS_PER_CELL = 400, 20
 OWN_SHARE = 0.25  # of a point's move is its own cell's, and the rest is the mean of its neighbours'
+MOST_UNCOMPILED = 1000  # by the whole map's rows, so that the number of processes does not choose the route
 MOVES = 4  # of the cells, in each pull
 FAR_FROM_TRUE = 0.1  # a correlation that is nearer than this to 1 needs a gentler pull
 LEAST_CORRELATION = 0.4  # a weaker one would exaggerate the targets without bound
@@ -42,7 +43,10 @@ class OverallLayout:
 
     def pull(self, y: Tensor, edges: SparseRows, iteration: int, growth: float = 1.0) -> Tensor:
         """The move of every point. `edges` are those of this process's points, which it is smoothed along."""
-        shard, sample = self.problem.shard, y[self.points]
+        shard, sample = (
+            self.problem.shard,
+            y[self.points].double(),
+        )  # so that threads cannot change a float32 move
         origin = sample.mean(0)
         unit = (sample - origin).square().sum(1).mean().sqrt().clamp_min(1e-30)
         sample = (sample - origin) / unit
@@ -51,21 +55,21 @@ class OverallLayout:
         seeds = sample[draws.subset(len(sample), count, y.device)]
         own = (y[shard.share(len(y))] - origin) / unit
         cells = shard.gather(_cells_of(own, seeds), len(y))
-        moves = (unit * self._moves(sample, cells[self.points], seeds, growth))[cells]
+        moves = (unit * self._moves(sample, cells[self.points], seeds, growth)).float()[cells]
         graph = csr(edges.starts.int(), edges.columns, edges.values, (len(own), len(y)))
         degrees = sums_between(edges.values, edges.starts).float().clamp_min(1e-30)
-        smooth = (sparse_product(moves, graph) / degrees[:, None]).lerp_(
-            moves[shard.share(len(y))], OWN_SHARE
-        )
+        product = sparse_product.on_cpu if y.is_cpu and len(y) > MOST_UNCOMPILED else sparse_product
+        smooth = (product(moves, graph) / degrees[:, None]).lerp_(moves[shard.share(len(y))], OWN_SHARE)
         return shard.agreed(shard.gather(smooth, len(y)))
 
     def _moves(self, sample: Tensor, cells: Tensor, seeds: Tensor, growth: float) -> Tensor:
         """Of each cell, by Guttman's transform. The map keeps its size, but for the `growth`."""
         sizes = cells.bincount(minlength=len(seeds))[:, None]
         start, wanted = (
-            sums_by_cell(values, cells, sizes[:, 0]) / sizes.clamp_min(1) for values in (sample, self.gaps)
+            sums_by_cell(values, cells, sizes[:, 0]).double() / sizes.clamp_min(1)
+            for values in (sample, self.gaps)
         )
-        shares = sizes[:, 0].float() / len(cells)
+        shares = sizes[:, 0].double() / len(cells)
         spread = (sample - start[cells]).square().sum(1).mean().clamp_min(1e-12)
         wanted = wanted - (shares @ wanted).mean()
         variance = (shares @ wanted.square()).mean().clamp_min(1e-30)

@@ -35,8 +35,12 @@ class Target(NamedTuple):
 
 
 def memberships(x: Tensor, batches: Tensor, directions: Tensor, penalties: Tensor) -> Tensor:
-    """For chunks of rows, (chunks, height, K)."""
-    return (normalize(x, dim=2) @ directions.T).add_(penalties[batches, None]).softmax(2)
+    """For chunks of rows, (chunks, height, K). The softmax is quicker with the rows side by side."""
+    logits = torch.baddbmm(
+        penalties[batches, :, None], directions.expand(len(x), -1, -1), normalize(x, dim=2).mT
+    )
+    weights = logits.sub_(logits.amax(1, keepdim=True)).exp_()
+    return weights.mul_(weights.sum(1, keepdim=True).reciprocal_()).mT
 
 
 def corrected(x: Tensor, batches: Tensor, rounds: Sequence[Round]) -> Tensor:

@@ -23,7 +23,7 @@ from torchreduce.ops.search.k_means import moved_to_means, nearest_centres
 from torchreduce.training.run.run import Run
 
 SMALLEST_GROUP = 5  # no mean of fewer rows is kept
-ROWS_PER_GROUP, MOST_GROUPS, GROUPED_CELLS = 8, 256, 2**22
+ROWS_PER_GROUP, MOST_GROUPS, GROUPED_CELLS = 8, 250, 2**22
 FOLDS, FEWEST_ORDINARY_ROWS = 5, 400
 
 

@@ -15,9 +15,7 @@ from torchreduce.inputs.ids import as_labels, as_text
 from torchreduce.inputs.in_parts import map_parts
 from torchreduce.inputs.rules import FLAG
 from torchreduce.inputs.tables import listing
-from torchreduce.io.joining import values_of
 from torchreduce.io.options import FILLS
-from torchreduce.io.parts import numbered
 from torchreduce.io.table import Table
 from torchreduce.methods import load
 from torchreduce.report.wording import wording_of
@@ -185,5 +183,3 @@ def _extended(model: Any, table: Table) -> np.ndarray:
 
 def _revealed(findings: Findings) -> list[str]:
     return findings.revealed() + ["the rows' labels"] * hasattr(findings.method, "label_names_")
-
-
