@@ -106,7 +106,8 @@ def test_a_sample_serves_the_early_rounds_of_many_rows(monkeypatch, device):
     monkeypatch.setattr(harmony, "SAMPLE_ROWS", 300)
     monkeypatch.setattr(harmony, "SAMPLE_ROWS_OF_A_BATCH", 150)
     monkeypatch.setattr("torchreduce.runtime.tiles.CPU_TILE_CELLS", 2000)
-    z = tr.Harmony(n_clusters=12, device=device).fit_transform(X, batch=BATCH)
+    z = (model := tr.Harmony(n_clusters=12, device=device)).fit_transform(X, batch=BATCH)
+    np.testing.assert_array_equal(model.transform(X, batch=BATCH), z)
     assert tr.analysis.mixing(z, BATCH) > 0.9
 
 

@@ -112,7 +112,7 @@ def solve_all(shard, device="cpu"):
 
 
 def steps_with_batches(shard, device):
-    """The batches are in order, so that some process lacks each. Harmony's are too many rows for its sample."""
+    """The batches are in order, so that some process lacks each. Harmony has more rows than it samples."""
     many, batch, _ = synthetic.batched(45_000, 4, 3, 3)
     few = np.arange(301) // 101
     fits = [

@@ -40,6 +40,7 @@ PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
 # With `global_weight`. The clusters soon drift back, so the pulls go on until so many steps are left.
 LAST_PULL = 3
+FADING_STEPS, LAYOUT_GROWTH = 6, 1.015  # the last pulls are gentler, and each gives the clusters some room
 # A larger map keeps a third of the neighbours. Their weights alone have about this power of the perplexity.
 MOST_ROWS_WITH_ALL_NEIGHBORS, THINNED_POWER = 2_000_000, 0.83
 # A map grows at one pace, whatever its rows. With more than so many, it would end far short of its best size.
@@ -217,7 +218,7 @@ class TSNESolver(TSNELayout):
         if self.iteration >= 0:
             steps_left = math.ceil((self.schedule.max_iter - self.iteration) / ITERATIONS_PER_STEP)
             if (weight := self.tsne.global_weight) and steps_left >= LAST_PULL and steps_left % 2:
-                self.keep_overall_layout(weight)
+                self.keep_overall_layout(weight * min(1, steps_left / FADING_STEPS), LAYOUT_GROWTH)
             return super().step()
         tsne = self.tsne
         problem = self.problem

@@ -31,15 +31,17 @@ from torchreduce.methods.steps.harmony_rounds import (
 from torchreduce.ops.algebra.units import power_of_two_unit
 from torchreduce.ops.rows import MappedRows, Rows, TensorRows
 from torchreduce.ops.search.k_means import k_means
-from torchreduce.runtime.memory import require_memory
+from torchreduce.runtime.memory import fits, require_memory
 from torchreduce.runtime.precision import full_precision
 from torchreduce.runtime.random_streams import Purpose, RandomStream
 from torchreduce.runtime.tiles import empty, row_tiles
 
 MOST_CLUSTERS, ROWS_PER_CLUSTER = 100, 30
 # The rounds before the last are fitted to a sample: so many rows in all, or so many of each batch if more.
-SAMPLE_ROWS, SAMPLE_ROWS_OF_A_BATCH = 40_000, 1000
-K_MEANS_ROWS = 10_000
+SAMPLE_ROWS, SAMPLE_ROWS_OF_A_BATCH = 25_000, 1000
+K_MEANS_ROWS = 6000
+# The fit keeps its last memberships if they are no more than this, so that `fit_transform` repeats no round.
+LAST_SHARES, MOST_KEPT_SHARES = "last shares", 2**27
 PART_TILES = 4  # rows are regrouped by batch in parts of so many tiles
 
 
@@ -160,6 +162,13 @@ class Harmony(Reducer):
         )
         return adapted
 
+    def training_positions(self, problem: Problem, rows: slice = slice(None)) -> Tensor:
+        if rows != slice(None) or (kept := problem.side.pop(LAST_SHARES, None)) is None:
+            return super().training_positions(problem, rows)
+        with full_precision():
+            z = self._map(problem.rows.whole(), problem.side["batch"], iter(kept))
+        return self._refuse_non_finite(z, problem)
+
     def _read(self, x: Any, learned: Fitted | None = None) -> Tensor:
         if is_large_and_sparse(x):
             raise ValueError("Harmony works on a few dense columns. Reduce the sparse data with PCA first.")
@@ -172,19 +181,25 @@ class Harmony(Reducer):
         return HarmonySolver(self, problem)
 
     def _in_own_units(self, x: Tensor) -> Tensor:
-        return ((x - self.tensors.mean_.to(x.dtype)) / self.unit_).to(self.tensors.offsets_.dtype)
+        return _in_units(x, self.tensors.mean_, self.unit_).to(self.tensors.offsets_.dtype)
 
-    def _map(self, x: Tensor, batch: Tensor) -> Tensor:
+    def _map(self, x: Tensor, batch: Tensor, last_shares: Iterator[Tensor] | None = None) -> Tensor:
+        """`last_shares` are the rows' memberships in the last round, tile by tile, if the fit has kept them."""
         fitted = self.tensors
-        rounds = list(map(Round, fitted.directions_, fitted.penalties_, fitted.offsets_))
+        *earlier, last = map(Round, fitted.directions_, fitted.penalties_, fitted.offsets_)
         result = empty(x, *x.shape)
         for part in _parts(len(x), x.shape[1], x.device):
             chunks = Chunks(batch[part])
             moves = empty(fitted.offsets_, *chunks.rows.shape, x.shape[1])
             for some in chunks.tiles(fitted.sizes_.shape[1]):
-                rows = self._in_own_units(chunks.grouped(x[part], some))
-                torch.sub(corrected(rows, chunks.batches[some], rounds), rows, out=moves[some])
-            torch.add(x[part], chunks.ungrouped(moves), alpha=self.unit_, out=result[part])
+                batches = chunks.batches[some]
+                if last_shares is None:
+                    latest = corrected(self._in_own_units(chunks.grouped(x[part], some)), batches, earlier)
+                    shares = memberships(latest, batches, last.directions, last.penalties)
+                else:
+                    shares = next(last_shares)
+                torch.bmm(shares, last.offsets[batches], out=moves[some])
+            torch.sub(x[part], chunks.ungrouped(moves), alpha=self.unit_, out=result[part])
         return result
 
 
@@ -227,7 +242,7 @@ class HarmonySolver(Solver):
             centres = self._first_centres()
             penalties = centres.new_zeros(len(sample.batch_sizes), self.count)
         directions = normalize(centres) * (2 / harmony.sigma)
-        penalties, loss, fits = sample.balanced(directions, penalties, harmony.theta)
+        penalties, loss, best = sample.balanced(directions, penalties, harmony.theta)
         self.done = (
             self.loss - loss < harmony.tol * abs(self.loss) or len(self.rounds) + 1 == harmony.max_iter
         )
@@ -237,7 +252,7 @@ class HarmonySolver(Solver):
         sums = self._sums_of_all(directions, penalties) if self.done and not is_whole else sample.sums(shares)
         offsets, means = (part.to(shares.dtype) for part in regression(sums))
         sizes = sums[..., -1].sum(0).to(shares.dtype)
-        self.rounds.append([directions, penalties, offsets, means, sizes, fits])
+        self.rounds.append([directions, penalties, offsets, means, sizes, best])
         sample.shift(shares, offsets)
 
     def progress(self) -> dict[str, float]:
@@ -260,19 +275,30 @@ class HarmonySolver(Solver):
         return k_means(normalize(rows[draws.subset(len(rows), K_MEANS_ROWS, self.device)]), self.count, draws)
 
     def _sums_of_all(self, directions: Tensor, penalties: Tensor) -> Tensor:
-        own, batch, rounds = self.problem.own_rows, self.problem.own("batch"), self._rounds()
+        problem, rounds = self.problem, self._rounds()
+        own, batch = problem.own_rows, problem.own("batch")
         totals = self.mean.new_zeros(*penalties.shape, own.shape[1] + 1)
-        parts = list(_parts(*own.shape, self.device))
+        is_all_here = isinstance(own, TensorRows) and own.device == self.device and problem.shard.world == 1
+        keeps = (
+            is_all_here
+            and len(own) * self.count <= MOST_KEPT_SHARES
+            and fits(8 * len(own) * self.count, self.device)
+        )
+        parts, kept = list(_parts(*own.shape, self.device)), []
         for part, x in zip(parts, own.read(parts), strict=True):
             chunks, x = Chunks(batch[part]), x.to(self.device)
             for some in chunks.tiles(self.count):
-                rows, batches = (
-                    chunks.grouped(x, some).sub_(self.mean.to(x.dtype)).div_(self.unit),
-                    chunks.batches[some],
-                )
+                rows, batches = _in_units(chunks.grouped(x, some), self.mean, self.unit), chunks.batches[some]
                 shares = memberships(corrected(rows, batches, rounds), batches, directions, penalties)
                 chunks.add_by_batch(totals, weighted_sums(shares, rows, chunks.is_row[some]), some)
-        return self.problem.shard.sum(totals)
+                kept += [shares] * keeps
+        if keeps:
+            problem.side[LAST_SHARES] = kept
+        return problem.shard.sum(totals)
+
+
+def _in_units(x: Tensor, mean: Tensor, unit: float) -> Tensor:
+    return (x - mean.to(x.dtype)).div_(unit)
 
 
 def _stacked(names: Sequence[str], rounds: Sequence[Sequence[Tensor]]) -> Fitted:

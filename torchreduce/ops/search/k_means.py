@@ -11,7 +11,7 @@ from torchreduce.runtime.random_streams import RandomStream
 from torchreduce.runtime.tiles import joined, row_tiles
 
 
-def k_means(rows: Tensor, count: int, draws: RandomStream, rounds: int = 10) -> Tensor:
+def k_means(rows: Tensor, count: int, draws: RandomStream, rounds: int = 6) -> Tensor:
     """The centres. They start as in k-means++: each is a row, drawn by its square to those before it."""
     clocks = draws.uniform(count, len(rows), like=rows).clamp_min_(1e-30).log_().neg_()
     squares = torch.full_like(rows[:, 0], torch.inf)
