@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # The tests start many processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-gpu-path test-arm lint site figures benchmark gpu-check
+.PHONY: run test test-slow test-exhaustive test-gpu-path test-arm lint site figures benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -15,7 +15,10 @@ test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m "slow and not exhaustive" $(ARGS)
+
+test-exhaustive: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 2 -m exhaustive $(ARGS)
 
 test-gpu-path: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 --gpu=pretend $(ARGS)

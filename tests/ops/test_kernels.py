@@ -47,7 +47,17 @@ def test_gpu_kernel_equals_definition(operation, arguments, gpu):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["interpret", *(f"compile {sm}" for sm in (80, 90, 100, "gfx90a gfx1100"))])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "interpret",
+        "compile 90",
+        *(
+            pytest.param(f"compile {card}", marks=pytest.mark.exhaustive)
+            for card in (80, 100, "gfx90a gfx1100")
+        ),
+    ],
+)
 def test_triton_kernels_without_a_gpu(mode):
     need(importlib.util.find_spec("triton"), "Triton is not installed")
     environment = os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))}

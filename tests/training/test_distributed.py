@@ -177,7 +177,7 @@ def test_each_of_four_processes_holds_its_share_of_the_graph(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("world", [2, 3])
+@pytest.mark.parametrize("world", [2, pytest.param(3, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     ("name", "score"), [("autoencoder", "reconstruction_error"), ("parametric", "trustworthiness")]
 )

@@ -166,7 +166,12 @@ LONGER = {
 @pytest.mark.parametrize(
     ("name", "number", "processes"),
     [
-        *((name, signal.SIGKILL, 1) for name in ITERATIVE),
+        *(
+            pytest.param(
+                name, signal.SIGKILL, 1, marks=[pytest.mark.exhaustive] * (name not in ("tsne", "nmf"))
+            )
+            for name in ITERATIVE
+        ),
         ("nmf", signal.SIGTERM, 2),
         ("autoencoder", signal.SIGTERM, 2),
     ],

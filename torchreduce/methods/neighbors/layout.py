@@ -44,9 +44,9 @@ class GraphLayout(Solver):
             self.edges = self._saved_edges() if self.order.is_cpu else self.edges
             scratch.let_go()
 
-    def keep_overall_layout(self, strength: float, growth: float = 1.0) -> None:
+    def keep_overall_layout(self, strength: float, growth: float, slack: float) -> None:
         """Take the neighbourhoods that share of the way to where the data would have them."""
-        moves = self._overall_layout.pull(self.y, SparseRows(*self.edges), self.iteration, growth)
+        moves = self._overall_layout.pull(self.y, SparseRows(*self.edges), self.iteration, growth, slack)
         self.y.add_(moves, alpha=strength)
 
     @functools.cached_property

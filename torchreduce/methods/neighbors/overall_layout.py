@@ -20,7 +20,6 @@ MOST_CELLS, ROWS_PER_CELL = 400, 20
 OWN_SHARE = 0.25  # of a point's move is its own cell's, and the rest is the mean of its neighbours'
 MOST_UNCOMPILED = 1000  # by the whole map's rows, so that the number of processes does not choose the route
 MOVES = 4  # of the cells, in each pull
-FAR_FROM_TRUE = 0.1  # a correlation that is nearer than this to 1 needs a gentler pull
 LEAST_CORRELATION = 0.4  # a weaker one would exaggerate the targets without bound
 
 
@@ -41,8 +40,11 @@ class OverallLayout:
         far = usual[int(0.95 * len(usual))].clamp_min(1e-30)
         self.gaps = gaps.div_(far).nan_to_num_(1).clamp_max_(1.5)
 
-    def pull(self, y: Tensor, edges: SparseRows, iteration: int, growth: float = 1.0) -> Tensor:
-        """The move of every point. `edges` are those of this process's points, which it is smoothed along."""
+    def pull(self, y: Tensor, edges: SparseRows, iteration: int, growth: float, slack: float) -> Tensor:
+        """The move of every point. `edges` are those of this process's points, which it is smoothed along.
+
+        The pull is gentler once the correlation is within `slack` of 1.
+        """
         shard, sample = (
             self.problem.shard,
             y[self.points].double(),
@@ -55,14 +57,14 @@ class OverallLayout:
         seeds = sample[draws.subset(len(sample), count, y.device)]
         own = (y[shard.share(len(y))] - origin) / unit
         cells = shard.gather(_cells_of(own, seeds), len(y))
-        moves = (unit * self._moves(sample, cells[self.points], seeds, growth)).float()[cells]
+        moves = (unit * self._moves(sample, cells[self.points], seeds, growth, slack)).float()[cells]
         graph = csr(edges.starts.int(), edges.columns, edges.values, (len(own), len(y)))
         degrees = sums_between(edges.values, edges.starts).float().clamp_min(1e-30)
         product = sparse_product.on_cpu if y.is_cpu and len(y) > MOST_UNCOMPILED else sparse_product
         smooth = (product(moves, graph) / degrees[:, None]).lerp_(moves[shard.share(len(y))], OWN_SHARE)
         return shard.agreed(shard.gather(smooth, len(y)))
 
-    def _moves(self, sample: Tensor, cells: Tensor, seeds: Tensor, growth: float) -> Tensor:
+    def _moves(self, sample: Tensor, cells: Tensor, seeds: Tensor, growth: float, slack: float) -> Tensor:
         """Of each cell, by Guttman's transform. The map keeps its size, but for the `growth`."""
         sizes = cells.bincount(minlength=len(seeds))[:, None]
         start, wanted = (
@@ -88,7 +90,7 @@ class OverallLayout:
             places *= (
                 (shares @ start.square()).sum() / (shares @ places.square()).sum().clamp_min(1e-30)
             ).sqrt()
-        return (growth * places - start) * ((1 - agreement) / FAR_FROM_TRUE).clamp(0, 1)
+        return (growth * places - start) * ((1 - agreement) / slack).clamp(0, 1)
 
 
 def _cells_of(points: Tensor, seeds: Tensor) -> Tensor:

@@ -39,8 +39,9 @@ PLACEMENT_PERPLEXITY = 5.0  # a new row follows its very nearest neighbours
 PLACEMENT_ITERATIONS = 100
 PLACEMENT_BORDER = 10.0
 # With `global_weight`. The clusters soon drift back, so the pulls go on until so many steps are left.
-LAST_PULL = 3
-FADING_STEPS, LAYOUT_GROWTH = 6, 1.015  # the last pulls are gentler, and each gives the clusters some room
+LAST_PULL, LAYOUT_SLACK = 3, 0.1
+# The last pulls are gentler, and give the clusters some room. A map that grew sooner would be slower.
+FADING_STEPS, GROWING_STEPS, LAYOUT_GROWTH = 6, 14, 1.025
 # A larger map keeps a third of the neighbours. Their weights alone have about this power of the perplexity.
 MOST_ROWS_WITH_ALL_NEIGHBORS, THINNED_POWER = 2_000_000, 0.83
 # A map grows at one pace, whatever its rows. With more than so many, it would end far short of its best size.
@@ -218,7 +219,8 @@ class TSNESolver(TSNELayout):
         if self.iteration >= 0:
             steps_left = math.ceil((self.schedule.max_iter - self.iteration) / ITERATIONS_PER_STEP)
             if (weight := self.tsne.global_weight) and steps_left >= LAST_PULL and steps_left % 2:
-                self.keep_overall_layout(weight * min(1, steps_left / FADING_STEPS), LAYOUT_GROWTH)
+                growth = LAYOUT_GROWTH if steps_left < GROWING_STEPS else 1
+                self.keep_overall_layout(weight * min(1, steps_left / FADING_STEPS), growth, LAYOUT_SLACK)
             return super().step()
         tsne = self.tsne
         problem = self.problem

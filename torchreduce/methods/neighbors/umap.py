@@ -41,6 +41,7 @@ from torchreduce.ops.search.affinities import memberships
 
 # `global_weight` acts in so many steps before this share of the epochs, and gives the moving clusters room.
 PULLS, LAYOUT_SHARE, LAYOUT_GROWTH = 5, 0.8, 1.15
+LAST_SLACK = 0.35  # a late pull is gentle on a map that is nearly right, since its seams have no time to mend
 SETTLING_RATE = 0.3  # of rows that are added to a map
 
 
@@ -222,7 +223,7 @@ class UMAPSolver(UMAPLayout):
         if self.iteration >= 0:
             steps_left = math.ceil((LAYOUT_SHARE * self.epochs - self.iteration) / EPOCHS_PER_STEP)
             if (weight := self.umap.global_weight) and 0 < steps_left <= PULLS:
-                self.keep_overall_layout(weight, LAYOUT_GROWTH)
+                self.keep_overall_layout(weight, LAYOUT_GROWTH, LAST_SLACK * (1 - steps_left / (PULLS + 1)))
             return super().step()
         umap = self.umap
         problem = self.problem

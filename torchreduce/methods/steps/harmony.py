@@ -184,7 +184,7 @@ class Harmony(Reducer):
         return _in_units(x, self.tensors.mean_, self.unit_).to(self.tensors.offsets_.dtype)
 
     def _map(self, x: Tensor, batch: Tensor, last_shares: Iterator[Tensor] | None = None) -> Tensor:
-        """`last_shares` are the rows' memberships in the last round, tile by tile, if the fit has kept them."""
+        """`last_shares` are the memberships of the last round, tile by tile, if the fit has kept them."""
         fitted = self.tensors
         *earlier, last = map(Round, fitted.directions_, fitted.penalties_, fitted.offsets_)
         result = empty(x, *x.shape)
