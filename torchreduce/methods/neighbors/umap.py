@@ -41,7 +41,7 @@ from torchreduce.ops.search.affinities import memberships
 
 # `global_weight` acts in so many steps before this share of the epochs, and gives the moving clusters room.
 PULLS, LAYOUT_SHARE, LAYOUT_GROWTH = 5, 0.8, 1.15
-LAST_SLACK = 0.35  # a late pull is gentle on a map that is nearly right, since its seams have no time to mend
+LAST_SLACK = 0.45  # a late pull is gentle on a map that is nearly right, since its seams have no time to mend
 SETTLING_RATE = 0.3  # of rows that are added to a map
 
 
