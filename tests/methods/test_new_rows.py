@@ -110,6 +110,14 @@ def test_extend_takes_known_repeated_and_unrelated_rows(name, k):
     assert len(model.embedding_) == len(model.training_rows_) == 65
 
 
+def test_new_rows_that_are_only_less_noisy_form_no_island():
+    rng, kind = np.random.default_rng(0), np.arange(900) % 3
+    x = 30 * np.eye(20)[kind] + rng.normal(size=(900, 20)) * np.where(np.arange(900) < 600, 1, 0.5)[:, None]
+    model = tr.UMAP().fit(x[:600])
+    model.extend(x[600:])
+    assert tr.analysis.mixing(model.embedding_, np.arange(900) < 600) > 0.5
+
+
 def test_extend_keeps_sparse_rows_sparse(monkeypatch):
     monkeypatch.setattr("torchreduce.inputs.tables.MOST_CELLS_MADE_DENSE", 0)
     x = scipy.sparse.csr_array(np.where(abs(X[:300]) > 1, X[:300], 0))

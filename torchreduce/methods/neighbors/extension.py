@@ -14,13 +14,14 @@ from torchreduce.graph.neighbor_graph import neighbors_by_row
 from torchreduce.graph.search import nearest_rows, with_far_gaps
 from torchreduce.graph.unrelated import on_ring, warn_of_unrelated
 from torchreduce.inputs.objects import coerce_input, names_of
-from torchreduce.methods.neighbors.islands import with_islands
+from torchreduce.methods.neighbors.islands import groups_of, with_islands
 from torchreduce.ops.algebra.matrices import is_sparse, pick_rows, stacked_rows, stored_values
 from torchreduce.ops.search.duplicates import fingerprints, first_match
 from torchreduce.runtime.precision import full_precision
 
 # In a fit, an island's old neighbours would come to it. Here they would drag it in among themselves.
 MOORING = 0.4
+COMPARED = 3  # the neighbours by which a group's distance from the old rows is judged
 
 
 class Newcomers(NamedTuple):
@@ -72,6 +73,10 @@ def _places(
     if own.n > 1:
         indices, distances = _with_each_other(indices, distances, own, space.unit, first, count, seed)
     indices, distances = indices[:, :count].contiguous(), limits.below_ceiling(distances[:, :count])
+    if len(ordinary := _only_less_noisy(space, groups_of(indices, distances, first, space.n), nearest, gaps)):
+        width = min(indices.shape[1], gaps.shape[1])
+        indices[ordinary, :width], distances[ordinary] = old[ordinary, :width].long(), torch.inf
+        distances[ordinary, :width] = limits.below_ceiling(gaps[ordinary, :width])
     is_apart = limits.are_unrelated(space, nearest[:, 0], distances[:, 0], distances[:, 0].isinf())
     is_cut = is_apart[:, None] | ((indices >= first) & is_apart[(indices - first).clamp_min(0)])
     distances, order = distances.masked_fill(is_cut, torch.inf).sort(stable=True)
@@ -84,6 +89,24 @@ def _places(
             torch.cat([frozen[~model.is_set_apart(frozen)], z[~is_apart]]), hashes[is_apart]
         )
     return z, is_apart
+
+
+def _only_less_noisy(space: Space, groups: list[Any], nearest: Tensor, gaps: Tensor) -> Tensor:
+    """The rows of groups that lie nearer to the old rows than those do to each other, so are no new kind.
+
+    A PCA passes less of a new row's noise than of a training row's, so such rows are each other's nearest.
+    """
+    none, k = nearest.new_zeros(0).long(), min(COMPARED, space.n - 1, gaps.shape[1])
+    if not groups or k < 1:
+        return none
+    members = [torch.from_numpy(group).to(gaps.device) for group in groups]
+    samples = [rows[:: 1 + len(rows) // 10] for rows in members]
+    some = torch.cat(samples)
+    among_old = nearest_rows(space, k + 1, space.take(nearest[some, :k].flatten().long()))[1][:, -1]
+    are_near = (gaps[some, k - 1, None] < among_old.view(-1, k)).float().cpu().split(list(map(len, samples)))
+    return torch.cat(
+        [none, *(rows for rows, near in zip(members, are_near, strict=True) if near.mean() > 0.5)]
+    )
 
 
 def _with_each_other(

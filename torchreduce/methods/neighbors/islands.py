@@ -23,9 +23,7 @@ def with_islands(
 
     Forces alone would leave it inside an old cluster, whose points cannot make way.
     """
-    groups = _groups(
-        indices[:, :JUDGES].cpu().numpy() - first, distances[:, :JUDGES].isfinite().cpu().numpy(), old_rows
-    )
+    groups = groups_of(indices, distances, first, old_rows)
     is_on_island = torch.zeros(len(indices), dtype=torch.bool, device="cpu")
     if not groups:
         return y, is_on_island.to(y.device)
@@ -59,8 +57,12 @@ def with_islands(
     return torch.from_numpy(start).to(y), is_on_island.to(y.device)
 
 
-def _groups(among: np.ndarray, is_related: np.ndarray, old_rows: int) -> list[np.ndarray]:
-    """The largest first. `among` has each new row's neighbours, with the old ones negative."""
+def groups_of(indices: Tensor, distances: Tensor, first: int, old_rows: int) -> list[np.ndarray]:
+    """New rows whose neighbours are mostly each other, with the largest group first."""
+    among, is_related = (
+        indices[:, :JUDGES].cpu().numpy() - first,
+        distances[:, :JUDGES].isfinite().cpu().numpy(),
+    )
     count = len(among)
     is_new = (among >= 0) & is_related
     shares = is_new.mean(1)
