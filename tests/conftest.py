@@ -16,9 +16,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1:  # the workers already fill the cores
     torch.set_num_threads(1)
     threadpoolctl.threadpool_limits(1)  # of libraries that were loaded before this file
-    # numba, which scanpy runs in parallel, would hand its own count to torch. Threads that then wait for a
-    # busy core make every later test of that worker ten times slower.
-    os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def need(present, reason):
@@ -86,6 +84,7 @@ def rules_of_every_gpu_test(pretend_gpu):
 
 @pytest.fixture(autouse=True)
 def no_test_leaves_other_threads():
+    """scanpy's numba raises torch's count. Threads that wait for a busy core slow later tests tenfold."""
     before = torch.get_num_threads()
     yield
     torch.set_num_threads(before)

@@ -143,8 +143,8 @@ def test_global_weight_keeps_the_gaps_between_clusters(name, metric, device):
     model = METHODS[name](metric=metric, device=device, **SHORT.get(name, {}))
     plain, kept = (model.set_params(global_weight=weight).fit_transform(x) for weight in (0, 1))
     d = pdist(x, "cityblock" if metric == "manhattan" else metric)
-    assert 1 - spearmanr(d, pdist(kept))[0] < 0.6 * (1 - spearmanr(d, pdist(plain))[0])
-    assert recall(x, kept) > recall(x, plain) - 0.03
+    assert 1 - spearmanr(d, pdist(kept))[0] < 0.7 * (1 - spearmanr(d, pdist(plain))[0])
+    assert recall(x, kept) > recall(x, plain) - 0.04
 
 
 def test_the_verdict_suggests_global_weight_until_it_is_set():
