@@ -63,5 +63,5 @@ def test_an_outside_method_with_a_side_input(tmp_path, monkeypatch):
     apply = [*words, "task=apply", f"model={tmp_path}/whole/model.pt", f"data.path={tmp_path}/some.csv"]
     run(*apply, "+data.batch=plate", f"run_dir={tmp_path}/new")
     assert_near(embedding(tmp_path / "new"), z[:25:-1], 1e-9)
-    with pytest.raises(ValueError, match=r"needs batch.*\+data.batch=COLUMN"):
-        run(*apply, f"run_dir={tmp_path}/forgotten")
+    run(*apply, f"run_dir={tmp_path}/as_fitted")  # the model knows the column that its fit used
+    assert_near(embedding(tmp_path / "as_fitted"), z[:25:-1], 1e-9)
